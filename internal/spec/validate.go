@@ -1,0 +1,179 @@
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Bounds on a spec, far above what a real one needs.
+const (
+	maxTextBytes     = 1024
+	maxSelectorBytes = 4096
+	maxTaints        = 100
+	maxDuration      = 365 * 24 * time.Hour
+)
+
+// ErrUnsupported marks a spec that may be well-formed for a later release: it has a kind, a field or an
+// enum value that this one does not know.
+var ErrUnsupported = errors.New("unsupported by this release")
+
+// FieldError says which field is wrong, by its path from the ActionSpec, and how.
+type FieldError struct {
+	Field   string
+	Problem string
+
+	unsupported bool
+}
+
+func (e *FieldError) Error() string { return e.Field + ": " + e.Problem }
+
+// Is makes errors.Is(err, ErrUnsupported) work.
+func (e *FieldError) Is(target error) bool { return e.unsupported && target == ErrUnsupported }
+
+func invalid(field, format string, args ...any) error {
+	return &FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
+}
+
+// quote shows a user's text in an error, escaped and bounded.
+func quote(text string) string { return strconv.Quote(Clip(text, 80)) }
+
+// Validate returns a *FieldError for the first thing wrong with s.
+func Validate(s *sluicev1.ActionSpec) error {
+	if s == nil {
+		return invalid("spec", "is required")
+	}
+	if err := findUnknown(s.ProtoReflect(), ""); err != nil {
+		return err
+	}
+	return cmp.Or(
+		validateKind(s),
+		validateTarget(s),
+		validateText("note", s.GetNote(), maxTextBytes),
+	)
+}
+
+func validateKind(s *sluicev1.ActionSpec) error {
+	switch kind := s.GetKind().(type) {
+	case *sluicev1.ActionSpec_DrainNode:
+		return validateDrain("drain_node", kind.DrainNode)
+	case *sluicev1.ActionSpec_DeleteNode:
+		return validateDrain("delete_node.drain", kind.DeleteNode.GetDrain())
+	case *sluicev1.ActionSpec_TaintNode:
+		return validateTaintNode(kind.TaintNode)
+	case *sluicev1.ActionSpec_UncordonNode:
+		return nil
+	case *sluicev1.ActionSpec_DrainPool:
+		return validatePool(kind.DrainPool)
+	default:
+		return invalid("kind", "set one of drain_node, delete_node, taint_node, uncordon_node and drain_pool")
+	}
+}
+
+func validateTarget(s *sluicev1.ActionSpec) error {
+	if Kind(s) == KindDrainPool {
+		const problem = "must be empty for drain_pool, which picks its nodes by node_selector"
+		switch {
+		case s.GetNodeName() != "":
+			return invalid("node_name", problem)
+		case s.GetNodeUid() != "":
+			return invalid("node_uid", problem)
+		case s.GetProviderId() != "":
+			return invalid("provider_id", problem)
+		}
+		return nil
+	}
+	if s.GetNodeName() == "" {
+		return invalid("node_name", "is required")
+	}
+	if len(validation.IsDNS1123Subdomain(s.GetNodeName())) > 0 {
+		return invalid("node_name", "%s is not a node name: use at most 253 lower-case letters, digits, '-' and '.', "+
+			"with a letter or digit at each end", quote(s.GetNodeName()))
+	}
+	return cmp.Or(
+		validateText("node_uid", s.GetNodeUid(), maxTextBytes),
+		validateText("provider_id", s.GetProviderId(), maxTextBytes),
+	)
+}
+
+func validateDrain(path string, d *sluicev1.DrainNode) error {
+	if err := cmp.Or(
+		validateDuration(path+".eviction_timeout", d.GetEvictionTimeout(), "to go straight to the fallback, set skip_eviction"),
+		validateDuration(path+".delete_timeout", d.GetDeleteTimeout(), "to hardly wait, use 1s"),
+		validateDuration(path+".max_grace_period", d.GetMaxGracePeriod(), "only FALLBACK_FORCE_DELETE uses zero grace"),
+		validateDuration(path+".volume_timeout", d.GetVolumeTimeout(), "not to wait, set skip_volume_wait"),
+		validateDuration(path+".load_balancer_hold", d.GetLoadBalancerHold(), "for no hold, leave it unset"),
+		validateSelector(path+".pod_selector", d.GetPodSelector()),
+	); err != nil {
+		return err
+	}
+	switch {
+	case DurationOr(d.GetMaxGracePeriod(), time.Second) < time.Second:
+		return invalid(path+".max_grace_period", "must be at least 1s: Kubernetes counts grace in whole seconds")
+	case d.GetSkipEviction() && d.GetFallback() < sluicev1.Fallback_FALLBACK_DELETE:
+		return invalid(path+".skip_eviction", "needs fallback FALLBACK_DELETE or FALLBACK_FORCE_DELETE")
+	case d.GetSkipEviction() && d.GetReplaceFirst():
+		return invalid(path+".replace_first", "cannot go with skip_eviction, which leaves no time for a replacement")
+	}
+	return nil
+}
+
+func validatePool(p *sluicev1.DrainPool) error {
+	if strings.TrimSpace(p.GetNodeSelector()) == "" {
+		return invalid("drain_pool.node_selector", "is required; kubernetes.io/hostname selects every node")
+	}
+	if _, err := ParseLimit(p.GetMaxUnavailable()); err != nil {
+		return invalid("drain_pool.max_unavailable", "%v", err)
+	}
+	return cmp.Or(
+		validateSelector("drain_pool.node_selector", p.GetNodeSelector()),
+		validateDrain("drain_pool.drain", p.GetDrain()),
+	)
+}
+
+// validateDuration accepts an unset duration. The hint names the way to get what zero may have meant.
+func validateDuration(field string, d *durationpb.Duration, hint string) error {
+	switch {
+	case d == nil:
+		return nil
+	case d.CheckValid() != nil:
+		return invalid(field, "is not a valid duration")
+	case d.AsDuration() == 0:
+		return invalid(field, "must not be zero; %s", hint)
+	case d.AsDuration() < 0:
+		return invalid(field, "must be positive, not %s", d.AsDuration())
+	case d.AsDuration() > maxDuration:
+		return invalid(field, "must be at most a year")
+	}
+	return nil
+}
+
+func validateSelector(field, selector string) error {
+	if err := validateText(field, selector, maxSelectorBytes); err != nil {
+		return err
+	}
+	if _, err := labels.Parse(selector); err != nil {
+		return invalid(field, "%s is not a label selector: %s", quote(selector), Clip(err.Error(), 300))
+	}
+	return nil
+}
+
+func validateText(field, text string, maxBytes int) error {
+	switch {
+	case len(text) > maxBytes:
+		return invalid(field, "is %d bytes long; the most is %d", len(text), maxBytes)
+	case !utf8.ValidString(text):
+		return invalid(field, "is not valid UTF-8")
+	}
+	return nil
+}
