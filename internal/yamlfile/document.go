@@ -1,0 +1,114 @@
+// Package yamlfile reads the YAML and JSON files that people write for Sluice:
+// the policy, the CLI's configuration and action specs.
+//
+// It is lenient about how a file was saved and strict about what it says.
+// Nothing is dropped silently, and every error names its line.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxBytes is far above any real file. It turns a mistaken path, such as a
+// device or a database, into a quick error.
+const maxBytes = 8 << 20
+
+// ReadFile is os.ReadFile with a limit on size.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path) //nolint:gosec // The user names the file.
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return Read(file)
+}
+
+// Read is io.ReadAll with a limit on size.
+func Read(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	if err == nil && len(data) > maxBytes {
+		return nil, fmt.Errorf("the file is larger than %d MiB", maxBytes>>20)
+	}
+	return data, err
+}
+
+// Documents returns each document of a file that holds more than comments.
+func Documents(data []byte) ([]Value, error) {
+	text, err := decode(data)
+	if err != nil {
+		return nil, err
+	}
+	var documents []Value
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, syntaxError(text, err)
+		}
+		if root := newValue("", document.Content[0]); !root.IsNull() {
+			documents = append(documents, root)
+		}
+	}
+}
+
+// Single returns the document of a file that may hold only one. It reports
+// false if the file holds nothing but comments.
+func Single(data []byte) (Value, bool, error) {
+	documents, err := Documents(data)
+	switch {
+	case err != nil || len(documents) == 0:
+		return Value{}, false, err
+	case len(documents) > 1:
+		return Value{}, false, documents[1].Errorf("a second document starts here; remove the --- and keep one set of keys")
+	}
+	return documents[0], true, nil
+}
+
+// cleaner undoes what editors and web pages do to text without showing it.
+var cleaner = strings.NewReplacer(
+	"\r\n", "\n",
+	"\r", "\n",
+	"\u00a0", " ", // no-break space
+	"\ufeff", "", // the byte-order mark of a second file, after concatenation
+)
+
+// decode returns a file's text, which is UTF-8 unless a byte-order mark says
+// UTF-16, as Windows PowerShell writes it.
+func decode(data []byte) (string, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return "", fmt.Errorf("decoding the text: %w", err)
+	}
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return "", fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", i+1)
+		}
+	}
+	return cleaner.Replace(string(data)), nil
+}
+
+// syntaxError rewords the parser's error. It never quotes the file, which may hold a token.
+func syntaxError(text string, err error) error {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if !strings.HasPrefix(message, "line ") && !strings.Contains(message, "anchor") && !strings.Contains(message, "control characters") {
+		message = "line 1: " + message // The parser leaves the first line's number out.
+	}
+	for i, line := range strings.Split(text, "\n") {
+		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			return fmt.Errorf("%s (line %d is indented with a tab; YAML needs spaces)", message, i+1)
+		}
+	}
+	return errors.New(message)
+}
