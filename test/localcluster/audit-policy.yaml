@@ -1,0 +1,19 @@
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+omitManagedFields: true
+rules:
+# Of the cluster's own parts only the removal of pods matters: it shows when a pod was gone.
+- level: Metadata
+  users: [kwok, kube-controller-manager]
+  verbs: [delete]
+  resources: [{group: "", resources: [pods]}]
+- level: None
+  users: [kwok, kube-controller-manager, kube-scheduler, "system:apiserver"]
+- level: Metadata
+  verbs: [create]
+  resources: [{group: "", resources: [pods, nodes]}]
+- level: Request
+  verbs: [create, update, patch, delete]
+  resources: [{group: "", resources: [pods, pods/eviction, pods/status, nodes]}]
+- level: Metadata
