@@ -1,0 +1,223 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+var (
+	errLeaseRanOut = errors.New("the lease ran out before the backend renewed it")
+	errLeaseLost   = errors.New("the backend has withdrawn the lease")
+	errRedelivered = errors.New("the backend has delivered the action anew")
+)
+
+// A delivery is one lease, from the poll that brought it to its last ack.
+type delivery struct {
+	agent    *Agent
+	lease    *sluicev1.Lease
+	action   string
+	received time.Time
+	log      logrus.FieldLogger
+	ticket   *ticket
+	session  *session
+	reporter *reporter
+
+	// lose stops the handler and the heartbeats. A result is still delivered.
+	lose context.CancelCauseFunc
+	// abandon ends even that.
+	abandon context.CancelFunc
+	// handled is closed when no handler runs for this delivery or an earlier one.
+	handled chan struct{}
+}
+
+// accept starts work on a lease, unless it is unusable or a repeat. Only the poll
+// loop calls it, which is what orders each node's queue.
+func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lease) bool {
+	d := &delivery{
+		agent:    a,
+		lease:    lease,
+		action:   cmp.Or(lease.GetActionId(), lease.GetToken()),
+		received: time.Now(),
+		log:      a.log.WithFields(logrus.Fields{"action": lease.GetActionId(), "node": lease.GetSpec().GetNodeName()}),
+		handled:  make(chan struct{}),
+	}
+	if lease.GetToken() == "" {
+		d.log.Error("Ignoring a lease that has no token")
+		return false
+	}
+	var earlierTicket *ticket
+	var earlierHandled <-chan struct{}
+	earlier := a.held.find(d.action)
+	if earlier != nil {
+		if earlier.lease.GetToken() == lease.GetToken() {
+			return false
+		}
+		earlierTicket, earlierHandled = earlier.ticket, earlier.handled
+	}
+	d.ticket = a.locks.enqueue(lease.GetSpec().GetNodeName(), earlierTicket)
+	if earlier != nil {
+		// Its result, if it has one, is dropped and not passed on under the new token:
+		// another agent may have held the action in between, and restored the node.
+		earlier.lose(errRedelivered)
+		earlier.abandon()
+	}
+
+	acking, d.abandon = context.WithCancel(acking)
+	leased, endLease := context.WithCancelCause(acking)
+	handling, stopHandler := context.WithCancelCause(ctx)
+	d.lose = func(cause error) {
+		endLease(cause)
+		stopHandler(cause)
+	}
+	d.session = newSession(lease.GetLastStatus(), handling.Done(), a.locks, func(running bool) { a.held.setRunning(d, running) })
+	d.reporter = newReporter(lease, a.acks, d.log)
+	a.held.add(d)
+	t.handlers.Add(1)
+	a.deliveries.Go(func() {
+		defer a.held.remove(d)
+		// The lock outlasts the handler. Were the node's next action to run before
+		// this one's result is safe, a redelivery could undo it.
+		defer a.locks.release(d.ticket)
+		defer d.abandon()
+		result, lost := d.run(handling, leased, earlierHandled)
+		close(d.handled)
+		t.handlers.Done()
+		d.conclude(acking, t, result, lost)
+	})
+	return true
+}
+
+// run keeps the lease while the action waits and is handled. It returns the final
+// status, if there is one, and why the lease was lost, if it was.
+func (d *delivery) run(ctx, leased context.Context, earlierHandled <-chan struct{}) (result *sluicev1.Status, lost error) {
+	d.log.WithField("kind", kindLabel(d.lease.GetSpec())).Info("Received an action")
+	var heartbeats sync.WaitGroup
+	heartbeats.Go(func() { d.reporter.keepLease(leased, d.session, d.lose) })
+
+	if earlierHandled != nil {
+		<-earlierHandled
+	}
+	result, ready := d.awaitNode(ctx)
+	if ready {
+		result = d.handle(ctx)
+	}
+	lost = context.Cause(leased)
+	d.lose(context.Canceled)
+	heartbeats.Wait()
+	d.session.unlockAll()
+	return result, lost
+}
+
+// awaitNode waits for the node's lock. If the action ends first, it returns how.
+func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, ready bool) {
+	select {
+	case <-d.ticket.granted:
+		return nil, ctx.Err() == nil
+	default:
+	}
+	// An action that has started may have something to restore, so only its handler can end it.
+	var canceled <-chan struct{}
+	var expired <-chan time.Time
+	startWithin := spec.DurationOr(d.lease.GetStartWithin(), spec.DefaultStartWithin)
+	if !spec.Starts(inState(d.lease.GetLastStatus(), sluicev1.State_STATE_RUNNING)) {
+		canceled, expired = d.session.Canceled(), time.After(startWithin)
+		d.session.Report(&sluicev1.Status{Message: "Waiting for an earlier action on this node."})
+	}
+	d.agent.held.setRunning(d, false)
+	select {
+	case <-d.ticket.granted:
+	case <-canceled:
+		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for an earlier action on this node."}, false
+	case <-expired:
+		return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "An earlier action on this node did not end in time."}, false
+	case <-ctx.Done():
+		return nil, false
+	}
+	d.agent.held.setRunning(d, true)
+
+	// The handler counts both of these from the moment that it is called.
+	waited := time.Since(d.received)
+	d.lease.StartWithin = durationpb.New(max(startWithin-waited, 0))
+	d.lease.Age = durationpb.New(d.lease.GetAge().AsDuration() + waited)
+	return nil, ctx.Err() == nil
+}
+
+// handle runs the handler, and turns its faults into a result for this action alone.
+func (d *delivery) handle(ctx context.Context) *sluicev1.Status {
+	results := make(chan *sluicev1.Status, 1)
+	go func() {
+		var result *sluicev1.Status
+		defer func() {
+			if cause := recover(); cause != nil {
+				d.log.WithFields(logrus.Fields{"panic": fmt.Sprint(cause), "stack": string(debug.Stack())}).Error("The handler panicked")
+				result = d.internalFailure("The handler panicked; the agent's log has the details.")
+			}
+			results <- result
+		}()
+		result = d.agent.options.Handler.Handle(ctx, d.lease, d.session)
+	}()
+
+	var result *sluicev1.Status
+	select {
+	case result = <-results:
+	case <-ctx.Done():
+		// A handler that goes on without its lease is as bad as a stuck loop.
+		stopped := d.agent.watchdog.expect("the handler of action "+d.action, 0)
+		result = <-results
+		stopped()
+	}
+	switch {
+	case spec.Final(result.GetState()):
+		return result
+	case ctx.Err() != nil:
+		return nil
+	default:
+		return d.internalFailure("The handler returned without a final state.")
+	}
+}
+
+// internalFailure keeps what was last reported, such as that the node is cordoned.
+func (d *delivery) internalFailure(message string) *sluicev1.Status {
+	status := inState(d.session.latest(), sluicev1.State_STATE_FAILED)
+	status.Reason, status.Message = sluicev1.Reason_REASON_INTERNAL, message
+	return status
+}
+
+// conclude sends the delivery's last word: its result, or else the action back.
+func (d *delivery) conclude(ctx context.Context, t *term, result *sluicev1.Status, lost error) {
+	switch {
+	case result != nil:
+		log := d.log.WithFields(logrus.Fields{"state": stateLabel(result), "reason": reasonLabel(result), "detail": result.GetMessage()})
+		took := time.Since(d.received)
+		if err := d.reporter.deliver(ctx, result); err != nil {
+			log.WithError(err).Warn("The action's result was not recorded")
+			return
+		}
+		d.agent.metrics.observe(d.lease.GetSpec(), result, took)
+		log.Info("Finished an action")
+	case lost != nil:
+		d.agent.metrics.leasesLost.Inc()
+		d.log.WithError(lost).Warn("Stopped work on an action")
+	default:
+		// Were a poll still open, the backend could hand the action straight back to it.
+		<-t.polled
+		ctx, cancel := context.WithDeadline(ctx, d.reporter.expiry)
+		defer cancel()
+		if err := d.reporter.deliver(ctx, inState(d.session.latest(), sluicev1.State_STATE_PENDING)); err != nil {
+			d.log.WithError(err).Warn("Could not hand an action back; it returns when its lease lapses")
+			return
+		}
+		d.log.Info("Handed an action back")
+	}
+}

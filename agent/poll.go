@@ -1,0 +1,116 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice/sluice/internal/transport"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// probeWait is the wait of the first poll and of each after a failure. A long
+	// poll says nothing about the link until it ends; this one is answered at once.
+	probeWait = time.Millisecond
+	// briefPoll is the least time from one empty poll to the next, so that a backend
+	// which never waits is not hammered.
+	briefPoll = 500 * time.Millisecond
+	// A poll may overrun its wait by as much again, within these bounds, before the
+	// link counts as dead.
+	minPollGrace, maxPollGrace = 2 * time.Second, 10 * time.Second
+)
+
+// poll asks for work until ctx ends. No error stops it: proxies report a cut in
+// many ways, and even a refused token may be replaced in a moment.
+func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
+	defer func() { _ = a.link.setFault(errNotPolling) }()
+	retry := transport.NewBackoff()
+	for probing := true; ; {
+		free, err := a.held.awaitFreeSlots(ctx)
+		if err != nil {
+			return
+		}
+		began := time.Now()
+		accepted, err := a.pollOnce(ctx, free, probing, accept)
+		if ctx.Err() != nil {
+			return
+		}
+		lasted := time.Since(began)
+		var pause time.Duration
+		switch {
+		case err == nil:
+			if a.link.setFault(nil) != nil {
+				a.log.Info("Connected to the backend")
+			}
+			// A probe that works proves nothing about a long poll, which may be refused every time.
+			if accepted || !probing {
+				retry.Reset()
+			}
+			if !accepted && !probing {
+				pause = briefPoll - lasted
+			}
+		case !probing && lasted > briefPoll && status.Code(err) != codes.DeadlineExceeded:
+			// Proxies cut idle calls as a matter of course. The probe will tell if it is worse.
+			a.log.WithError(err).Debug("The poll was cut")
+			retry.Reset()
+			pause = retry.NextBackOff()
+		default:
+			_ = a.link.setFault(err)
+			a.log.WithError(err).Warn("Cannot poll the backend; retrying")
+			pause = retry.NextBackOff()
+		}
+		probing = err != nil
+		sleep(ctx, pause)
+	}
+}
+
+// pollOnce reports whether it brought a lease that was accepted.
+func (a *Agent) pollOnce(ctx context.Context, free int, probing bool, accept func(*sluicev1.Lease) bool) (bool, error) {
+	wait := a.options.PollWait
+	grace := min(max(wait, minPollGrace), maxPollGrace)
+	if probing {
+		wait = probeWait
+	}
+	defer a.watchdog.expect("the poll loop", wait+grace)()
+	ctx, cancel := context.WithTimeout(ctx, wait+grace)
+	defer cancel()
+
+	conn, err := a.link.connection()
+	if err != nil {
+		return false, err
+	}
+	response, err := sluicev1.NewActionServiceClient(conn).PollActions(ctx, &sluicev1.PollActionsRequest{
+		Cluster:      a.options.Cluster,
+		ClusterUid:   a.options.ClusterUID,
+		AgentId:      a.options.ID,
+		AgentVersion: a.options.Version,
+		MaxActions:   int32(min(free, maxHeld)), //nolint:gosec // maxHeld fits.
+		Wait:         durationpb.New(wait),
+	}, grpc.MaxCallRecvMsgSize(transport.MaxResponseBytes))
+	if status.Code(err) == codes.DeadlineExceeded {
+		a.link.drop(conn)
+	} else if err != nil {
+		a.link.dropIfFailed(conn)
+	}
+	accepted := false
+	for _, lease := range response.GetLeases() {
+		accepted = accept(lease) || accepted
+	}
+	return accepted, err
+}
+
+// sleep returns early if ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,155 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+var (
+	errCanceled = errors.New("the action was canceled")
+	errStopped  = errors.New("the agent no longer holds the action")
+)
+
+// session is the Session of one delivery: a mailbox between its handler and its reporter.
+type session struct {
+	stopped    <-chan struct{} // closed when the handler must stop
+	locks      *nodeLocks
+	setRunning func(bool)
+
+	changed  chan struct{} // there is progress to send
+	asked    chan struct{} // a Confirm is waiting
+	canceled chan struct{}
+	cancel   func()
+
+	mu       sync.Mutex
+	status   *sluicev1.Status
+	confirms []chan struct{} // not yet covered by an ack; each is closed to grant it
+	tickets  map[*ticket]struct{}
+}
+
+// newSession starts from the last delivery's status, so that an early heartbeat
+// overwrites nothing that the backend knows.
+func newSession(last *sluicev1.Status, stopped <-chan struct{}, locks *nodeLocks, setRunning func(bool)) *session {
+	s := &session{
+		stopped:    stopped,
+		locks:      locks,
+		setRunning: setRunning,
+		changed:    make(chan struct{}, 1),
+		asked:      make(chan struct{}, 1),
+		canceled:   make(chan struct{}),
+		status:     proto.CloneOf(last),
+		tickets:    map[*ticket]struct{}{},
+	}
+	s.cancel = sync.OnceFunc(func() { close(s.canceled) })
+	return s
+}
+
+func (s *session) Report(status *sluicev1.Status) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.set(status)
+}
+
+func (s *session) set(status *sluicev1.Status) {
+	if status == nil {
+		return
+	}
+	s.setRunning(status.GetReason() != sluicev1.Reason_REASON_NO_ROOM)
+	if !proto.Equal(s.status, status) {
+		s.status = status
+		signal(s.changed)
+	}
+}
+
+func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
+	granted := make(chan struct{})
+	s.mu.Lock()
+	s.set(status)
+	s.confirms = append(s.confirms, granted)
+	signal(s.asked)
+	s.mu.Unlock()
+
+	select {
+	case <-granted:
+	case <-s.canceled:
+	case <-s.stopped:
+	case <-ctx.Done():
+	}
+	// Several may be ready, and any reason to stop beats leave to go on.
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case isClosed(s.stopped):
+		return errStopped
+	case isClosed(s.canceled):
+		return errCanceled
+	default:
+		return nil
+	}
+}
+
+func (s *session) Canceled() <-chan struct{} { return s.canceled }
+
+func (s *session) TryLock(node string) (unlock func(), ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if isClosed(s.stopped) {
+		return nil, false
+	}
+	t := s.locks.try(node)
+	if t == nil {
+		return nil, false
+	}
+	s.tickets[t] = struct{}{}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.tickets, t)
+		s.locks.release(t)
+	}, true
+}
+
+// unlockAll frees the locks that a handler left behind, as one that panics does.
+func (s *session) unlockAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for t := range s.tickets {
+		s.locks.release(t)
+	}
+	clear(s.tickets)
+}
+
+func (s *session) latest() *sluicev1.Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status
+}
+
+// collect returns the status to send now, and the Confirms that its answer settles.
+func (s *session) collect() (*sluicev1.Status, []chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, wakeUp := range []chan struct{}{s.changed, s.asked} {
+		select {
+		case <-wakeUp:
+		default:
+		}
+	}
+	confirms := s.confirms
+	s.confirms = nil
+	return s.status, confirms
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// What one status may hold. Invalid UTF-8 or an oversized message would end the
+// stream that all actions share, and again on every retry.
+const (
+	maxStatusBytes = 512 << 10
+	maxPods        = 250
+	maxNodes       = 1000
+	maxWarnings    = 50
+	maxBlockers    = 16
+	maxTextBytes   = 1024
+	maxNameBytes   = 512
+)
+
+// inState returns a copy of status, which may be nil, in the given state.
+func inState(status *sluicev1.Status, state sluicev1.State) *sluicev1.Status {
+	if status == nil {
+		return &sluicev1.Status{State: state}
+	}
+	status = proto.CloneOf(status)
+	status.State = state
+	status.SafeToPowerOff = status.GetSafeToPowerOff() && state == sluicev1.State_STATE_SUCCEEDED
+	return status
+}
+
+// essentials is what to send to a backend that refused the whole status.
+func essentials(status *sluicev1.Status) *sluicev1.Status {
+	bare := &sluicev1.Status{
+		State:      status.GetState(),
+		Reason:     status.GetReason(),
+		NodeUid:    status.GetNodeUid(),
+		ProviderId: status.GetProviderId(),
+	}
+	if !spec.Final(status.GetState()) {
+		// A pool's identity is its nodes: they start it, and the next delivery resumes from them.
+		for _, n := range status.GetNodes() {
+			bare.Nodes = append(bare.Nodes, &sluicev1.NodeReport{
+				Name: n.GetName(), Uid: n.GetUid(), ProviderId: n.GetProviderId(), State: n.GetState(), Reason: n.GetReason(),
+			})
+		}
+	}
+	return bare
+}
+
+// bounded makes status fit to send, in place. Lists put what matters most first,
+// so they lose their tails; the counts stay exact.
+func bounded(status *sluicev1.Status) *sluicev1.Status {
+	clip(maxTextBytes, &status.Message)
+	clip(maxNameBytes, &status.NodeUid, &status.ProviderId)
+	status.Warnings = clipList(status.GetWarnings(), maxWarnings, maxTextBytes)
+	status.Pods = head(status.GetPods(), maxPods)
+	for _, pod := range status.GetPods() {
+		clip(maxTextBytes, &pod.Message, &pod.Remedy)
+		clip(maxNameBytes, &pod.Namespace, &pod.Name, &pod.Uid)
+		pod.BlockedBy = clipList(pod.GetBlockedBy(), maxBlockers, maxNameBytes)
+	}
+	status.Nodes = head(status.GetNodes(), maxNodes)
+	for _, node := range status.GetNodes() {
+		clip(maxTextBytes, &node.Message)
+		clip(maxNameBytes, &node.Name, &node.Uid, &node.ProviderId)
+	}
+
+	for proto.Size(status) > maxStatusBytes {
+		switch {
+		case len(status.GetPods()) > 0:
+			status.Pods = status.GetPods()[:len(status.GetPods())/2]
+		case slices.ContainsFunc(status.GetNodes(), func(n *sluicev1.NodeReport) bool { return n.GetMessage() != "" }):
+			for _, node := range status.GetNodes() {
+				node.Message = ""
+			}
+		case len(status.GetNodes()) > 1:
+			status.Nodes = status.GetNodes()[:len(status.GetNodes())/2]
+		default: // Only fields from a later release, repeated from last_status, are left to be this large.
+			return essentials(status)
+		}
+	}
+	return status
+}
+
+func clip(maxBytes int, texts ...*string) {
+	for _, text := range texts {
+		*text = spec.Clip(*text, maxBytes)
+	}
+}
+
+func clipList(texts []string, maxItems, maxBytes int) []string {
+	texts = head(texts, maxItems)
+	for i := range texts {
+		clip(maxBytes, &texts[i])
+	}
+	return texts
+}
+
+func head[T any](list []T, n int) []T {
+	return list[:min(len(list), n)]
+}

@@ -1,0 +1,49 @@
+package agent
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+// wedgedAfter is how far past its deadline a step must be to count as wedged.
+const wedgedAfter = time.Minute
+
+// watchdog notices steps that outlast their own deadlines.
+type watchdog struct {
+	mu    sync.Mutex
+	steps map[*step]struct{}
+}
+
+type step struct {
+	name string
+	due  time.Time
+}
+
+func newWatchdog() *watchdog {
+	return &watchdog{steps: map[*step]struct{}{}}
+}
+
+// expect announces a step that should call done within the given time.
+func (w *watchdog) expect(name string, within time.Duration) (done func()) {
+	s := &step{name: name, due: time.Now().Add(within)}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.steps[s] = struct{}{}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.steps, s)
+	}
+}
+
+func (w *watchdog) check() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for s := range w.steps {
+		if late := time.Since(s.due); late > wedgedAfter {
+			return fmt.Errorf("%s is wedged: %s past its deadline", s.name, late.Round(time.Second))
+		}
+	}
+	return nil
+}
