@@ -202,7 +202,7 @@ func TestAWebhookOnLoopbackIsCalled(t *testing.T) {
 
 // It is not parallel, so it has the shared cluster to itself; and the parallel
 // tests, which run afterwards, show that every controller has come back.
-func TestTheAPIServerComesBackWithItsState(t *testing.T) { //nolint:paralleltest // See above.
+func TestTheAPIServerComesBackWithItsState(t *testing.T) {
 	c, f, node := setUp(t)
 	f.Pod("p", node)
 	client := kubernetes.NewForConfigOrDie(c.AgentIdentity(t, true).Config)

@@ -1,0 +1,166 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/sluice/sluice]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: standard
+  enable:
+    # Bugs.
+    - bodyclose
+    - containedctx
+    - durationcheck
+    - errorlint
+    - exhaustive
+    - forcetypeassert
+    - gocheckcompilerdirectives
+    - makezero
+    - nilerr
+    - nilnesserr
+    - noctx
+    - reassign
+    - rowserrcheck
+    - sqlclosecheck
+    - wastedassign
+    # Security.
+    - bidichk
+    - gosec
+    # Structure.
+    - depguard
+    - forbidigo
+    - gochecknoinits
+    - gocognit
+    - unparam
+    # Plain, current Go.
+    - copyloopvar
+    - errname
+    - gocritic
+    - intrange
+    - misspell
+    - modernize
+    - nolintlint
+    - predeclared
+    - revive
+    - unconvert
+    - usestdlibvars
+
+  settings:
+    depguard:
+      rules:
+        proto:
+          files: ["**/proto/**"]
+          list-mode: strict
+          allow: [$gostd, google.golang.org/]
+        spec:
+          files: ["**/internal/spec/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/sluice/sluice/proto]
+          deny:
+            - {pkg: github.com/sluice/sluice, desc: "every program shares this package, so it depends on the API alone"}
+            - {pkg: k8s.io/client-go, desc: the server links no Kubernetes client}
+        agent:
+          files: ["${config-path}/agent/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/sluice/sluice/proto
+            - github.com/sluice/sluice/internal/spec
+            - github.com/sluice/sluice/internal/transport
+          deny:
+            - {pkg: github.com/sluice/sluice, desc: the agent reaches handlers only through its own interface}
+            - {pkg: k8s.io/, desc: the agent knows nothing of Kubernetes}
+        handlers:
+          files: ["${config-path}/handlers/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/sluice/sluice/proto
+            - github.com/sluice/sluice/handlers
+            - github.com/sluice/sluice/internal/spec
+            - github.com/sluice/sluice/internal/yamlfile
+          deny:
+            - {pkg: github.com/sluice/sluice, desc: handlers depend on the API and its validation alone}
+            - {pkg: google.golang.org/grpc, desc: handlers also run with no server}
+        queue:
+          files: ["**/internal/queue/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/sluice/sluice/proto
+            - github.com/sluice/sluice/internal/queue
+            - github.com/sluice/sluice/internal/spec
+          deny:
+            - {pkg: github.com/sluice/sluice, desc: the state machine is the centre; adapters import it}
+            - {pkg: database/sql, desc: SQL belongs to internal/sqlstore}
+            - {pkg: google.golang.org/grpc, desc: gRPC belongs to internal/server}
+        sqlstore:
+          files: ["**/internal/sqlstore/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/internal/server, desc: imports point inwards}
+            - {pkg: github.com/sluice/sluice/internal/cli, desc: imports point inwards}
+            - {pkg: google.golang.org/grpc, desc: gRPC belongs to internal/server}
+        server:
+          files: ["**/internal/server/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/internal/cli, desc: imports point inwards}
+            - {pkg: github.com/sluice/sluice/agent, desc: the server and the agent meet only in the API}
+            - {pkg: github.com/sluice/sluice/handlers, desc: the server and the agent meet only in the API}
+            - {pkg: k8s.io/client-go, desc: the server holds no cluster's credentials}
+        sql:
+          files: [$all, "!$test", "!**/internal/sqlstore/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
+          deny:
+            - {pkg: github.com/sluice/sluice/internal/sqlstore, desc: only the server links a SQL driver}
+            - {pkg: github.com/jackc/pgx, desc: only the server links a SQL driver}
+            - {pkg: modernc.org/sqlite, desc: only the server links a SQL driver}
+        product:
+          files: [$all, "!$test", "!${config-path}/test/**"]
+          deny:
+            - {pkg: github.com/sluice/sluice/test, desc: test code stays out of the programs}
+        everywhere:
+          deny:
+            - {pkg: k8s.io/client-go/kubernetes/fake, desc: a fake enforces neither budgets nor preconditions; use test/harness}
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    exhaustive:
+      default-signifies-exhaustive: true
+      ignore-enum-members: _UNSPECIFIED$
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^testing\.(T|B|F|TB|common)\.Skip', msg: a missing component fails the test}
+        - {pattern: '^print(ln)?$', msg: left over from debugging}
+    gocognit:
+      min-complexity: 30
+    gosec:
+      excludes:
+        - G104 # errcheck does this.
+        - G115 # Counts of pods and nodes go into the API's int32 fields everywhere.
+        - G304 # Reading the file that a flag names is the point.
+        - G404 # Jitter and seeded tests; tokens come from crypto/rand.
+    govet:
+      enable: [nilness, unusedwrite]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      enable-default-rules: true
+      rules:
+        - {name: exported, arguments: [disable-stuttering-check]}
+        - {name: context-as-argument, arguments: [{allow-types-before: "*testing.T,testing.TB,TB,harness.TB"}]}
+        - {name: file-length-limit, arguments: [{max: 600}]}
+        - name: use-any
+
+  exclusions:
+    generated: strict
+    presets: [std-error-handling]
+    rules:
+      # Tests start programs, write files and hold made-up secrets by design.
+      - {path: '(^test/|_test\.go$)', linters: [gosec]}
+      - {path: '_test\.go$', linters: [gocognit, noctx, unparam]}
