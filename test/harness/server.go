@@ -16,6 +16,8 @@ const DefaultCluster = "default"
 
 // ServerOptions adjusts StartServer.
 type ServerOptions struct {
+	// Addr defaults to a free one.
+	Addr string
 	// Database defaults to a new SQLite file.
 	Database string
 	// Secure leaves out --dev; Args then has to give TLS or --plaintext.
@@ -36,7 +38,7 @@ type Server struct {
 // StartServer starts sluice-server and waits until it is ready.
 func StartServer(t TB, o ServerOptions) *Server {
 	t.Helper()
-	s := &Server{Addr: FreeAddr(t), Database: cmp.Or(o.Database, filepath.Join(t.TempDir(), "sluice.db"))}
+	s := &Server{Addr: cmp.Or(o.Addr, FreeAddr(t)), Database: cmp.Or(o.Database, filepath.Join(t.TempDir(), "sluice.db"))}
 	httpAddr := FreeAddr(t)
 	args := []string{"--listen", s.Addr, "--http-listen", httpAddr, "--database", s.Database}
 	if !o.Secure {

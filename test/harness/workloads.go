@@ -105,7 +105,7 @@ func (f *Fixture) NewDeployment(app, node string, replicas int32, options ...Pod
 func (f *Fixture) Deployment(app, node string, replicas int32, options ...PodOption) []corev1.Pod {
 	f.t.Helper()
 	f.Create(f.NewDeployment(app, node, replicas, options...))
-	return f.AwaitPods(app, node, replicas)
+	return f.awaitPlaced(app, node, replicas)
 }
 
 // StatefulSet creates a StatefulSet and returns its pods once they run on the node.
@@ -118,7 +118,7 @@ func (f *Fixture) StatefulSet(app, node string, replicas int32, options ...PodOp
 			PodManagementPolicy: appsv1.ParallelPodManagement,
 		},
 	})
-	return f.AwaitPods(app, node, replicas)
+	return f.awaitPlaced(app, node, replicas)
 }
 
 // DaemonSet creates a DaemonSet for all of the fixture's nodes, and returns its
@@ -132,15 +132,35 @@ func (f *Fixture) DaemonSet(app, node string, options ...PodOption) *corev1.Pod 
 	return &f.AwaitPods(app, node, 1)[0]
 }
 
+// awaitPlaced also sends back any pod that the scheduler put elsewhere because
+// it had not yet heard of the node.
+func (f *Fixture) awaitPlaced(app, node string, count int32) []corev1.Pod {
+	f.t.Helper()
+	return f.awaitPods(app, node, count, func(pod corev1.Pod) {
+		if node != "" && pod.Spec.NodeName != "" && pod.Spec.NodeName != node {
+			// A failure shows in the next round.
+			_ = f.cluster.Client.CoreV1().Pods(f.Namespace).Delete(f.t.Context(), pod.Name, metav1.DeleteOptions{
+				GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &pod.UID},
+			})
+		}
+	})
+}
+
 // AwaitPods waits until exactly that many of a workload's pods run on the node
 // (or anywhere, given no node) and are not terminating, and returns them.
 func (f *Fixture) AwaitPods(app, node string, count int32) []corev1.Pod {
+	f.t.Helper()
+	return f.awaitPods(app, node, count, func(corev1.Pod) {})
+}
+
+func (f *Fixture) awaitPods(app, node string, count int32, visit func(corev1.Pod)) []corev1.Pod {
 	f.t.Helper()
 	var running []corev1.Pod
 	Await(f.t, func() error {
 		running = nil
 		all := f.Pods(app)
 		for _, pod := range all {
+			visit(pod)
 			if pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil && (node == "" || pod.Spec.NodeName == node) {
 				running = append(running, pod)
 			}

@@ -23,6 +23,8 @@ type Command struct {
 	Dir string
 	// LogFile has standard output and standard error appended to it.
 	LogFile string
+	// Attr can give the process another root directory or user.
+	Attr syscall.SysProcAttr
 }
 
 // Process is one run of a Command.
@@ -46,7 +48,8 @@ func Start(c Command) (*Process, error) {
 
 	cmd := exec.Command(c.Path, c.Args...) //nolint:noctx // Stop, Kill or the guard ends it.
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = c.Env, c.Dir, log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	c.Attr.Setpgid, c.Attr.Pgid = true, group
+	cmd.SysProcAttr = &c.Attr
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
