@@ -1,0 +1,54 @@
+{{- if .Values.rbac.create }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "sluice-agent.name" . }}
+  labels: {{- include "sluice-agent.labels" . | nindent 4 }}
+rules:
+# Cordon, taint and delete nodes.
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+# Follow a node's pods, and delete them in a fallback.
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+# Set DisruptionTarget before such a delete.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+# Evict at the moment that a budget has room.
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+# Wait for volumes to detach, and tell which of them tie a pod to its node.
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+# Tell whether a pod can safely be replaced first.
+- {apiGroups: [apps], resources: [replicasets, deployments], verbs: [get]}
+- {apiGroups: [""], resources: [services], verbs: [list]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# This namespace's UID identifies the cluster to the server.
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "sluice-agent.name" . }}
+  labels: {{- include "sluice-agent.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "sluice-agent.name" . }}}
+subjects: {{- include "sluice-agent.subjects" . | nindent 0 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "sluice-agent.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sluice-agent.labels" . | nindent 4 }}
+rules:
+# Leader election. Kubernetes cannot limit "create" to one name.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "sluice-agent.name" . }}], verbs: [get, update, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "sluice-agent.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sluice-agent.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "sluice-agent.name" . }}}
+subjects: {{- include "sluice-agent.subjects" . | nindent 0 }}
+{{- end }}

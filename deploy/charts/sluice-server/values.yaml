@@ -1,0 +1,61 @@
+image:
+  # Where you pushed the image that "make image" builds.
+  repository: sluice
+  # Empty: the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+tls:
+  # An existing Secret with "tls.crt" and "tls.key". A renewal is picked up with no restart.
+  secret: sluice-server-tls
+  # A Secret whose "ca.crt" must have signed every client's certificate. Empty: tokens alone.
+  clientCASecret: ""
+  # No TLS at all: only behind a proxy that adds it.
+  plaintext: false
+
+# An existing Secret whose key "token" holds the first admin token.
+adminTokenSecret: sluice-server-admin
+
+database:
+  # A Secret whose key "url" holds a postgres:// URL. Empty: SQLite, on the volume below.
+  urlSecret: ""
+  volume:
+    size: 10Gi
+    # Empty: the cluster's default.
+    storageClass: ""
+
+# More than one needs PostgreSQL.
+replicas: 1
+
+service:
+  type: ClusterIP
+  port: 7443
+  annotations: {}
+
+priorityClassName: ""
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 2Gi}
+
+log:
+  level: info
+  format: json
+
+# Empty: every address of the pod.
+bindAddress: ""
+grpcPort: 7443
+# Serves the probes and /metrics.
+httpPort: 7480
+
+# For example [--retention=168h].
+extraArgs: []
+extraEnv: []
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+affinity: {}
+tolerations: []
