@@ -130,7 +130,7 @@ linters:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     exhaustive:
       default-signifies-exhaustive: true
-      ignore-enum-members: _UNSPECIFIED$
+      ignore-constants: ['_UNSPECIFIED$']
     forbidigo:
       analyze-types: true
       forbid:

@@ -1,0 +1,83 @@
+# "make help" lists the targets. Pinned tools are installed on first use, outside
+# the checkout; see docs/development.md.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BINDIR ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
+DIST ?= dist
+PKG ?= ./...
+
+# The same flags everywhere, so that every target shares one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
+
+LDFLAGS = -X github.com/sluice/sluice/internal/version.version=$(VERSION)
+MODULES := . deploy/release test/bench/libdrain
+CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubectl
+
+# $(call with,TOOL...) installs the tools and puts them on the PATH of the rest of the line.
+with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
+release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
+
+.PHONY: build install demo dev test lint generate check-generated tools image dist bench clean help
+
+build: ## Write the three programs to bin/
+	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
+
+install: ## Install them, and the kubectl plugin, into BINDIR (by default Go's)
+	go build -ldflags "$(LDFLAGS)" -o "$(BINDIR)/" ./cmd/...
+	ln -sf sluice "$(BINDIR)/kubectl-sluice"
+
+demo: ## Taint, drain and delete a node of a local cluster
+	@echo "Building the demo; the first time takes some minutes."
+	@go build -o bin/test/ ./test/demo && exec bin/test/demo
+
+dev: ## Leave that cluster, the server and the agent running, to try things
+	@echo "Building the demo; the first time takes some minutes."
+	@go build -o bin/test/ ./test/demo && exec bin/test/demo -stay
+
+# One package at a time, because many start a control plane. Their tests mostly
+# wait, so several run at once. Go's result cache cannot see the programs that
+# the tests build, hence -count=1.
+test: tools ## Run every test with the race detector (PKG and ARGS narrow it)
+	CGO_ENABLED=1 go build -race ./...
+	CGO_ENABLED=1 go test -race -count=1 -p 1 -parallel 8 -timeout 20m $(ARGS) $(PKG)
+
+lint: ## Compile, vet and lint every module, and check the API's style
+	@$(call with,buf) set -x && buf lint && buf format --diff --exit-code
+	@$(call with,golangci-lint) for module in $(MODULES); do ( \
+		set -x && cd $$module && go mod tidy -diff && go vet ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
+	) || exit; done
+	cd test/toolchain/etcd && go mod tidy -diff
+
+# The baseline is the API as last generated. It is only replaced by one that is
+# compatible with it, so no series of changes can break a client.
+generate: ## Regenerate the API's Go code and the plain manifests
+	@$(call with,buf protoc-gen-go protoc-gen-go-grpc) set -x && \
+		buf breaking --against proto/baseline.binpb && buf build --exclude-source-info --exclude-imports -o proto/baseline.binpb && \
+		rm -f proto/sluice/v1/*.pb.go && buf generate
+	@$(call with,helm) set -x && deploy/render.sh deploy/agent
+
+check-generated: ## Fail if "make generate" changes anything
+	@before="$$(mktemp -d)" && trap 'rm -rf "$$before"' EXIT && cp -R proto deploy/agent "$$before" && $(MAKE) generate && \
+		{ diff -ru "$$before/proto" proto && diff -ru "$$before/agent" deploy/agent || \
+		{ echo "Generated files were stale. They have been rewritten: commit them." >&2; exit 1; }; }
+
+tools: ## Install what the tests need
+	@$(call with,$(CLUSTER) grpcurl helm) true
+
+image: PLATFORMS ?= linux/amd64,linux/arm64
+image: ## Write the container image to dist/ as an OCI archive, with no Docker
+	$(release) image
+
+dist: PLATFORMS ?= linux/amd64,linux/arm64,darwin/amd64,darwin/arm64
+dist: ## Write release archives and their checksums to dist/
+	$(release) archives
+
+bench: ## Compare drains with kubectl's (ARGS=-h lists the options)
+	@go build -o bin/test/ ./test/bench && exec bin/test/bench $(ARGS)
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
