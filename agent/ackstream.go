@@ -54,6 +54,9 @@ func newAckStream(l *link, w *watchdog, log logrus.FieldLogger) *ackStream {
 // exchange sends a request and returns its answer, and when it was sent. After
 // errUnanswered it may be called again at once: the stream does the backing off.
 func (s *ackStream) exchange(ctx context.Context, request *sluicev1.AckActionsRequest, patience time.Duration) (*sluicev1.AckActionsResponse, time.Time, error) {
+	if ctx.Err() != nil { // Left to the select below, it would be sent half of the time.
+		return nil, time.Time{}, ctx.Err()
+	}
 	k := &ack{request: request, patience: patience, answered: make(chan *sluicev1.AckActionsResponse, 1)}
 	select {
 	case s.outbox <- k:
