@@ -1,0 +1,172 @@
+package main
+
+import (
+	"crypto/rand"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	maxLapses    = 5
+	maxUnclaimed = time.Hour
+)
+
+// An action is what a backend has to remember.
+type action struct {
+	*sluicev1.Action
+	request *sluicev1.CreateActionRequest
+
+	token    string    // of the latest delivery
+	sequence int32     // the highest seen under that token
+	leased   bool      // whether an agent holds it
+	leaseEnd time.Time // when the lease runs out, or ended
+	lapses   int
+}
+
+func (a *action) started() bool { return a.GetStartTime() != nil }
+func (a *action) final() bool   { return a.GetFinishTime() != nil }
+
+// end keeps what the agent last said, such as that the node is cordoned.
+func (a *action) end(state sluicev1.State, reason sluicev1.Reason) {
+	a.Status.State, a.Status.Reason = state, reason
+	a.leased, a.FinishTime = false, timestamppb.Now()
+}
+
+// settle applies whatever time, or a cancel, has made due.
+func (a *action) settle(now time.Time) {
+	if a.leased && now.After(a.leaseEnd) {
+		a.leased, a.Status.State = false, sluicev1.State_STATE_PENDING
+		if a.started() {
+			a.lapses++
+		}
+	}
+	switch {
+	case a.final():
+	case a.started():
+		// It may have changed the node, so only an agent can cancel it, and it never expires.
+		if a.lapses >= maxLapses || now.Sub(a.leaseEnd) > maxUnclaimed {
+			a.end(sluicev1.State_STATE_FAILED, sluicev1.Reason_REASON_AGENT_LOST)
+		}
+	case a.GetCancelRequested():
+		a.end(sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_UNSPECIFIED)
+	case now.After(a.GetExpireTime().AsTime()):
+		a.end(sluicev1.State_STATE_EXPIRED, sluicev1.Reason_REASON_UNSPECIFIED)
+	}
+}
+
+// queue holds every action, oldest first. Its lock stands for a database's transaction.
+type queue struct {
+	lease time.Duration
+
+	mu      sync.Mutex
+	actions []*action
+	changed chan struct{} // closed and replaced to wake the polls
+}
+
+// lock begins a transaction on actions that are up to date.
+func (q *queue) lock() {
+	q.mu.Lock()
+	for _, a := range q.actions {
+		a.settle(time.Now())
+	}
+}
+
+func (q *queue) wakePolls() {
+	close(q.changed)
+	q.changed = make(chan struct{})
+}
+
+func (q *queue) find(match func(*action) bool) *action {
+	if i := slices.IndexFunc(q.actions, match); i >= 0 {
+		return q.actions[i]
+	}
+	return nil
+}
+
+// claim leases each node's oldest unfinished action, unless an agent holds it.
+// It also returns a channel that is closed when there may be more.
+func (q *queue) claim(limit int) ([]*sluicev1.Lease, <-chan struct{}) {
+	q.lock()
+	defer q.mu.Unlock()
+	var leases []*sluicev1.Lease
+	busy := map[string]bool{}
+	for _, a := range q.actions {
+		node := a.GetSpec().GetNodeName()
+		if a.final() || busy[node] {
+			continue
+		}
+		busy[node] = true
+		if a.leased || len(leases) == limit {
+			continue
+		}
+		a.token, a.sequence, a.leased, a.leaseEnd = rand.Text(), 0, true, time.Now().Add(q.lease)
+		a.Attempts++
+		leases = append(leases, &sluicev1.Lease{
+			Token:       a.token,
+			ActionId:    a.GetId(),
+			Spec:        a.GetSpec(),
+			Duration:    durationpb.New(q.lease),
+			LastStatus:  proto.CloneOf(a.GetStatus()),
+			Age:         durationpb.New(time.Since(a.GetCreateTime().AsTime())),
+			StartWithin: durationpb.New(max(time.Until(a.GetExpireTime().AsTime()), 0)),
+		})
+	}
+	return leases, q.changed
+}
+
+// ack stores one report from the agent, and says what the agent is to do next.
+func (q *queue) ack(request *sluicev1.AckActionsRequest) sluicev1.Verdict {
+	q.lock()
+	defer q.mu.Unlock()
+	a := q.find(func(a *action) bool { return a.token != "" && a.token == request.GetLeaseToken() })
+	if a == nil {
+		return sluicev1.Verdict_VERDICT_LEASE_LOST
+	}
+	status := request.GetStatus()
+	switch status.GetState() {
+	case sluicev1.State_STATE_RUNNING:
+		return q.renew(a, request)
+	case sluicev1.State_STATE_PENDING: // Handed back.
+		if a.leased {
+			a.Status, a.leased, a.leaseEnd = status, false, time.Now()
+		}
+	case sluicev1.State_STATE_SUCCEEDED, sluicev1.State_STATE_SKIPPED, sluicev1.State_STATE_FAILED,
+		sluicev1.State_STATE_CANCELED, sluicev1.State_STATE_EXPIRED:
+		if !a.final() { // Even if the lease has lapsed: the token shows that nobody took over.
+			a.Status = status
+			a.end(status.GetState(), status.GetReason())
+		}
+		if a.GetStatus().GetState() != status.GetState() {
+			return sluicev1.Verdict_VERDICT_LEASE_LOST
+		}
+	default:
+		return sluicev1.Verdict_VERDICT_INVALID
+	}
+	q.wakePolls()
+	return sluicev1.Verdict_VERDICT_RECORDED
+}
+
+func (q *queue) renew(a *action, request *sluicev1.AckActionsRequest) sluicev1.Verdict {
+	if !a.leased {
+		return sluicev1.Verdict_VERDICT_LEASE_LOST
+	}
+	a.leaseEnd = time.Now().Add(q.lease)
+	status := request.GetStatus()
+	if request.GetSequence() > a.sequence {
+		a.sequence, a.Status = request.GetSequence(), status
+	}
+	if a.GetCancelRequested() {
+		return sluicev1.Verdict_VERDICT_CANCEL
+	}
+	if !a.started() && (status.GetNodeUid() != "" || len(status.GetNodes()) > 0) {
+		a.StartTime = timestamppb.Now()
+	}
+	return sluicev1.Verdict_VERDICT_CONTINUE
+}
