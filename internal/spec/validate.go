@@ -113,6 +113,7 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		validateDuration(path+".max_grace_period", d.GetMaxGracePeriod(), "only FALLBACK_FORCE_DELETE uses zero grace"),
 		validateDuration(path+".volume_timeout", d.GetVolumeTimeout(), "not to wait, set skip_volume_wait"),
 		validateDuration(path+".load_balancer_hold", d.GetLoadBalancerHold(), "for no hold, leave it unset"),
+		validateDuration(path+".skip_wait_for_delete_timeout", d.GetSkipWaitForDeleteTimeout(), "to wait for every pod, leave it unset"),
 		validateSelector(path+".pod_selector", d.GetPodSelector()),
 	); err != nil {
 		return err

@@ -300,8 +300,11 @@ type DrainNode struct {
 	SkipVolumeWait bool `protobuf:"varint,12,opt,name=skip_volume_wait,json=skipVolumeWait,proto3" json:"skip_volume_wait,omitempty"`
 	// Set: take the node out of external load balancers at the cordon, and take at least this long.
 	LoadBalancerHold *durationpb.Duration `protobuf:"bytes,13,opt,name=load_balancer_hold,json=loadBalancerHold,proto3" json:"load_balancer_hold,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Set: stop waiting for a pod whose deletion has been overdue for this long. It is left, and the
+	// node is then not safe to power off.
+	SkipWaitForDeleteTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=skip_wait_for_delete_timeout,json=skipWaitForDeleteTimeout,proto3" json:"skip_wait_for_delete_timeout,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
 }
 
 func (x *DrainNode) Reset() {
@@ -421,6 +424,13 @@ func (x *DrainNode) GetSkipVolumeWait() bool {
 func (x *DrainNode) GetLoadBalancerHold() *durationpb.Duration {
 	if x != nil {
 		return x.LoadBalancerHold
+	}
+	return nil
+}
+
+func (x *DrainNode) GetSkipWaitForDeleteTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.SkipWaitForDeleteTimeout
 	}
 	return nil
 }
@@ -745,7 +755,7 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\runcordon_node\x18\r \x01(\v2\x17.sluice.v1.UncordonNodeH\x00R\funcordonNode\x125\n" +
 	"\n" +
 	"drain_pool\x18\x0e \x01(\v2\x14.sluice.v1.DrainPoolH\x00R\tdrainPoolB\x06\n" +
-	"\x04kind\"\xb4\x05\n" +
+	"\x04kind\"\x8f\x06\n" +
 	"\tDrainNode\x12D\n" +
 	"\x10eviction_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x0fevictionTimeout\x12/\n" +
 	"\bfallback\x18\x02 \x01(\x0e2\x13.sluice.v1.FallbackR\bfallback\x12@\n" +
@@ -760,7 +770,8 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	" \x01(\bR\x10restoreOnFailure\x12@\n" +
 	"\x0evolume_timeout\x18\v \x01(\v2\x19.google.protobuf.DurationR\rvolumeTimeout\x12(\n" +
 	"\x10skip_volume_wait\x18\f \x01(\bR\x0eskipVolumeWait\x12G\n" +
-	"\x12load_balancer_hold\x18\r \x01(\v2\x19.google.protobuf.DurationR\x10loadBalancerHold\"f\n" +
+	"\x12load_balancer_hold\x18\r \x01(\v2\x19.google.protobuf.DurationR\x10loadBalancerHold\x12Y\n" +
+	"\x1cskip_wait_for_delete_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x18skipWaitForDeleteTimeout\"f\n" +
 	"\n" +
 	"DeleteNode\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12,\n" +
@@ -823,15 +834,16 @@ var file_sluice_v1_spec_proto_depIdxs = []int32{
 	8,  // 8: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
 	8,  // 9: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
 	8,  // 10: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
-	2,  // 11: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
-	5,  // 12: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
-	5,  // 13: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
-	2,  // 14: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	8,  // 11: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
+	2,  // 12: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
+	5,  // 13: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
+	5,  // 14: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
+	2,  // 15: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_spec_proto_init() }

@@ -129,7 +129,7 @@ const (
 	Reason_REASON_OPTED_OUT Reason = 13
 	// A volume is still attached to the node.
 	Reason_REASON_VOLUME_ATTACHED Reason = 14
-	// The node's Ready condition is not among if_ready_status.
+	// The node's Ready condition is not among if_ready_status, or an uncordon met someone else's cordon.
 	Reason_REASON_CONDITION_NOT_MET Reason = 15
 	// Agents kept vanishing mid-action, or none came back for it. The node may still be cordoned.
 	Reason_REASON_AGENT_LOST Reason = 16
@@ -600,7 +600,9 @@ type PodReport struct {
 	// What the user can do about it, if anything.
 	Remedy string `protobuf:"bytes,8,opt,name=remedy,proto3" json:"remedy,omitempty"`
 	// The pod's UID.
-	Uid           string `protobuf:"bytes,9,opt,name=uid,proto3" json:"uid,omitempty"`
+	Uid string `protobuf:"bytes,9,opt,name=uid,proto3" json:"uid,omitempty"`
+	// For a pod that has been told to stop and is still there: the outcome that it gets once it is gone.
+	NextOutcome   Outcome `protobuf:"varint,10,opt,name=next_outcome,json=nextOutcome,proto3,enum=sluice.v1.Outcome" json:"next_outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -696,6 +698,13 @@ func (x *PodReport) GetUid() string {
 		return x.Uid
 	}
 	return ""
+}
+
+func (x *PodReport) GetNextOutcome() Outcome {
+	if x != nil {
+		return x.NextOutcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
 }
 
 // One node's part in a pool drain.
@@ -841,7 +850,7 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\adeleted\x18\x03 \x01(\x05R\adeleted\x12#\n" +
 	"\rforce_deleted\x18\x04 \x01(\x05R\fforceDeleted\x12\x12\n" +
 	"\x04left\x18\x05 \x01(\x05R\x04left\x12\x1a\n" +
-	"\bvanished\x18\x06 \x01(\x05R\bvanished\"\xab\x02\n" +
+	"\bvanished\x18\x06 \x01(\x05R\bvanished\"\xe2\x02\n" +
 	"\tPodReport\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
@@ -852,7 +861,9 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\aoutcome\x18\x06 \x01(\x0e2\x12.sluice.v1.OutcomeR\aoutcome\x120\n" +
 	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x16\n" +
 	"\x06remedy\x18\b \x01(\tR\x06remedy\x12\x10\n" +
-	"\x03uid\x18\t \x01(\tR\x03uid\"\xb5\x02\n" +
+	"\x03uid\x18\t \x01(\tR\x03uid\x125\n" +
+	"\fnext_outcome\x18\n" +
+	" \x01(\x0e2\x12.sluice.v1.OutcomeR\vnextOutcome\"\xb5\x02\n" +
 	"\n" +
 	"NodeReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -954,14 +965,15 @@ var file_sluice_v1_status_proto_depIdxs = []int32{
 	1,  // 5: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
 	2,  // 6: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
 	7,  // 7: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
-	0,  // 8: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
-	1,  // 9: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
-	4,  // 10: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	2,  // 8: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
+	0,  // 9: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
+	1,  // 10: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
+	4,  // 11: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_status_proto_init() }
