@@ -25,7 +25,7 @@ const maxBytes = 8 << 20
 
 // ReadFile is os.ReadFile with a limit on size.
 func ReadFile(path string) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // The user names the file.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -45,8 +45,21 @@ func (v Value) IsNull() bool {
 	return v.node.Kind == yaml.ScalarNode && v.node.Tag == "!!null"
 }
 
+// IsBlank reports whether nothing follows the key, not even null.
+func (v Value) IsBlank() bool { return v.IsNull() && v.node.Value == "" }
+
 // IsMapping reports whether the value is made of keys and values.
 func (v Value) IsMapping() bool { return v.node.Kind == yaml.MappingNode }
+
+// Has reports whether the value is a mapping with that key.
+func (v Value) Has(key string) bool {
+	for i := 0; v.IsMapping() && i < len(v.node.Content); i += 2 {
+		if fold(v.node.Content[i].Value) == fold(key) {
+			return true
+		}
+	}
+	return false
+}
 
 // Fields returns a mapping's keys in order. A key that appears twice is an
 // error, as is one that is not among the known.

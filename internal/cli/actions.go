@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice/sluice/internal/cli/view"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func (a *app) getCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "get ID...",
+		Short: "Show actions as they stand",
+		Long:  "Show actions as they stand. The start of an id is enough, if it is unique.",
+		Example: a.examples(`
+sluice get 3f2a
+sluice get 3f2a -o json | jq .status.safeToPowerOff`),
+		Args: needs("an action's id", 1, -1),
+	}
+	r, format := addClusterRemote(command), addOutput(command)
+	command.ValidArgsFunction = r.completeActions(nil)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return r.briefly(command.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
+			actions, err := findAll(ctx, conn, r.cluster, args)
+			if err != nil {
+				return err
+			}
+			if len(args) > 1 {
+				return printList(a, *format, "actions", actions, view.Actions)
+			}
+			return a.printOne(*format, actions[0], view.Describe(actions[0], time.Now()))
+		})
+	}
+	return command
+}
+
+var stateNames = []string{"pending", "running", "succeeded", "skipped", "failed", "canceled", "expired"}
+
+func (a *app) listCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List a cluster's actions, newest first",
+		Example: a.examples(`
+sluice list --state pending,running
+sluice list --node worker-1 -o wide`),
+		Args:              needs("", 0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	node := command.Flags().String("node", "", "only the actions on the node of this `name`")
+	states := command.Flags().StringSlice("state", nil, "only those in these `states`: "+strings.Join(stateNames, ", "))
+	limit := command.Flags().Uint16("limit", 50, "the greatest `number` to list; 0 for all")
+	completeWith(command, "state", stateNames...)
+	r, format := addClusterRemote(command), addOutput(command)
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		filter := &sluicev1.ListActionsRequest{NodeName: nodeName(*node), PageSize: int32(*limit)}
+		for _, name := range *states {
+			state := sluicev1.State_value["STATE_"+strings.TrimPrefix(strings.ToUpper(name), "STATE_")]
+			if state == 0 {
+				return usagef("--state: %q is not one of %s", name, strings.Join(stateNames, ", "))
+			}
+			filter.States = append(filter.States, sluicev1.State(state))
+		}
+		return r.with(command.Context(), func(conn *grpc.ClientConn) error {
+			filter.Cluster = r.cluster
+			actions, more, err := listActions(command.Context(), conn, filter, int(*limit))
+			if err != nil {
+				return err
+			}
+			err = printList(a, *format, "actions", actions, view.Actions)
+			if more {
+				a.sayf("These are the newest %d; --limit 0 lists all.", *limit)
+			}
+			return err
+		})
+	}
+	return command
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "cancel ID...",
+		Short: "Stop actions, and restore their nodes",
+		Long: `Stop actions, and wait until what they changed on their nodes is restored.
+Evicted pods do not come back. It exits 1 if an action reached another result.`,
+		Example: a.examples(`
+sluice cancel 3f2a`),
+		Args: needs("an action's id", 1, -1),
+	}
+	noWait := command.Flags().Bool("no-wait", false, "do not wait for the node to be restored")
+	r, format := addClusterRemote(command), addOutput(command)
+	command.ValidArgsFunction = r.completeActions(unfinished)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		ctx := command.Context()
+		return r.with(ctx, func(conn *grpc.ClientConn) error {
+			actions, err := findAll(ctx, conn, r.cluster, args)
+			if err != nil {
+				return err
+			}
+			narrator := view.NewNarrator(a.Err, a.Terminal)
+			c := newClient(conn, narrator)
+			for i, action := range actions {
+				limited, cancel := context.WithTimeout(ctx, callTimeout)
+				actions[i], err = c.Cancel(limited, action.GetId())
+				cancel()
+				if err != nil {
+					return err
+				}
+			}
+			f := follower{app: a, remote: r, backend: c, narrator: narrator, format: *format, asList: len(args) > 1}
+			if *noWait {
+				err = f.print(actions, idLine)
+			} else {
+				actions, err = f.follow(ctx, actions)
+			}
+			return cmp.Or(err, a.cancelVerdict(actions))
+		})
+	}
+	return command
+}
+
+// cancelVerdict differs from verdict: here, canceled is what was asked for.
+func (a *app) cancelVerdict(actions []*sluicev1.Action) (err error) {
+	for _, action := range actions {
+		if state := action.GetStatus().GetState(); state != sluicev1.State_STATE_CANCELED && !slices.Contains(unfinished, state) {
+			a.sayf("%s: too late to cancel action %s, which ended as %s", view.Subject(action.GetSpec()), action.GetId(), view.Word(state))
+			err = exitFailed
+		}
+	}
+	return err
+}
+
+var unfinished = []sluicev1.State{sluicev1.State_STATE_PENDING, sluicev1.State_STATE_RUNNING}
+
+func idLine(action *sluicev1.Action) string { return view.Escape(action.GetId()) + "\n" }
+
+func listActions(ctx context.Context, conn *grpc.ClientConn, filter *sluicev1.ListActionsRequest, most int) ([]*sluicev1.Action, bool, error) {
+	return collect(most, func(token string) ([]*sluicev1.Action, string, error) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		filter.PageToken = token
+		page, err := sluicev1.NewOperatorServiceClient(conn).ListActions(ctx, filter)
+		return page.GetActions(), page.GetNextPageToken(), err
+	})
+}
+
+// findAll returns each action that the ids name, once.
+func findAll(ctx context.Context, conn *grpc.ClientConn, cluster string, ids []string) ([]*sluicev1.Action, error) {
+	var actions []*sluicev1.Action
+	for _, id := range ids {
+		action, err := find(ctx, conn, cluster, id)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(actions, func(other *sluicev1.Action) bool { return other.GetId() == action.GetId() }) {
+			actions = append(actions, action)
+		}
+	}
+	return actions, nil
+}
+
+// find returns the action with that id or, in the cluster, the only one whose id starts so.
+func find(ctx context.Context, conn *grpc.ClientConn, cluster, id string) (*sluicev1.Action, error) {
+	if id == "" { // It would be a prefix of every id.
+		return nil, usagef("the id is empty")
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	exact, err := sluicev1.NewOperatorServiceClient(conn).GetAction(ctx, &sluicev1.GetActionRequest{Id: id})
+	if code := status.Code(err); code != codes.NotFound && code != codes.InvalidArgument {
+		return exact.GetAction(), err
+	}
+	const most = 5
+	listed, more, err := listActions(ctx, conn, &sluicev1.ListActionsRequest{Cluster: cluster, IdPrefix: id, PageSize: most}, most)
+	if err != nil {
+		return nil, fmt.Errorf("no action has the id %q, and looking for it in cluster %q: %w", id, cluster, err)
+	}
+	var ids []string
+	for _, action := range listed {
+		if !strings.HasPrefix(action.GetId(), id) {
+			return nil, fmt.Errorf("no action has the id %q, and this server cannot look up the start of one", id)
+		}
+		ids = append(ids, view.Escape(action.GetId()))
+	}
+	if more {
+		ids = append(ids, "...")
+	}
+	switch len(ids) {
+	case 0:
+		return nil, fmt.Errorf("no action in cluster %q has an id that starts with %q", cluster, id)
+	case 1:
+		return listed[0], nil
+	default:
+		return nil, usagef("%q is the start of several ids: %s", id, strings.Join(ids, ", "))
+	}
+}

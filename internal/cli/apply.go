@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/cli/specfile"
+	"github.com/sluice/sluice/internal/yamlfile"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func (a *app) applyCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "apply -f FILE",
+		Short: "Run the actions in a YAML or JSON file",
+		Long: `Run the actions in YAML or JSON files. Each document is an ActionSpec, a whole
+CreateActionRequest, or a list of them. Nothing runs unless all are valid.
+
+The API's defaults apply, not those of the drain command: pods with emptyDir
+data or no controller are evicted, with a warning.`,
+		Example: a.examples(`
+sluice apply -f - <<EOF
+nodeName: worker-1
+drainNode:
+  evictionTimeout: 5m
+  replaceFirst: true
+EOF`),
+		Args:              needs("", 0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	var paths []string
+	command.Flags().StringArrayVarP(&paths, "filename", "f", nil, "`file` with actions, or - for stdin; may be repeated")
+	s := a.addSubmission(command)
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if len(paths) == 0 {
+			return usagef("name a file with -f")
+		}
+		var requests []*sluicev1.CreateActionRequest
+		for _, path := range paths {
+			more, err := s.readActions(path)
+			if err != nil {
+				return usageError{err}
+			}
+			requests = append(requests, more...)
+		}
+		return s.submit(command.Context(), requests)
+	}
+	return command
+}
+
+func (s *submission) readActions(path string) ([]*sluicev1.CreateActionRequest, error) {
+	data, name, err := s.readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	requests, err := specfile.Parse(data)
+	for _, request := range requests {
+		switch cluster := request.GetCluster(); {
+		case cluster == "":
+		case s.local.enabled:
+			err = fmt.Errorf("it names cluster %q, but --local acts on the kubeconfig's cluster", cluster)
+		case s.typed["cluster"] && cluster != s.remote.cluster:
+			err = fmt.Errorf("it names cluster %q, but --cluster says %q", cluster, s.remote.cluster)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return requests, nil
+}
+
+// readFile reads a file or, for "-", stdin, and returns its name for messages.
+func (a *app) readFile(path string) (data []byte, name string, err error) {
+	if path == "-" {
+		data, err = yamlfile.Read(a.In)
+		return data, "stdin", err
+	}
+	data, err = yamlfile.ReadFile(path)
+	return data, path, err
+}

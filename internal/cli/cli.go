@@ -1,0 +1,139 @@
+// Package cli is the sluice command. It narrates on stderr, prints data on
+// stdout, and exits with a code that scripts can act on.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sluice/sluice/internal/cli/view"
+	"github.com/sluice/sluice/internal/flagenv"
+	"github.com/sluice/sluice/internal/version"
+)
+
+// Streams are the process's standard streams.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+	// Terminal is set if Err is one.
+	Terminal *view.Terminal
+}
+
+// An app is what the commands of one run share.
+type app struct {
+	Streams
+
+	// name is the command as the user types it.
+	name   string
+	plugin bool
+	// typed holds the flags that came from the command line, and not from the environment or a file.
+	typed map[string]bool
+	// parsed is set once cobra has accepted the command line. Errors before that are usage errors.
+	parsed bool
+}
+
+// Main runs a command line, whose first word is the program, and returns the
+// exit code. The context stands for Ctrl-C.
+func Main(ctx context.Context, args []string, streams Streams) int {
+	a := &app{Streams: streams, name: "sluice", typed: map[string]bool{}}
+	if program := filepath.Base(args[0]); strings.HasPrefix(program, "kubectl-") || strings.HasPrefix(program, "kubectl_") {
+		a.name, a.plugin = "kubectl sluice", true
+	}
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args[1:]...)) // Given nil, cobra would read os.Args.
+	command, err := root.ExecuteContextC(ctx)
+	if err != nil && !a.parsed {
+		err = usagef("%w\nSee '%s --help'.", err, command.CommandPath())
+	}
+	return a.exit(ctx, err)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sluice",
+		Short: "Drain, taint and delete Kubernetes nodes",
+		Long: `Drain, taint and delete Kubernetes nodes, through a Sluice server or, with
+--local, straight from a kubeconfig.
+
+Every flag also reads SLUICE_<FLAG> from the environment. The exit code is
+0 succeeded, 1 failed, canceled or expired, 2 usage, 3 skipped, 130 detached.`,
+		Example: a.examples(`
+export SLUICE_SERVER=127.0.0.1:7443 SLUICE_PLAINTEXT=true
+sluice drain worker-1 --dry-run
+sluice drain worker-1`),
+		Version:           version.String(),
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: a.name},
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: a.readEnvironment,
+	}
+	root.SetIn(a.In)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	root.SetUsageFunc(usage)
+
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.uncordonCommand(), a.applyCommand())
+	group("Follow actions:", a.getCommand(), a.listCommand(), a.watchCommand(), a.cancelCommand())
+	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.policyCommand())
+	return root
+}
+
+func (a *app) readEnvironment(command *cobra.Command, _ []string) error {
+	command.Flags().Visit(func(flag *pflag.Flag) { a.typed[flag.Name] = true })
+	if err := flagenv.Apply(command.Flags()); err != nil {
+		return err
+	}
+	a.parsed = true
+	return nil
+}
+
+// parent returns a command that only holds others. Cobra would answer a
+// misspelt subcommand with help and success.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	command.AddCommand(children...)
+	return command
+}
+
+// needs checks the number of arguments, and names what is missing. A negative most is no limit.
+func needs(what string, least, most int) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return errors.New("name " + what)
+		case most >= 0 && len(args) > most:
+			return fmt.Errorf("unexpected argument %q", args[most])
+		}
+		return nil
+	}
+}
+
+// print writes a command's data to stdout.
+func (a *app) print(text string) error {
+	_, err := io.WriteString(a.Out, text)
+	return err
+}
+
+// sayf narrates one line.
+func (a *app) sayf(format string, args ...any) {
+	view.NewNarrator(a.Err, nil).Sayf(format, args...)
+}

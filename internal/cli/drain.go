@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func (a *app) drainCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "drain (NODE... | -l SELECTOR --max-unavailable N)",
+		Short: "Cordon nodes and move their pods off",
+		Long: `Cordon nodes, evict their pods as disruption budgets allow, and wait until the
+pods are gone. It takes kubectl drain's flags. No budget is bypassed unless you
+give --fallback or --disable-eviction.`,
+		Example: a.examples(`
+# See what would happen to each pod
+sluice drain worker-1 --dry-run
+
+# Move one-replica Deployments with no downtime
+sluice drain worker-1 --replace-first
+
+# After five minutes, delete the pods that budgets still hold
+sluice drain worker-1 --timeout 5m --fallback delete
+
+# One round of a rolling drain, with at most three nodes out
+sluice drain -l pool=blue --max-unavailable 3`),
+	}
+	var selector, maxUnavailable string
+	command.Flags().StringVarP(&selector, "selector", "l", "", "drain a pool: the nodes that match this label `selector`")
+	command.Flags().StringVar(&maxUnavailable, "max-unavailable", "", "with -l, the `limit` on the cluster's nodes that are out: 3 or 10%")
+	options, s := addDrainOptions(command), a.addNodeSubmission(command)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		drain, err := options.drainNode()
+		switch {
+		case err != nil:
+			return err
+		case selector == "" && len(args) == 0:
+			return usagef("name a node, or a pool with -l SELECTOR")
+		case selector != "" && len(args) > 0:
+			return usagef("name nodes or give -l, not both")
+		case selector == "" && a.typed["max-unavailable"]:
+			return usagef("--max-unavailable only limits a pool; nodes that are named all drain at once")
+		case selector == "":
+			return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
+		case maxUnavailable == "":
+			return usagef("-l needs --max-unavailable, such as 3 or 10%%; 100%% drains every matching node at once")
+		}
+		pool := &sluicev1.DrainPool{NodeSelector: selector, MaxUnavailable: maxUnavailable, Drain: drain}
+		return s.forNodes(command.Context(), []string{""}, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainPool{DrainPool: pool}})
+	}
+	return command
+}
+
+// drainOptions are kubectl drain's flags, and one for each option that it lacks.
+type drainOptions struct {
+	flags *pflag.FlagSet
+
+	timeout, deleteTimeout, volumeTimeout, loadBalancerHold time.Duration
+	gracePeriod, skipWaitForDelete                          int32
+	fallback, podSelector                                   string
+
+	force, deleteEmptyDirData, disableEviction     bool
+	replaceFirst, restoreOnFailure, skipVolumeWait bool
+}
+
+var fallbacks = map[string]sluicev1.Fallback{
+	"none":         sluicev1.Fallback_FALLBACK_NONE,
+	"delete":       sluicev1.Fallback_FALLBACK_DELETE,
+	"force-delete": sluicev1.Fallback_FALLBACK_FORCE_DELETE,
+}
+
+func addDrainOptions(command *cobra.Command) *drainOptions {
+	o := &drainOptions{flags: command.Flags()}
+	addFlags(command, drainingFlags, func(flags *pflag.FlagSet) {
+		flags.DurationVar(&o.timeout, "timeout", spec.DefaultEvictionTimeout, "how long to evict for; then the fallback applies")
+		flags.StringVar(&o.fallback, "fallback", "none",
+			"`step` at the timeout: none fails, delete bypasses budgets, force-delete then also cuts off pods that overstay")
+		flags.DurationVar(&o.deleteTimeout, "delete-timeout", spec.DefaultDeleteTimeout, "how long the fallback waits for a deleted pod")
+		flags.BoolVar(&o.disableEviction, "disable-eviction", false, "delete pods at once, bypassing budgets")
+		flags.Int32Var(&o.gracePeriod, "grace-period", -1, "the most `seconds` that a pod gets to stop; negative for its own")
+		flags.StringVar(&o.podSelector, "pod-selector", "", "move only the pods that match this label `selector`")
+		flags.BoolVar(&o.force, "force", false, "also evict pods that have no controller; never bypasses a budget")
+		flags.BoolVar(&o.deleteEmptyDirData, "delete-emptydir-data", false, "also evict pods with emptyDir volumes, whose data is lost")
+		flags.BoolVar(&o.replaceFirst, "replace-first", false, "start a replacement before evicting a Deployment's last ready pod")
+		flags.BoolVar(&o.restoreOnFailure, "restore-on-failure", false, "undo the cordon if the drain fails")
+		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach")
+		flags.BoolVar(&o.skipVolumeWait, "skip-volume-wait", false, "do not wait for volumes to detach")
+		flags.DurationVar(&o.loadBalancerHold, "load-balancer-hold", 0, "leave external load balancers, and take at least this long")
+
+		// So that a kubectl command line runs as it is.
+		flags.Bool("ignore-daemonsets", true, "always in effect")
+		flags.Int64("chunk-size", 0, "has no effect")
+		flags.Int32Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "must be 0")
+		for _, name := range []string{"ignore-daemonsets", "chunk-size", "skip-wait-for-delete-timeout"} {
+			flags.Lookup(name).Hidden = true
+		}
+	})
+	completeWith(command, "fallback", "none", "delete", "force-delete")
+	return o
+}
+
+func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
+	fallback, known := fallbacks[o.fallback]
+	switch {
+	case !known:
+		return nil, usagef("--fallback: %q is not none, delete or force-delete", o.fallback)
+	case o.timeout == 0:
+		return nil, usagef("--timeout must not be zero: to wait all but for ever, give a long one such as 720h; not to wait, use --disable-eviction")
+	case o.gracePeriod == 0:
+		return nil, usagef("--grace-period must not be zero: to remove pods without waiting for them to stop, " +
+			"use --grace-period=1 --fallback=force-delete --disable-eviction --delete-timeout=1s")
+	case o.skipWaitForDelete > 0:
+		return nil, usagef("--skip-wait-for-delete-timeout is not supported: to get past pods that never stop, use --fallback=force-delete")
+	}
+	drain := &sluicev1.DrainNode{
+		EvictionTimeout:  o.ifSet("timeout", o.timeout),
+		Fallback:         fallback,
+		DeleteTimeout:    o.ifSet("delete-timeout", o.deleteTimeout),
+		SkipEviction:     o.disableEviction,
+		PodSelector:      o.podSelector,
+		ProtectUnmanaged: !o.force,
+		ProtectLocalData: !o.deleteEmptyDirData,
+		ReplaceFirst:     o.replaceFirst,
+		RestoreOnFailure: o.restoreOnFailure,
+		VolumeTimeout:    o.ifSet("volume-timeout", o.volumeTimeout),
+		SkipVolumeWait:   o.skipVolumeWait,
+		LoadBalancerHold: o.ifSet("load-balancer-hold", o.loadBalancerHold),
+	}
+	if o.gracePeriod > 0 {
+		drain.MaxGracePeriod = durationpb.New(time.Duration(o.gracePeriod) * time.Second)
+	}
+	if o.disableEviction {
+		// To kubectl, this flag alone means "delete", and --timeout then bounds the wait for the deleted pods.
+		if !o.flags.Changed("fallback") {
+			drain.Fallback = sluicev1.Fallback_FALLBACK_DELETE
+		}
+		if drain.GetDeleteTimeout() == nil {
+			drain.DeleteTimeout = drain.GetEvictionTimeout()
+		}
+	}
+	return drain, nil
+}
+
+// ifSet leaves a duration unset unless it was asked for, so that the API's default applies.
+func (o *drainOptions) ifSet(flag string, d time.Duration) *durationpb.Duration {
+	if !o.flags.Changed(flag) {
+		return nil
+	}
+	return durationpb.New(d)
+}

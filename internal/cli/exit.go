@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// An exitCode is an error that has been explained already.
+type exitCode int
+
+const (
+	exitFailed      exitCode = 1
+	exitUsage       exitCode = 2
+	exitSkipped     exitCode = 3
+	exitInterrupted exitCode = 130 // as a shell reports SIGINT
+)
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// A usageError means that the input was wrong, and nothing was done.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// exit explains an error and returns its exit code.
+func (a *app) exit(ctx context.Context, err error) int {
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	if ctx.Err() != nil {
+		return int(exitInterrupted)
+	}
+	if _, remote := status.FromError(err); remote {
+		a.sayf("error: %s", explain(err))
+	} else {
+		// These lines are our own; those of a server's message would be escaped into one.
+		for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
+			a.sayf("%s", strings.ReplaceAll(line, "\t", "  "))
+		}
+	}
+	if _, usage := errors.AsType[usageError](err); usage || status.Code(err) == codes.InvalidArgument {
+		return int(exitUsage)
+	}
+	return int(exitFailed)
+}
+
+// explain words an error without gRPC's wrapping, and adds the likely remedy.
+func explain(err error) string {
+	var remote interface {
+		error
+		GRPCStatus() *status.Status
+	}
+	if !errors.As(err, &remote) {
+		return err.Error()
+	}
+	message := remote.GRPCStatus().Message()
+	text := strings.Replace(err.Error(), remote.Error(), strings.TrimPrefix(message, "connection error: desc = "), 1)
+	switch code := remote.GRPCStatus().Code(); {
+	case code == codes.Unauthenticated:
+		return text + " (the token comes from --token-file, SLUICE_TOKEN or the config file)"
+	case code == codes.Unimplemented:
+		return text + " (this server does not offer that call)"
+	case strings.Contains(message, "does not look like a TLS handshake"):
+		return text + " (if the server has no TLS, add --plaintext)"
+	case strings.Contains(message, "error reading server preface"):
+		return text + " (if the server uses TLS, drop --plaintext)"
+	case strings.Contains(message, "unknown authority"):
+		return text + " (give the server's CA with --ca-file)"
+	}
+	return text
+}
+
+// verdict turns finished actions into an exit code. A failure outranks a skip.
+func verdict(actions []*sluicev1.Action, ignoreNotFound bool) error {
+	var worst error
+	for _, action := range actions {
+		result := action.GetStatus()
+		switch state := result.GetState(); {
+		case state == sluicev1.State_STATE_SUCCEEDED:
+		case state != sluicev1.State_STATE_SKIPPED:
+			return exitFailed
+		case !ignoreNotFound || result.GetReason() != sluicev1.Reason_REASON_NODE_NOT_FOUND:
+			worst = exitSkipped
+		}
+	}
+	return worst
+}

@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/cli/view"
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const frameInterval = 100 * time.Millisecond
+
+// A follower narrates actions until they end, and prints their results.
+type follower struct {
+	app      *app
+	remote   *remote
+	backend  backend
+	narrator *view.Narrator
+	format   view.Format
+	// asList is set when several actions were asked for, so that the shape of the JSON follows from the command.
+	asList bool
+}
+
+// follow returns the actions once all are final. Otherwise it says how to pick
+// up the rest, and returns an exitCode.
+func (f follower) follow(ctx context.Context, actions []*sluicev1.Action) ([]*sluicev1.Action, error) {
+	actions = f.wait(ctx, actions)
+	var finished []*sluicev1.Action
+	var unfinished []string
+	for _, action := range actions {
+		if spec.Final(action.GetStatus().GetState()) {
+			finished = append(finished, action)
+		} else {
+			unfinished = append(unfinished, shellQuote(action.GetId()))
+		}
+	}
+	if err := f.print(finished, view.Result); err != nil || len(unfinished) == 0 {
+		return actions, err
+	}
+	f.narrator.Sayf("Detached. Nothing was canceled.")
+	f.narrator.Sayf("  resume: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "watch")...))
+	f.narrator.Sayf("  cancel: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "cancel")...))
+	if ctx.Err() != nil {
+		return actions, exitInterrupted
+	}
+	return actions, exitFailed
+}
+
+// wait returns the last snapshot of each action.
+func (f follower) wait(ctx context.Context, actions []*sluicev1.Action) []*sluicev1.Action {
+	defer f.narrator.Close()
+	latest := slices.Clone(actions)
+	var waits sync.WaitGroup
+	for i, action := range actions {
+		f.narrator.Update(action) // Before any other, so that the live view keeps their order.
+		if spec.Final(action.GetStatus().GetState()) {
+			continue
+		}
+		waits.Go(func() {
+			_, err := f.backend.Wait(ctx, action.GetId(), func(snapshot *sluicev1.Action) {
+				latest[i] = snapshot
+				f.narrator.Update(snapshot)
+			})
+			if err != nil && ctx.Err() == nil {
+				f.narrator.Sayf("error: %s", explain(err))
+			}
+		})
+	}
+	done := make(chan struct{})
+	go func() {
+		waits.Wait()
+		close(done)
+	}()
+	ticker := time.NewTicker(frameInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			f.narrator.Tick()
+		case <-done:
+			return latest
+		}
+	}
+}
+
+// print writes actions in the format asked for or, for people, each as text describes it.
+func (f follower) print(actions []*sluicev1.Action, text func(*sluicev1.Action) string) error {
+	switch {
+	case f.asList && f.format.Structured():
+		return printList(f.app, f.format, "actions", actions, view.Actions)
+	case len(actions) == 1:
+		return f.app.printOne(f.format, actions[0], text(actions[0]))
+	}
+	var out strings.Builder
+	for _, action := range actions {
+		out.WriteString(text(action))
+	}
+	return f.app.print(out.String())
+}

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/signal"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/sluice/sluice/handlers/policy"
+	"github.com/sluice/sluice/internal/cli/local"
+	"github.com/sluice/sluice/internal/cli/view"
+	"github.com/sluice/sluice/internal/version"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// localOptions say how to run the agent's handlers in this process.
+type localOptions struct {
+	enabled                         bool
+	kubeconfig, context, policyPath string
+}
+
+func (a *app) addLocal(command *cobra.Command) *localOptions {
+	o := &localOptions{}
+	addFlags(command, localFlags, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&o.enabled, "local", a.plugin, "act through a kubeconfig, with no server or agent")
+		flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: as for kubectl)")
+		flags.StringVar(&o.context, "context", "", "`name` of the kubeconfig's context")
+		flags.StringVar(&o.policyPath, "policy", "", "policy `file` to obey (default: the default policy)")
+	})
+	return o
+}
+
+// checkMode refuses a flag that picks a cluster in the mode that is not in use.
+// To ignore it would be to act on some other cluster.
+func (s *submission) checkMode() error {
+	if !s.local.enabled {
+		if flag := s.firstTyped(s.remote.flags, localFlags); flag != "" {
+			return usagef("--%s only applies with --local", flag)
+		}
+		return nil
+	}
+	if flag := s.firstTyped(s.remote.flags, connectionFlags); flag != "" {
+		return usagef("--%s is for a Sluice server, and this action is local: pick a cluster with --context, or a server with --local=false", flag)
+	}
+	if s.noWait {
+		return usagef("--no-wait needs a server: a local action runs only as long as this command")
+	}
+	return nil
+}
+
+func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, requests []*sluicev1.CreateActionRequest) error {
+	rules := policy.Default()
+	if s.local.policyPath != "" {
+		var err error
+		if rules, err = policy.Load(s.local.policyPath); err != nil {
+			return usageError{err}
+		}
+	}
+	config, where, err := s.local.restConfig()
+	if err != nil {
+		return usageError{err}
+	}
+	if err := probeKubernetes(ctx, config); err != nil {
+		return fmt.Errorf("cannot use %s: %w", where, err)
+	}
+	// The status says all that the user needs, and a log would tear the live view.
+	log := logrus.New()
+	log.SetOutput(io.Discard)
+	handler, err := newHandler(rules)
+	if err != nil {
+		return err
+	}
+
+	// Otherwise `sluice drain --local 2>&1 | head` would die halfway through the drain.
+	signal.Ignore(syscall.SIGPIPE)
+	narrator.Sayf("Acting directly on %s.", where)
+	defer context.AfterFunc(ctx, func() {
+		narrator.Sayf("Canceling, and restoring what was changed. Interrupt again to quit at once.")
+	})()
+	return s.run(ctx, local.New(handler), narrator, requests)
+}
+
+// restConfig loads the kubeconfig as kubectl does, and says in words where it leads.
+func (o *localOptions) restConfig() (config *rest.Config, where string, err error) {
+	klog.SetLogger(logr.Discard())
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = o.kubeconfig
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context})
+	config, err = loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, "", errors.New("--local needs a kubeconfig: give --kubeconfig, or set KUBECONFIG")
+	} else if err != nil {
+		return nil, "", fmt.Errorf("kubeconfig: %w", err)
+	}
+	config.UserAgent = "sluice/" + version.String()
+	where = config.Host
+	if raw, err := loader.RawConfig(); err == nil && cmp.Or(o.context, raw.CurrentContext) != "" {
+		where = "context " + cmp.Or(o.context, raw.CurrentContext)
+	}
+	return config, where, nil
+}
+
+// probeKubernetes fails quickly where the handlers, made for an agent, would wait for the API server to come back.
+func probeKubernetes(ctx context.Context, config *rest.Config) error {
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return err
+	}
+	return client.RESTClient().Get().AbsPath("/api").Timeout(callTimeout).Do(ctx).Error()
+}
+
+func (o *localOptions) nodes(ctx context.Context) ([]string, error) {
+	config, _, err := o.restConfig()
+	if err != nil {
+		return nil, err
+	}
+	client, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return each(nodes.Items, func(node metav1.PartialObjectMetadata) string { return node.Name }), nil
+}
+
+func newHandler(policy.Policy) (local.Handler, error) {
+	return nil, errors.New("this build has no handlers for --local")
+}

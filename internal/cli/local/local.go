@@ -1,0 +1,202 @@
+// Package local stands in for the server and the agent when the CLI runs the
+// handlers in its own process.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Session is a running action's line to whoever started it.
+type Session = interface {
+	Report(*sluicev1.Status)
+	Confirm(context.Context, *sluicev1.Status) error
+	Canceled() <-chan struct{}
+	TryLock(node string) (unlock func(), ok bool)
+}
+
+// Handler runs one action to its final status.
+type Handler interface {
+	Handle(ctx context.Context, lease *sluicev1.Lease, s Session) *sluicev1.Status
+}
+
+// Runner runs actions at once, but those of one node one at a time, in creation order.
+type Runner struct {
+	handler Handler
+
+	mu     sync.Mutex
+	queued map[string]job           // by action id, from Create until Wait
+	last   map[string]chan struct{} // by node; closed when its last holder or waiter is done
+}
+
+type job struct {
+	action *sluicev1.Action
+	turn   <-chan struct{}
+	done   func()
+}
+
+// New returns a Runner with nothing queued.
+func New(handler Handler) *Runner {
+	return &Runner{handler: handler, queued: map[string]job{}, last: map[string]chan struct{}{}}
+}
+
+// Create queues an action. It runs inside Wait, which must follow.
+func (r *Runner) Create(_ context.Context, request *sluicev1.CreateActionRequest) (*sluicev1.Action, error) {
+	now := time.Now()
+	action := &sluicev1.Action{
+		Id:         "local-" + uuid.NewString(),
+		Spec:       spec.Normalize(request.GetSpec()),
+		Status:     &sluicev1.Status{State: sluicev1.State_STATE_PENDING},
+		CreateTime: timestamppb.New(now),
+		ExpireTime: timestamppb.New(now.Add(spec.DurationOr(request.GetTtl(), spec.DefaultStartWithin))),
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	turn, done := r.enqueue(action.GetSpec().GetNodeName())
+	r.queued[action.GetId()] = job{action: action, turn: turn, done: done}
+	return action, nil
+}
+
+// enqueue takes the next place in a node's line. The caller holds r.mu.
+func (r *Runner) enqueue(node string) (turn <-chan struct{}, done func()) {
+	previous, ok := r.last[node]
+	if !ok {
+		previous = make(chan struct{})
+		close(previous)
+	}
+	mine := make(chan struct{})
+	r.last[node] = mine
+	return previous, sync.OnceFunc(func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.last[node] == mine {
+			delete(r.last, node)
+		}
+		close(mine)
+	})
+}
+
+// Wait runs a queued action to its end. Nobody could take over from this
+// process, so a context that ends cancels the action, and Wait still returns
+// only when the handler has restored the node.
+func (r *Runner) Wait(ctx context.Context, id string, progress func(*sluicev1.Action)) (*sluicev1.Action, error) {
+	r.mu.Lock()
+	job, ok := r.queued[id]
+	delete(r.queued, id)
+	r.mu.Unlock()
+	if !ok {
+		return nil, fmt.Errorf("action %s is not queued", id)
+	}
+	defer job.done()
+	<-job.turn
+
+	s := &session{runner: r, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
+	go func() {
+		final := r.handle(ctx, job.action, s)
+		s.Report(final)
+	}()
+	for {
+		<-s.changed
+		action := s.snapshot()
+		progress(action)
+		if spec.Final(action.GetStatus().GetState()) {
+			return action, nil
+		}
+	}
+}
+
+func (r *Runner) handle(ctx context.Context, action *sluicev1.Action, s *session) (final *sluicev1.Status) {
+	startWithin := time.Until(action.GetExpireTime().AsTime())
+	switch {
+	case ctx.Err() != nil:
+		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "canceled before it started"}
+	case startWithin <= 0:
+		return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "not started in time"}
+	}
+	defer func() {
+		// A crash would abandon the other nodes' actions halfway.
+		if fault := recover(); fault != nil || !spec.Final(final.GetState()) {
+			final = &sluicev1.Status{
+				State:   sluicev1.State_STATE_FAILED,
+				Reason:  sluicev1.Reason_REASON_INTERNAL,
+				Message: fmt.Sprintf("the handler ended without a result: %v", fault),
+			}
+		}
+	}()
+	return r.handler.Handle(context.WithoutCancel(ctx), &sluicev1.Lease{
+		ActionId:    action.GetId(),
+		Spec:        action.GetSpec(),
+		Age:         durationpb.New(time.Since(action.GetCreateTime().AsTime())),
+		StartWithin: durationpb.New(startWithin),
+	}, s)
+}
+
+var errCanceled = errors.New("the action was canceled")
+
+type session struct {
+	runner   *Runner
+	canceled <-chan struct{}
+	changed  chan struct{}
+
+	mu     sync.Mutex
+	action *sluicev1.Action // replaced, never changed, so that snapshots can be shared
+}
+
+func (s *session) Report(status *sluicev1.Status) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if spec.Final(s.action.GetStatus().GetState()) {
+		return
+	}
+	s.action = proto.CloneOf(s.action)
+	s.action.Status, s.action.Attempts = status, 1
+	if spec.Starts(status) && s.action.GetStartTime() == nil {
+		s.action.StartTime = timestamppb.Now()
+	}
+	if spec.Final(status.GetState()) {
+		s.action.FinishTime = timestamppb.Now()
+	}
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (s *session) snapshot() *sluicev1.Action {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.action
+}
+
+func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
+	select {
+	case <-s.canceled:
+		return errCanceled
+	default:
+		s.Report(status)
+		return ctx.Err()
+	}
+}
+
+func (s *session) Canceled() <-chan struct{} { return s.canceled }
+
+func (s *session) TryLock(node string) (unlock func(), ok bool) {
+	s.runner.mu.Lock()
+	defer s.runner.mu.Unlock()
+	if _, busy := s.runner.last[node]; busy {
+		return nil, false
+	}
+	_, unlock = s.runner.enqueue(node)
+	return unlock, true
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func (a *app) deleteCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "delete NODE...",
+		Short: "Remove Node objects",
+		Long: `Remove Node objects. The machines are not touched.
+
+Deleting a Node kills its pods past their budgets, so a node that still runs
+workload pods is refused unless you give --drain or --allow-running-pods.`,
+		Example: a.examples(`
+# Drain the node, and delete it only if that succeeds
+sluice delete worker-1 --drain
+
+# Delete empty nodes, some of which may be gone already
+sluice delete worker-2 worker-3 --ignore-not-found`),
+		Args: needs("a node", 1, -1),
+	}
+	var drainFirst bool
+	deletion := &sluicev1.DeleteNode{}
+	command.Flags().BoolVar(&drainFirst, "drain", false, "drain first, as the drain flags say")
+	command.Flags().BoolVar(&deletion.AllowRunningPods, "allow-running-pods", false, "delete even with workload pods on the node, bypassing their budgets")
+	options, s := addDrainOptions(command), a.addNodeSubmission(command)
+
+	command.RunE = func(command *cobra.Command, args []string) (err error) {
+		if drainFirst {
+			deletion.Drain, err = options.drainNode()
+		} else if flag := a.firstTyped(command.Flags(), drainingFlags); flag != "" {
+			err = usagef("--%s only applies with --drain", flag)
+		}
+		if err != nil {
+			return err
+		}
+		return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DeleteNode{DeleteNode: deletion}})
+	}
+	return command
+}
+
+func (a *app) taintCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "taint NODE... (KEY[=VALUE]:EFFECT | KEY[:EFFECT]-)...",
+		Short: "Add and remove taints in one write",
+		Long: `Add and remove taints in one write, so that a swap never shows both or neither.
+The effect is NoSchedule, PreferNoSchedule or NoExecute. A trailing - removes.`,
+		Example: a.examples(`
+# Add one taint and remove another
+sluice taint worker-1 dedicated=batch:NoSchedule old-key-
+
+# Only if the node is still not Ready when the taint is written
+sluice taint worker-1 broken:NoSchedule --if-ready-status False,Unknown`),
+		Args: needs("a node and a taint", 1, -1),
+	}
+	var readyStatuses []string
+	command.Flags().StringSliceVar(&readyStatuses, "if-ready-status", nil, "act only if the node's Ready `status` is among these: True, False, Unknown")
+	completeWith(command, "if-ready-status", "True", "False", "Unknown")
+	command.Flags().Bool("overwrite", true, "always in effect") // So that a kubectl command line runs as it is.
+	command.Flags().Lookup("overwrite").Hidden = true
+	s := a.addNodeSubmission(command)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		// No node's name has any of these.
+		first := slices.IndexFunc(args, func(arg string) bool { return strings.ContainsAny(arg, "=:") || strings.HasSuffix(arg, "-") })
+		switch {
+		case first < 0:
+			return usagef("name a taint: key=value:NoSchedule adds one, and key- removes one")
+		case first == 0:
+			return usagef("name a node before the taints")
+		case a.typed["if-ready-status"] && len(readyStatuses) == 0:
+			return usagef("--if-ready-status is empty")
+		}
+		taints, err := spec.ParseTaints(args[first:])
+		if err != nil {
+			return usageError{err}
+		}
+		taints.IfReadyStatus = readyStatuses
+		return s.forNodes(command.Context(), nodeNames(args[:first]), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: taints}})
+	}
+	return command
+}
+
+func (a *app) uncordonCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "uncordon NODE...",
+		Short: "Undo what Sluice changed on nodes",
+		Long: `Undo what Sluice changed on nodes: its cordon, its load-balancer label, and pods
+that it detached. A cordon that someone else set stays.`,
+		Example: a.examples(`
+sluice uncordon worker-1
+
+# Whoever cordoned it
+sluice uncordon worker-1 --any-cordon`),
+		Args: needs("a node", 1, -1),
+	}
+	uncordon := &sluicev1.UncordonNode{}
+	command.Flags().BoolVar(&uncordon.AnyCordon, "any-cordon", false, "also lift a cordon that Sluice did not set")
+	s := a.addNodeSubmission(command)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: uncordon}})
+	}
+	return command
+}
+
+var nodeWords = []string{"node", "nodes", "no"}
+
+// nodeNames accepts what kubectl does: NAME, node/NAME, and "nodes NAME...". Each node counts once.
+func nodeNames(args []string) []string {
+	if len(args) > 1 && slices.Contains(nodeWords, args[0]) {
+		args = args[1:]
+	}
+	var names []string
+	for _, arg := range args {
+		if name := nodeName(arg); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func nodeName(arg string) string {
+	if word, name, ok := strings.Cut(arg, "/"); ok && slices.Contains(nodeWords, word) {
+		return name
+	}
+	return arg
+}
+
+// firstTyped returns a flag under the heading that was on the command line, if any.
+func (a *app) firstTyped(flags *pflag.FlagSet, heading string) (name string) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if name == "" && a.typed[flag.Name] && headingOf(flag) == heading && flag.Name != "local" {
+			name = flag.Name
+		}
+	})
+	return name
+}

@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/handlers/policy"
+)
+
+func (a *app) policyCommand() *cobra.Command {
+	check := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Validate a policy file, and print it with its defaults",
+		Example: a.examples(`
+sluice policy check policy.yaml`),
+		Args: needs("a policy file, or - for stdin", 1, 1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			data, name, err := a.readFile(args[0])
+			if err != nil {
+				return err
+			}
+			parsed, err := policy.Parse(data)
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			a.sayf("The policy is valid. With its defaults, it reads:")
+			return a.print(parsed.String())
+		},
+	}
+	return parent("policy", "Work with an agent's policy file", check)
+}

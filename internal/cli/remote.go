@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice/sluice/internal/transport"
+)
+
+const (
+	defaultCluster = "default"
+	// callTimeout bounds everything but the wait for an action's result.
+	callTimeout  = 30 * time.Second
+	probeTimeout = 10 * time.Second
+	// bigPage is asked for when all pages are wanted. Servers may give fewer.
+	bigPage = 500
+)
+
+// A remote is a server as the flags, the environment and the config file describe it, in that order of precedence.
+type remote struct {
+	options    transport.ClientOptions
+	cluster    string
+	configPath string
+	flags      *pflag.FlagSet
+}
+
+// addRemote gives a command the flags for reaching a server.
+func addRemote(command *cobra.Command) *remote {
+	r := &remote{flags: command.Flags()}
+	addFlags(command, connectionFlags, func(flags *pflag.FlagSet) {
+		r.options.AddFlags(flags)
+		flags.StringVar(&r.configPath, "config", "", "`file` with the server and token (default ~/.config/sluice/config.yaml)")
+	})
+	return r
+}
+
+// addClusterRemote is addRemote for commands that work within one cluster.
+func addClusterRemote(command *cobra.Command) *remote {
+	r := addRemote(command)
+	addFlags(command, connectionFlags, func(flags *pflag.FlagSet) {
+		flags.StringVar(&r.cluster, "cluster", defaultCluster, "`name` of the cluster")
+	})
+	_ = command.RegisterFlagCompletionFunc("cluster", r.completeClusters)
+	return r
+}
+
+// configure fills in from the config file what neither a flag nor the environment has set.
+func (r *remote) configure() error {
+	file, err := loadConfig(r.configPath)
+	if err != nil {
+		return usageError{err}
+	}
+	if !r.flags.Changed("cluster") {
+		r.cluster = cmp.Or(file.cluster, defaultCluster)
+	}
+	o := &r.options
+	o.Server = cmp.Or(o.Server, file.Server)
+	if file.Server != "" && file.Server != o.Server {
+		return nil // The file's credentials are for its own server, and are not sent to another.
+	}
+	if o.Token == "" && o.TokenFile == "" {
+		o.Token, o.TokenFile = file.Token, file.TokenFile
+	}
+	if !r.flags.Changed("plaintext") {
+		o.Plaintext = file.Plaintext
+	}
+	o.CAFile = cmp.Or(o.CAFile, file.CAFile)
+	o.CertFile = cmp.Or(o.CertFile, file.CertFile)
+	o.KeyFile = cmp.Or(o.KeyFile, file.KeyFile)
+	o.ServerName = cmp.Or(o.ServerName, file.ServerName)
+	return nil
+}
+
+// with runs use on a connection that is known to work. Calls are retried for a
+// long time, so without this check a mistyped address would look like a hang.
+func (r *remote) with(ctx context.Context, use func(*grpc.ClientConn) error) error {
+	if err := r.configure(); err != nil {
+		return err
+	}
+	conn, err := transport.Dial(r.options)
+	if err != nil {
+		return usageError{err}
+	}
+	defer func() { _ = conn.Close() }()
+
+	probe, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	// Any answer will do, "unimplemented" and "unauthenticated" included.
+	_, err = grpc_health_v1.NewHealthClient(conn).Check(probe, &grpc_health_v1.HealthCheckRequest{})
+	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
+		return fmt.Errorf("cannot reach %s: %w", r.options.Server, err)
+	}
+	return use(conn)
+}
+
+// briefly is with, for work that waits for no action.
+func (r *remote) briefly(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return r.with(ctx, func(conn *grpc.ClientConn) error { return use(ctx, conn) })
+}
+
+// commandLine returns a command that reaches the same server as this run did, ready to paste.
+func (a *app) commandLine(r *remote, words ...string) string {
+	line := append([]string{a.name}, words...)
+	r.flags.VisitAll(func(flag *pflag.Flag) {
+		switch value := flag.Value.String(); {
+		case !a.typed[flag.Name] || headingOf(flag) != connectionFlags || flag.Name == "cluster": // A whole id needs no cluster.
+		case value == flag.NoOptDefVal && value != "":
+			line = append(line, "--"+flag.Name)
+		default:
+			line = append(line, "--"+flag.Name+"="+shellQuote(value))
+		}
+	})
+	return strings.Join(line, " ")
+}
+
+func shellQuote(word string) string {
+	const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./:"
+	if word != "" && strings.Trim(word, safe) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// collect gathers pages until there are no more, or it has the most items asked for. Zero is no limit.
+func collect[T any](most int, page func(token string) (items []T, next string, err error)) (all []T, more bool, err error) {
+	for token := ""; ; {
+		items, next, err := page(token)
+		if err != nil {
+			return nil, false, err
+		}
+		all = append(all, items...)
+		if most > 0 && len(all) >= most {
+			return all[:most], next != "" || len(all) > most, nil
+		}
+		if token = next; token == "" {
+			return all, false, nil
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package view
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Result returns what a finished action leaves on stdout: a table for a pool or
+// a dry run, and one line with the outcome.
+func Result(action *sluicev1.Action) string {
+	details := nodeTable(action.GetStatus())
+	if details == "" && action.GetSpec().GetDryRun() {
+		details = podTable(action.GetStatus())
+	}
+	return details + Escape(outcome(action)) + "\n"
+}
+
+var pastTense = map[string]string{
+	spec.KindDrain:    "drained",
+	spec.KindDelete:   "deleted",
+	spec.KindTaint:    "tainted",
+	spec.KindUncordon: "uncordoned",
+}
+
+// outcome keeps words such as "drained" for a real success, as scripts will grep for them.
+func outcome(action *sluicev1.Action) string {
+	s, status := action.GetSpec(), action.GetStatus()
+	subject := Subject(s)
+	succeeded := status.GetState() == sluicev1.State_STATE_SUCCEEDED
+	why := ""
+	if reason := title(status.GetReason()); reason != "" && !succeeded {
+		why = "(" + reason + ")"
+	}
+	switch {
+	case s.GetDryRun() && succeeded:
+		return join(" ", subject, Verb(s), "would succeed (dry run)")
+	case s.GetDryRun() && status.GetState() == sluicev1.State_STATE_FAILED:
+		return join(" ", subject, Verb(s), "would fail", why, "(dry run)")
+	case s.GetDryRun():
+		return join(" ", subject, Verb(s), Word(status.GetState()), why, "(dry run)")
+	case !succeeded:
+		line := join(": ", join(" ", subject, Verb(s), Word(status.GetState()), why), tally(status.GetCounts()))
+		if status.GetCordoned() {
+			return line + "; it is cordoned"
+		}
+		return line
+	case s.GetDrainPool() != nil:
+		return subject + " round done: " + poolTally(status)
+	}
+
+	done, known := pastTense[spec.Kind(s)]
+	if !known {
+		done = "done"
+	}
+	if s.GetTaintNode() != nil && len(s.GetTaintNode().GetAdd()) == 0 {
+		done = "untainted"
+	}
+	if s.GetDrainNode() == nil && s.GetDeleteNode() == nil {
+		return subject + " " + done
+	}
+	line := join(": ", join(" ", subject, done, took(action)), tally(status.GetCounts()))
+	if status.GetSafeToPowerOff() {
+		return line + "; safe to power off"
+	}
+	return line + "; do NOT power off"
+}
+
+func took(action *sluicev1.Action) string {
+	if action.GetStartTime() == nil || action.GetFinishTime() == nil {
+		return ""
+	}
+	elapsed := action.GetFinishTime().AsTime().Sub(action.GetStartTime().AsTime())
+	if elapsed < time.Minute {
+		return fmt.Sprintf("in %.1fs", elapsed.Seconds())
+	}
+	return "in " + elapsed.Round(time.Second).String()
+}
+
+func poolTally(status *sluicev1.Status) string {
+	var drained, later int
+	for _, node := range status.GetNodes() {
+		if node.GetState() == sluicev1.State_STATE_SUCCEEDED {
+			drained++
+		} else if node.GetReason() == sluicev1.Reason_REASON_NO_ROOM {
+			later++
+		}
+	}
+	line := fmt.Sprintf("%d of %d nodes drained", drained, len(status.GetNodes()))
+	if later > 0 {
+		line += fmt.Sprintf(", %d left for a later round", later)
+	}
+	return line
+}
+
+// Describe returns what `sluice get` shows of an action.
+func Describe(action *sluicev1.Action, now time.Time) string {
+	s, status := action.GetSpec(), action.GetStatus()
+	var out strings.Builder
+	field := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(&out, "%-12s%s\n", name+":", Escape(value))
+		}
+	}
+	ago := func(elapsed string) string {
+		if elapsed == "" {
+			return ""
+		}
+		return elapsed + " ago"
+	}
+	field("ID", action.GetId())
+	field("Cluster", action.GetCluster())
+	field("Action", kind(s)+" "+Subject(s))
+	field("Note", s.GetNote())
+	field("Created", join(" by ", ago(since(now, action.GetCreateTime())), action.GetCreatedBy()))
+	field("Started", ago(since(now, action.GetStartTime())))
+	field("Finished", ago(since(now, action.GetFinishTime())))
+	if action.GetAttempts() > 1 {
+		field("Attempts", fmt.Sprint(action.GetAttempts()))
+	}
+	field("State", state(action))
+	field("Reason", title(status.GetReason()))
+	field("Message", status.GetMessage())
+	field("Pods", tally(status.GetCounts()))
+	if status.GetNodeUid() != "" {
+		field("Cordoned", yesNo(status.GetCordoned()))
+	}
+	if s.GetDrainNode() != nil || s.GetDeleteNode() != nil {
+		field("Power off", map[bool]string{true: "safe", false: "NOT safe"}[status.GetSafeToPowerOff()])
+	}
+	for _, warning := range status.GetWarnings() {
+		field("Warning", warning)
+	}
+	for _, section := range []string{nodeTable(status), podTable(status), strings.Join(explain(status), "\n") + "\n"} {
+		if strings.TrimSpace(section) != "" {
+			out.WriteString("\n" + section)
+		}
+	}
+	return out.String()
+}
+
+// explain says what holds the pods that remain, and what to do about it. Pods
+// with the same story are told once. The lines are escaped.
+func explain(status *sluicev1.Status) []string {
+	type story struct{ message, remedy string }
+	var order []story
+	pods := map[story][]string{}
+	for _, pod := range status.GetPods() {
+		if !held(pod) || (pod.GetOutcome() != sluicev1.Outcome_OUTCOME_BLOCKED && pod.GetRemedy() == "") {
+			continue
+		}
+		s := story{pod.GetMessage(), pod.GetRemedy()}
+		if s.message == "" {
+			s.message = cause(pod)
+		}
+		if pods[s] == nil {
+			order = append(order, s)
+		}
+		pods[s] = append(pods[s], podName(pod))
+	}
+	var lines []string
+	for _, s := range order {
+		names := pods[s][0]
+		if more := len(pods[s]) - 1; more > 0 {
+			names += fmt.Sprintf(" and %d more", more)
+		}
+		lines = append(lines, Escape(names+": "+s.message))
+		if s.remedy != "" {
+			lines = append(lines, "  "+Escape("remedy: "+InFlags(s.remedy)))
+		}
+	}
+	for _, node := range status.GetNodes() {
+		if node.GetState() == sluicev1.State_STATE_FAILED {
+			lines = append(lines, Escape("node/"+node.GetName()+": "+node.GetMessage()))
+		}
+	}
+	return lines
+}

@@ -1,0 +1,201 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// none fills an empty cell, as in kubectl, so that awk still finds each column.
+const none = "<none>"
+
+// A table aligns rows as kubectl does. Columns only ever widen, so it can also be printed a row at a time.
+type table struct {
+	widths []int
+	rows   [][]string
+}
+
+func newTable(header ...string) *table {
+	t := &table{widths: make([]int, len(header))}
+	t.add(header...)
+	return t
+}
+
+// add drops the cells that have no column. The last cell may stay empty.
+func (t *table) add(cells ...string) {
+	row := make([]string, len(t.widths))
+	for i := range row {
+		if row[i] = Escape(cells[i]); i < len(row)-1 {
+			row[i] = cmp.Or(row[i], none)
+		}
+		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
+	}
+	t.rows = append(t.rows, row)
+}
+
+// flush returns the rows added since the last call.
+func (t *table) flush() string {
+	var out strings.Builder
+	for _, row := range t.rows {
+		var line strings.Builder
+		for i, cell := range row {
+			fmt.Fprintf(&line, "%-*s   ", t.widths[i], cell)
+		}
+		out.WriteString(strings.TrimRight(line.String(), " ") + "\n")
+	}
+	t.rows = nil
+	return out.String()
+}
+
+func since(now time.Time, then *timestamppb.Timestamp) string {
+	if then == nil {
+		return ""
+	}
+	return age(now.Sub(then.AsTime()))
+}
+
+func yesNo(yes bool) string {
+	if yes {
+		return "yes"
+	}
+	return "no"
+}
+
+func kind(s *sluicev1.ActionSpec) string {
+	if s.GetDryRun() {
+		return spec.Kind(s) + "(dry-run)"
+	}
+	return spec.Kind(s)
+}
+
+func state(action *sluicev1.Action) string {
+	if action.GetCancelRequested() && !spec.Final(action.GetStatus().GetState()) {
+		return "Canceling"
+	}
+	return title(action.GetStatus().GetState())
+}
+
+func target(s *sluicev1.ActionSpec) string {
+	return cmp.Or(s.GetNodeName(), s.GetDrainPool().GetNodeSelector())
+}
+
+// Actions returns the table of `sluice list`.
+func Actions(actions []*sluicev1.Action, now time.Time, wide bool) string {
+	header := []string{"ID", "NODE", "ACTION", "STATE", "REASON", "AGE"}
+	if wide {
+		header = append(header, "SAFE-TO-POWER-OFF", "ATTEMPTS", "CREATED-BY")
+	}
+	t := newTable(append(header, "NOTE")...)
+	for _, action := range actions {
+		s, status := action.GetSpec(), action.GetStatus()
+		row := []string{action.GetId(), target(s), kind(s), state(action), title(status.GetReason()), since(now, action.GetCreateTime())}
+		if wide {
+			t.add(append(row, yesNo(status.GetSafeToPowerOff()), strconv.Itoa(int(action.GetAttempts())), action.GetCreatedBy(), s.GetNote())...)
+		} else {
+			t.add(append(row, clip(s.GetNote(), 40))...)
+		}
+	}
+	return t.flush()
+}
+
+// A Feed is the table of `sluice watch`, which grows by a row whenever an action moves on.
+type Feed struct {
+	table *table
+	last  map[string]string // by id, while the action runs
+}
+
+// Add returns the lines to print for a snapshot, if any.
+func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
+	if f.table == nil {
+		f.table, f.last = newTable("TIME", "ID", "NODE", "ACTION", "STATE", "REASON", "PODS"), map[string]string{}
+		f.table.widths[3], f.table.widths[4], f.table.widths[5] = len("drainPool"), len("Succeeded"), len("DisruptionBudget")
+	}
+	s, status := action.GetSpec(), action.GetStatus()
+	stands := join(" ", state(action), title(status.GetReason()))
+	if f.last[action.GetId()] == stands {
+		return ""
+	}
+	f.last[action.GetId()] = stands
+	if spec.Final(status.GetState()) {
+		delete(f.last, action.GetId())
+	}
+	f.table.add(now.Format(time.TimeOnly), action.GetId(), target(s), kind(s), state(action), title(status.GetReason()), tally(status.GetCounts()))
+	return f.table.flush()
+}
+
+// Clusters returns the table of `sluice cluster list`.
+func Clusters(clusters []*sluicev1.Cluster, now time.Time, wide bool) string {
+	header := []string{"NAME", "VERSION", "LAST-SEEN", "UNFINISHED", "AGE"}
+	if wide {
+		header = append(header, "AGENT", "UID")
+	}
+	t := newTable(header...)
+	for _, c := range clusters {
+		t.add(c.GetName(), c.GetAgentVersion(), cmp.Or(since(now, c.GetLastSeenTime()), "never"),
+			strconv.Itoa(int(c.GetUnfinishedActions())), since(now, c.GetCreateTime()), c.GetAgentId(), c.GetUid())
+	}
+	return t.flush()
+}
+
+// Tokens returns the table of `sluice token list`.
+func Tokens(tokens []*sluicev1.Token, now time.Time, wide bool) string {
+	header := []string{"ID", "NAME", "ROLE", "CLUSTERS", "EXPIRES", "AGE"}
+	if wide {
+		header = append(header, "CREATED-BY", "CLUSTER-UID")
+	}
+	t := newTable(header...)
+	for _, token := range tokens {
+		t.add(token.GetId(), token.GetName(), Word(token.GetRole()), cmp.Or(strings.Join(token.GetClusters(), ","), "<all>"),
+			expiry(token, now), since(now, token.GetCreateTime()), token.GetCreatedBy(), token.GetClusterUid())
+	}
+	return t.flush()
+}
+
+func expiry(token *sluicev1.Token, now time.Time) string {
+	switch end := token.GetExpireTime(); {
+	case token.GetRevoked():
+		return "revoked"
+	case end == nil:
+		return "never"
+	case end.AsTime().After(now):
+		return age(end.AsTime().Sub(now))
+	default:
+		return "expired"
+	}
+}
+
+// podTable lists what became, or would become, of each pod.
+func podTable(status *sluicev1.Status) string {
+	if len(status.GetPods()) == 0 {
+		return ""
+	}
+	t := newTable("POD", "OUTCOME", "REASON")
+	for _, pod := range status.GetPods() {
+		t.add(podName(pod), Word(pod.GetOutcome()), cause(pod))
+	}
+	counts := status.GetCounts()
+	if more := gone(counts) + int(counts.GetRemaining()) + int(counts.GetLeft()) - len(status.GetPods()); more > 0 {
+		return t.flush() + fmt.Sprintf("(and %d more)\n", more)
+	}
+	return t.flush()
+}
+
+// nodeTable lists a pool's nodes.
+func nodeTable(status *sluicev1.Status) string {
+	if len(status.GetNodes()) == 0 {
+		return ""
+	}
+	t := newTable("NODE", "STATE", "REASON", "SAFE-TO-POWER-OFF", "PODS")
+	for _, node := range status.GetNodes() {
+		t.add(node.GetName(), title(node.GetState()), title(node.GetReason()), yesNo(node.GetSafeToPowerOff()), tally(node.GetCounts()))
+	}
+	return t.flush()
+}

@@ -1,0 +1,139 @@
+// Package view turns actions into what the CLI shows: narration while they
+// run, results, tables, JSON and YAML.
+//
+// Nearly all of its text comes from a cluster or a server, and passes through
+// Escape on the way out.
+package view
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Escape spells out the characters that could drive a terminal, start a new
+// line or reorder the text around them.
+func Escape(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unsafe(r) {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+func unsafe(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// clip shortens text to at most that many characters.
+func clip(text string, most int) string {
+	runes := []rune(text)
+	if len(runes) <= most {
+		return text
+	}
+	return string(runes[:max(most-1, 0)]) + "…"
+}
+
+// Word spells an enum value for a sentence or a flag: OUTCOME_FORCE_DELETED is
+// "force-deleted". A value from a later release stays a number.
+func Word(value fmt.Stringer) string {
+	_, name, known := strings.Cut(value.String(), "_")
+	switch {
+	case !known:
+		return value.String()
+	case name == "UNSPECIFIED":
+		return ""
+	}
+	return strings.ToLower(strings.ReplaceAll(name, "_", "-"))
+}
+
+// title spells an enum value as Kubernetes does in tables: "DisruptionBudget".
+func title(value fmt.Stringer) string {
+	var out strings.Builder
+	for part := range strings.FieldsFuncSeq(Word(value), func(r rune) bool { return r == '-' }) {
+		out.WriteString(strings.ToUpper(part[:1]) + part[1:])
+	}
+	return out.String()
+}
+
+// age shows a length of time as kubectl does. Clocks differ, so it may come in negative.
+func age(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
+
+// Subject names what an action is about: "node/worker-1" or "pool/zone=a".
+func Subject(s *sluicev1.ActionSpec) string {
+	if pool := s.GetDrainPool(); pool != nil {
+		return "pool/" + pool.GetNodeSelector()
+	}
+	return "node/" + s.GetNodeName()
+}
+
+// Verb names the kind of action by its command.
+func Verb(s *sluicev1.ActionSpec) string {
+	switch kind := spec.Kind(s); kind {
+	case spec.KindDrainPool:
+		return spec.KindDrain
+	case "":
+		return "action"
+	default:
+		return kind
+	}
+}
+
+func podName(pod *sluicev1.PodReport) string { return pod.GetNamespace() + "/" + pod.GetName() }
+
+// cause says in a few words what holds a pod, or why it stays.
+func cause(pod *sluicev1.PodReport) string {
+	return join(" ", title(pod.GetReason()), strings.Join(pod.GetBlockedBy(), ","))
+}
+
+// held reports whether the pod is still on the node and due to go.
+func held(pod *sluicev1.PodReport) bool {
+	outcome := pod.GetOutcome()
+	return outcome == sluicev1.Outcome_OUTCOME_BLOCKED || outcome == sluicev1.Outcome_OUTCOME_WAITING ||
+		outcome == sluicev1.Outcome_OUTCOME_TERMINATING
+}
+
+// routine reports whether the pod stays for a reason that every node has, and nobody needs telling.
+func routine(pod *sluicev1.PodReport) bool {
+	reason := pod.GetReason()
+	return reason == sluicev1.Reason_REASON_DAEMON_SET || reason == sluicev1.Reason_REASON_MIRROR_POD ||
+		reason == sluicev1.Reason_REASON_FINISHED
+}
+
+func gone(c *sluicev1.PodCounts) int {
+	return int(c.GetEvicted()) + int(c.GetDeleted()) + int(c.GetForceDeleted()) + int(c.GetVanished())
+}
+
+// tally lists the counts that are not zero: "3 evicted, 1 left".
+func tally(c *sluicev1.PodCounts) string {
+	part := func(n int32, word string) string {
+		if n == 0 {
+			return ""
+		}
+		return fmt.Sprintf("%d %s", n, word)
+	}
+	return join(", ", part(c.GetEvicted(), "evicted"), part(c.GetDeleted(), "deleted"), part(c.GetForceDeleted(), "force-deleted"),
+		part(c.GetVanished(), "vanished"), part(c.GetRemaining(), "remaining"), part(c.GetLeft(), "left"))
+}
+
+// join is strings.Join without the empty parts.
+func join(separator string, parts ...string) string {
+	var kept []string
+	for _, part := range parts {
+		if part != "" {
+			kept = append(kept, part)
+		}
+	}
+	return strings.Join(kept, separator)
+}
