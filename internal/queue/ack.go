@@ -1,0 +1,76 @@
+package queue
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// maxEchoBytes keeps an absurd token from coming back in a response that is too large to receive.
+const maxEchoBytes = 1024
+
+// Ack answers acks in order, with one commit for all those of a cluster. Leases of
+// clusters that allowed rejects look like any unknown lease. After an error, some
+// acks may be stored; repeating them is safe.
+func (q *Queue) Ack(ctx context.Context, acks []*sluicev1.AckActionsRequest, allowed func(cluster string) bool) ([]*sluicev1.AckActionsResponse, error) {
+	type claim struct {
+		index int
+		id    string
+	}
+	answers := make([]answer, len(acks))
+	claims := map[string][]claim{}
+	for i, ack := range acks {
+		answers[i] = unknownLease
+		if problem := ackProblem(ack); problem != "" {
+			answers[i] = answer{sluicev1.Verdict_VERDICT_INVALID, problem}
+			continue
+		}
+		cluster, id, ok := parseToken(ack.GetLeaseToken())
+		if ok && (ack.GetActionId() == "" || ack.GetActionId() == id) && allowed(cluster) {
+			claims[cluster] = append(claims[cluster], claim{i, id})
+		}
+	}
+	for cluster, claims := range claims {
+		err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) (err error) {
+			for _, c := range claims {
+				if answers[c.index], err = q.ack(ctx, e, c.id, acks[c.index]); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil && !Refused(err, NotFound) {
+			return nil, err
+		}
+	}
+	responses := make([]*sluicev1.AckActionsResponse, len(acks))
+	for i, ack := range acks {
+		responses[i] = &sluicev1.AckActionsResponse{
+			LeaseToken: spec.Clip(ack.GetLeaseToken(), maxEchoBytes),
+			Sequence:   ack.GetSequence(),
+			Verdict:    answers[i].verdict,
+			Message:    answers[i].message,
+		}
+	}
+	return responses, nil
+}
+
+func (q *Queue) ack(ctx context.Context, e *edit, id string, ack *sluicev1.AckActionsRequest) (answer, error) {
+	r, err := e.Get(ctx, id)
+	if err != nil || r == nil {
+		return unknownLease, err
+	}
+	if err := e.catchUp(ctx, r); err != nil {
+		return answer{}, err
+	}
+	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)
+	switch effect {
+	case changed:
+		err = e.save(ctx, r)
+	case renewed:
+		err = e.Renew(ctx, r)
+	case untouched:
+	}
+	return reply, err
+}

@@ -1,0 +1,134 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Create stores an action, or returns the one that has its request id.
+func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionRequest, creator string) (*sluicev1.Action, error) {
+	if err := spec.Validate(request.GetSpec()); err != nil {
+		return nil, Refuse(Invalid, "%v", err)
+	}
+	if err := cmp.Or(
+		CheckText("request_id", request.GetRequestId(), maxRequestIDBytes),
+		CheckDuration("ttl", request.GetTtl(), time.Millisecond, maxTTL),
+	); err != nil {
+		return nil, err
+	}
+	// Stores keep microseconds, and a repeat is compared with what was stored.
+	ttl := spec.DurationOr(request.GetTtl(), spec.DefaultStartWithin).Truncate(time.Microsecond)
+	r := &Record{
+		RequestID: request.GetRequestId(),
+		Action: &sluicev1.Action{
+			Id:        uuid.NewString(),
+			Cluster:   request.GetCluster(),
+			Spec:      spec.Normalize(request.GetSpec()),
+			Status:    newStatus(),
+			CreatedBy: creator,
+		},
+	}
+	action := r.Action
+	err := q.edit(ctx, request.GetCluster(), func(ctx context.Context, e *edit) error {
+		// A repeat comes first: it is answered even when the queue is full.
+		if earlier, err := e.repeatOf(ctx, r, ttl); err != nil || earlier != nil {
+			action = earlier
+			return err
+		}
+		if e.Unfinished() >= q.options.MaxUnfinished {
+			return Refuse(Exhausted, "cluster %q has %d unfinished actions, which is the limit; wait for some, or cancel them",
+				request.GetCluster(), e.Unfinished())
+		}
+		action = r.Action
+		action.CreateTime, action.ExpireTime = timestamppb.New(e.Now()), timestamppb.New(e.Now().Add(ttl))
+		e.change.Actions, e.change.Work = []string{action.GetId()}, true
+		e.observe(Created, r)
+		return e.Insert(ctx, r)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return action, nil
+}
+
+// repeatOf returns the stored action that r repeats, if any.
+func (e *edit) repeatOf(ctx context.Context, r *Record, ttl time.Duration) (*sluicev1.Action, error) {
+	if r.RequestID == "" {
+		return nil, nil
+	}
+	earlier, err := e.GetByRequest(ctx, r.RequestID)
+	if err != nil || earlier == nil {
+		return nil, err
+	}
+	action := earlier.Action
+	if !proto.Equal(action.GetSpec(), r.Action.GetSpec()) || action.GetExpireTime().AsTime().Sub(action.GetCreateTime().AsTime()) != ttl {
+		return nil, Refuse(Exists, "request_id %q belongs to action %s, which has another spec or ttl", r.RequestID, action.GetId())
+	}
+	return action, nil
+}
+
+// Get returns an action of any cluster.
+func (q *Queue) Get(ctx context.Context, id string) (*sluicev1.Action, error) {
+	if id == "" {
+		return nil, Refuse(Invalid, "id: is required")
+	}
+	if !validID(id) {
+		return nil, NoAction(id)
+	}
+	r, err := q.store.Get(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return r.Action, nil
+}
+
+// List returns a page of actions, and a revision from which a watch misses nothing that the page does not show.
+func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
+	if err := CheckText("node_name", filter.Node, maxNodeNameBytes); err != nil {
+		return Page{}, 0, err
+	}
+	for _, state := range filter.States {
+		if !knownState(state) {
+			return Page{}, 0, Refuse(Invalid, "states: %v is not a state", state)
+		}
+	}
+	filter.IDPrefix = strings.ToLower(filter.IDPrefix)
+	revisions, err := q.store.Revisions(ctx, filter.Cluster)
+	if err != nil || !idPrefixPattern.MatchString(filter.IDPrefix) {
+		return Page{}, revisions.Latest, err
+	}
+	page, err := q.store.List(ctx, filter)
+	return page, revisions.Latest, err
+}
+
+// Cancel stores the wish that an action stop, and returns the action.
+func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
+	var action *sluicev1.Action
+	err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) error {
+		r, err := e.Get(ctx, id)
+		if err != nil {
+			return err
+		}
+		if r == nil {
+			return NoAction(id)
+		}
+		action = r.Action
+		if err := e.catchUp(ctx, r); err != nil || !r.cancel(e.Now()) {
+			return err
+		}
+		return e.save(ctx, r)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return action, nil
+}

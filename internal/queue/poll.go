@@ -1,0 +1,94 @@
+package queue
+
+import (
+	"context"
+	"time"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Poll leases up to limit actions, waiting that long for the first. While it
+// waits it costs the store nothing: it looks only when told of work.
+func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
+	if wait <= 0 {
+		return q.claim(ctx, cluster, limit)
+	}
+	woken, unsubscribe := q.signals.subscribe(topic{work, cluster})
+	defer unsubscribe()
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	for {
+		if q.signals.takeWork(cluster) {
+			if leases, err := q.claim(ctx, cluster, limit); err != nil || len(leases) > 0 {
+				return leases, err
+			}
+		}
+		select {
+		case <-woken:
+		case <-timer.C:
+			return nil, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluicev1.Lease, error) {
+	var (
+		leases []*sluicev1.Lease
+		page   Page
+	)
+	err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) (err error) {
+		if page, err = e.Claimable(ctx, limit); err != nil {
+			return err
+		}
+		for _, r := range page.Records {
+			if err := e.catchUp(ctx, r); err != nil {
+				return err
+			}
+			if r.state() != sluicev1.State_STATE_PENDING {
+				continue
+			}
+			leases = append(leases, r.lease(e.Now(), q.options.LeaseDuration))
+			e.observe(Delivered, r)
+			if err := e.save(ctx, r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if page.More || (err != nil && !Refused(err, NotFound)) {
+		q.signals.raiseWork(cluster)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		q.unclaim(context.WithoutCancel(ctx), cluster, leases)
+		return nil, ctx.Err()
+	}
+	return leases, nil
+}
+
+// unclaim takes back leases whose poller left during the commit, so that the next one need not wait for them to lapse.
+func (q *Queue) unclaim(ctx context.Context, cluster string, leases []*sluicev1.Lease) {
+	err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) error {
+		for _, lease := range leases {
+			r, err := e.Get(ctx, lease.GetActionId())
+			if err != nil {
+				return err
+			}
+			if r == nil || r.Token != lease.GetToken() || r.state() != sluicev1.State_STATE_RUNNING {
+				continue
+			}
+			r.release(e.Now())
+			if err := e.save(ctx, r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		q.options.Log.WithError(err).WithField("cluster", cluster).Warn("Cannot take back undelivered leases; they will lapse")
+	}
+}

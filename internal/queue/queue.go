@@ -1,0 +1,114 @@
+// Package queue is the life of an action on the backend: stored, leased,
+// acked, canceled, expired and pruned. The rules are written once, here; a
+// Store only keeps records and runs one cluster's transactions in turn.
+package queue
+
+import (
+	"context"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Options configure a Queue. All are required.
+type Options struct {
+	// LeaseDuration is how long a lease lasts after each answered ack.
+	LeaseDuration time.Duration
+	// Retention is how long a finished action is kept.
+	Retention time.Duration
+	// MaxUnfinished bounds a cluster's pending and running actions.
+	MaxUnfinished int
+	// Observe hears of each event after its commit, on the replica that committed it.
+	Observe func(Event, *sluicev1.Action)
+	Log     logrus.FieldLogger
+}
+
+// Event is a step in an action's life.
+type Event int
+
+// The steps that Options.Observe hears of.
+const (
+	Created Event = iota
+	Delivered
+	Lapsed
+	Finished
+)
+
+// Queue is one replica's view of the actions in a Store.
+type Queue struct {
+	store   Store
+	options Options
+	signals *signals
+}
+
+// New returns a queue on store. Nothing lapses or expires unless Run is running.
+func New(store Store, options Options) *Queue {
+	return &Queue{store: store, options: options, signals: newSignals()}
+}
+
+// edit is a transaction on one cluster, with what to announce once it commits.
+type edit struct {
+	Tx
+	change Change
+	events []observation
+}
+
+type observation struct {
+	event  Event
+	action *sluicev1.Action
+}
+
+func (q *Queue) edit(ctx context.Context, cluster string, fn func(context.Context, *edit) error) error {
+	e := &edit{change: Change{Cluster: cluster}}
+	err := q.store.Update(ctx, cluster, func(ctx context.Context, tx Tx) error {
+		e.Tx = tx
+		return fn(ctx, e)
+	})
+	if err != nil {
+		return err
+	}
+	if len(e.change.Actions) > 0 {
+		q.signals.raise(e.change)
+		q.store.Publish(e.change)
+	}
+	for _, o := range e.events {
+		q.options.Observe(o.event, o.action)
+	}
+	return nil
+}
+
+func (e *edit) observe(event Event, r *Record) {
+	e.events = append(e.events, observation{event, r.Action})
+}
+
+// save stores a change that watchers are to see.
+func (e *edit) save(ctx context.Context, r *Record) error {
+	if err := e.Save(ctx, r); err != nil {
+		return err
+	}
+	e.change.Actions = append(e.change.Actions, r.Action.GetId())
+	switch {
+	case spec.Final(r.state()):
+		e.observe(Finished, r)
+		// Another action may have been waiting for this one's node.
+		e.change.Work = e.change.Work || e.Unfinished() > 0
+	case r.state() == sluicev1.State_STATE_PENDING:
+		e.change.Work = true
+	}
+	return nil
+}
+
+// catchUp applies what the passing of time has done to r. Every transaction
+// starts with it, so no rule depends on how promptly the sweep runs.
+func (e *edit) catchUp(ctx context.Context, r *Record) error {
+	if spec.Final(r.state()) || e.Now().Before(r.Due()) {
+		return nil
+	}
+	if r.timeOut(e.Now()) {
+		e.observe(Lapsed, r)
+	}
+	return e.save(ctx, r)
+}

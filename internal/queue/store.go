@@ -1,0 +1,107 @@
+package queue
+
+import (
+	"context"
+	"time"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Store keeps records. A missing cluster or action is a Refusal of kind NotFound.
+type Store interface {
+	// Update runs fn in a transaction that excludes all others on the cluster.
+	// It returns nil only once the commit is durable.
+	Update(ctx context.Context, cluster string, fn func(context.Context, Tx) error) error
+
+	// Now reads the clock that all replicas share.
+	Now(ctx context.Context) (time.Time, error)
+	// Get returns an action of any cluster.
+	Get(ctx context.Context, id string) (*Record, error)
+	// List returns matching actions, newest first.
+	List(ctx context.Context, filter Filter) (Page, error)
+	// Changes returns matching actions by rising revision.
+	Changes(ctx context.Context, filter ChangeFilter) (Page, error)
+	// Revisions returns the span of a cluster's history.
+	Revisions(ctx context.Context, cluster string) (Revisions, error)
+	// ClustersPending names the clusters that have a pending action.
+	ClustersPending(ctx context.Context) ([]string, error)
+	// ClustersDue names the clusters that have a record due by then.
+	ClustersDue(ctx context.Context, by time.Time) ([]string, error)
+	// Prune deletes some of the actions that finished before then, and says how many.
+	Prune(ctx context.Context, before time.Time) (int, error)
+
+	// Publish tells the other replicas of a change. It neither blocks nor promises delivery.
+	Publish(Change)
+	// Listen relays the other replicas' changes until ctx ends.
+	Listen(ctx context.Context, hear func(Change))
+}
+
+// Tx reads and writes one cluster's records.
+type Tx interface {
+	// Now is the shared clock, read once the transaction had its turn.
+	Now() time.Time
+	// Unfinished counts the pending and running actions.
+	Unfinished() int
+
+	// Get returns the record with this id, or nil.
+	Get(ctx context.Context, id string) (*Record, error)
+	// GetByRequest returns the record with this request id, or nil.
+	GetByRequest(ctx context.Context, requestID string) (*Record, error)
+	// Claimable returns, oldest first, the pending records that no earlier
+	// unfinished one on the same node holds up.
+	Claimable(ctx context.Context, limit int) (Page, error)
+	// Due returns the records that are due by then.
+	Due(ctx context.Context, by time.Time, limit int) (Page, error)
+
+	// Insert stores a new record, and sets its Position and revision.
+	Insert(ctx context.Context, r *Record) error
+	// Save stores an unfinished record's new state, and sets its revision.
+	Save(ctx context.Context, r *Record) error
+	// Renew stores only Sequence and Deadline, which watchers do not see.
+	Renew(ctx context.Context, r *Record) error
+}
+
+// MaxPageBytes cuts a page short, so that a response built from it fits gRPC's default 4 MiB.
+const MaxPageBytes = 3 << 20
+
+// Page is the start of a query's result: at least one record if any matches.
+type Page struct {
+	Records []*Record
+	More    bool
+}
+
+// Filter selects from one cluster's actions. Zero values select all.
+type Filter struct {
+	Cluster  string
+	Node     string
+	IDPrefix string
+	States   []sluicev1.State
+	// Before is a Position; only earlier ones match.
+	Before int64
+	Limit  int
+}
+
+// ChangeFilter selects the actions of a cluster whose revision is above After.
+type ChangeFilter struct {
+	Cluster string
+	After   int64
+	// UnfinishedUpTo, if set, selects only unfinished actions of at most that revision.
+	UnfinishedUpTo int64
+	Limit          int
+}
+
+// Revisions is the span of a cluster's history.
+type Revisions struct {
+	// Pruned is the highest revision of any deleted action.
+	Pruned int64
+	// Latest starts at 1, which leaves 0 to mean "no revision given".
+	Latest int64
+}
+
+// Change says what to look at again. The zero Change means everything: others may have been missed.
+type Change struct {
+	Cluster string   `json:"cluster,omitempty"`
+	Actions []string `json:"actions,omitempty"`
+	// Work is set if a poll may now find something.
+	Work bool `json:"work,omitempty"`
+}

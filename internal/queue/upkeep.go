@@ -1,0 +1,104 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const (
+	sweepInterval = time.Second
+	// rescanInterval covers work whose notification was lost.
+	rescanInterval = 5 * time.Second
+	pruneInterval  = time.Minute
+	// dueAtOnce keeps a sweep's transactions short enough not to delay acks.
+	dueAtOnce = 100
+)
+
+// Run does the work that no request drives, until ctx ends. Every replica runs
+// it: each step is a transaction that changes nothing the second time.
+func (q *Queue) Run(ctx context.Context) {
+	gaps, unsubscribe := q.signals.subscribe(topic{subject: missed})
+	defer unsubscribe()
+	var group sync.WaitGroup
+	group.Go(func() { q.store.Listen(ctx, q.signals.raise) })
+	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps, q.rescan) })
+	group.Go(func() { q.repeat(ctx, "end leases", min(sweepInterval, q.options.LeaseDuration/4), nil, q.sweep) })
+	group.Go(func() { q.repeat(ctx, "prune actions", min(pruneInterval, q.options.Retention), nil, q.prune) })
+	group.Wait()
+}
+
+// repeat logs only the first of a run of failures, since an outage of the store fails every round.
+func (q *Queue) repeat(ctx context.Context, job string, interval time.Duration, early <-chan struct{}, step func(context.Context) error) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for failing := false; ; {
+		err := step(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			q.options.Log.WithError(err).Errorf("Cannot %s; still trying", job)
+		}
+		failing = err != nil
+		select {
+		case <-ticker.C:
+		case <-early:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (q *Queue) rescan(ctx context.Context) error {
+	clusters, err := q.store.ClustersPending(ctx)
+	for _, cluster := range clusters {
+		q.signals.raiseWork(cluster)
+	}
+	return err
+}
+
+// sweep lapses, expires and abandons what is due.
+func (q *Queue) sweep(ctx context.Context) error {
+	now, err := q.store.Now(ctx)
+	if err != nil {
+		return err
+	}
+	clusters, err := q.store.ClustersDue(ctx, now)
+	// One cluster's trouble must not hold up the leases of the others.
+	for _, cluster := range clusters {
+		if failure := q.sweepCluster(ctx, cluster); err == nil && !Refused(failure, NotFound) {
+			err = failure
+		}
+		if ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+	}
+	return err
+}
+
+func (q *Queue) sweepCluster(ctx context.Context, cluster string) error {
+	for page := (Page{More: true}); page.More; {
+		err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) (err error) {
+			if page, err = e.Due(ctx, e.Now(), dueAtOnce); err != nil {
+				return err
+			}
+			for _, r := range page.Records {
+				if err := e.catchUp(ctx, r); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (q *Queue) prune(ctx context.Context) error {
+	now, err := q.store.Now(ctx)
+	for pruned := 1; err == nil && pruned > 0; {
+		pruned, err = q.store.Prune(ctx, now.Add(-q.options.Retention))
+	}
+	return err
+}
