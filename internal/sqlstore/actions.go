@@ -1,0 +1,206 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice/sluice/internal/queue"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// No query's cost may grow with the number of finished actions. Where a planner could
+// pick an index that would make it so, adding zero or an empty string to a column hides that index.
+
+const (
+	selectRecords = `
+		SELECT id, cluster, position, revision, request_id, created_by, cancel_requested, attempts, lapses, lease_token,
+			sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status
+		FROM actions `
+	// recordOverhead is more than an action's encoding needs beside its spec and status.
+	recordOverhead = 512
+	// selectivePrefix is the length from which few ids, of all clusters, share a prefix.
+	selectivePrefix = 3
+	prunedAtOnce    = 200
+)
+
+func scanRecord(from row) (r *queue.Record, size int, err error) {
+	a := &sluicev1.Action{Spec: &sluicev1.ActionSpec{}, Status: &sluicev1.Status{}}
+	r = &queue.Record{Action: a}
+	var (
+		deadline, created, expires, started, finished sql.NullInt64
+		spec, status                                  []byte
+	)
+	err = from.Scan(&a.Id, &a.Cluster, &r.Position, &a.Revision, &r.RequestID, &a.CreatedBy, &a.CancelRequested, &a.Attempts, &r.Lapses, &r.Token,
+		&r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status)
+	if err := cmp.Or(err, proto.Unmarshal(spec, a.GetSpec()), proto.Unmarshal(status, a.GetStatus())); err != nil {
+		return nil, 0, fmt.Errorf("read action %s: %w", a.GetId(), err)
+	}
+	a.CreateTime, a.ExpireTime, a.StartTime, a.FinishTime = stamp(created), stamp(expires), stamp(started), stamp(finished)
+	if deadline.Valid {
+		r.Deadline = time.UnixMicro(deadline.Int64)
+	}
+	return r, len(spec) + len(status) + recordOverhead, nil
+}
+
+// record returns the one record that matches, or nil.
+func record(ctx context.Context, db reader, where string, args ...any) (r *queue.Record, err error) {
+	err = db.query(ctx, func(from row) (err error) {
+		r, _, err = scanRecord(from)
+		return err
+	}, selectRecords+where, args...)
+	return r, err
+}
+
+func page(ctx context.Context, db reader, limit int, where string, args params) (queue.Page, error) {
+	var (
+		p     queue.Page
+		bytes int
+	)
+	text := selectRecords + where + ` LIMIT ` + args.add(limit+1)
+	err := db.query(ctx, func(from row) error {
+		r, size, err := scanRecord(from)
+		if err != nil {
+			return err
+		}
+		bytes += size
+		if p.More = len(p.Records) == limit || (len(p.Records) > 0 && bytes > queue.MaxPageBytes); p.More {
+			return errEnough
+		}
+		p.Records = append(p.Records, r)
+		return nil
+	}, text, args...)
+	return p, err
+}
+
+// Get implements queue.Store.
+func (s *Store) Get(ctx context.Context, id string) (*queue.Record, error) {
+	r, err := record(ctx, s.engine, `WHERE id = $1`, id)
+	if err == nil && r == nil {
+		return nil, queue.NoAction(id)
+	}
+	return r, err
+}
+
+// List implements queue.Store.
+func (s *Store) List(ctx context.Context, f queue.Filter) (queue.Page, error) {
+	args := params{f.Cluster, cmp.Or(f.Before, math.MaxInt64)}
+	states := slices.Compact(slices.Sorted(slices.Values(f.States)))
+	where, order := `cluster = $1 AND position < $2`, `position`
+	if len(f.IDPrefix) >= selectivePrefix {
+		where, order = `cluster || '' = $1 AND position + 0 < $2`, `position + 0`
+	}
+	if f.IDPrefix != "" {
+		where += ` AND id >= ` + args.add(f.IDPrefix) + ` AND id < ` + args.add(f.IDPrefix+"~")
+	}
+	if f.Node != "" {
+		where += ` AND node = ` + args.add(f.Node)
+	}
+	parts := make([]string, len(states))
+	switch {
+	case len(states) == 0:
+	case f.Node != "" || f.IDPrefix != "":
+		for i, state := range states {
+			parts[i] = fmt.Sprintf(`%d`, state)
+		}
+		where += ` AND state + 0 IN (` + strings.Join(parts, `, `) + `)`
+	default:
+		// Only within one state is the index in order, so take the newest of each.
+		limit := args.add(f.Limit + 1)
+		for i, state := range states {
+			parts[i] = fmt.Sprintf(`SELECT id FROM (SELECT id FROM actions WHERE %s AND state = %d ORDER BY position DESC LIMIT %s) AS newest`,
+				where, state, limit)
+		}
+		where, order = `id IN (`+strings.Join(parts, ` UNION ALL `)+`)`, `position + 0`
+	}
+	return page(ctx, s.engine, f.Limit, `WHERE `+where+` ORDER BY `+order+` DESC`, args)
+}
+
+// Changes implements queue.Store.
+func (s *Store) Changes(ctx context.Context, f queue.ChangeFilter) (queue.Page, error) {
+	if f.UnfinishedUpTo > 0 {
+		return page(ctx, s.engine, f.Limit, `WHERE cluster = $1 AND state IN (1, 2) AND revision + 0 > $2 AND revision + 0 <= $3 ORDER BY revision + 0`,
+			params{f.Cluster, f.After, f.UnfinishedUpTo})
+	}
+	return page(ctx, s.engine, f.Limit, `WHERE cluster = $1 AND revision > $2 ORDER BY revision`, params{f.Cluster, f.After})
+}
+
+// Revisions implements queue.Store.
+func (s *Store) Revisions(ctx context.Context, cluster string) (queue.Revisions, error) {
+	var r queue.Revisions
+	found, err := one(ctx, s.engine, []any{&r.Pruned, &r.Latest}, `SELECT pruned_revision, revision FROM clusters WHERE name = $1`, cluster)
+	if err == nil && !found {
+		err = queue.NoCluster(cluster)
+	}
+	return r, err
+}
+
+// ClustersPending implements queue.Store.
+func (s *Store) ClustersPending(ctx context.Context) ([]string, error) {
+	return all(ctx, s.engine, scanText, `SELECT DISTINCT cluster || '' FROM actions WHERE due_at > 0 AND state + 0 = 1`)
+}
+
+// ClustersDue implements queue.Store.
+func (s *Store) ClustersDue(ctx context.Context, by time.Time) ([]string, error) {
+	return all(ctx, s.engine, scanText, `SELECT DISTINCT cluster || '' FROM actions WHERE due_at <= $1`, by.UnixMicro())
+}
+
+// Prune implements queue.Store.
+func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
+	ids, highest, count := map[string][]string{}, map[string]int64{}, 0
+	err := s.engine.query(ctx, func(r row) error {
+		var (
+			cluster, id string
+			revision    int64
+		)
+		err := r.Scan(&cluster, &id, &revision)
+		ids[cluster], highest[cluster], count = append(ids[cluster], id), max(highest[cluster], revision), count+1
+		return err
+	}, `SELECT cluster, id, revision FROM actions WHERE finished_at < $1 ORDER BY finished_at LIMIT $2`, before.UnixMicro(), prunedAtOnce)
+	if err != nil {
+		return 0, err
+	}
+	for cluster := range ids {
+		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error {
+			var args params
+			text := `DELETE FROM actions WHERE id IN ` + s.set(&args, ids[cluster])
+			if err := tx.session.exec(ctx, text, args...); err != nil {
+				return err
+			}
+			return tx.session.exec(ctx, `UPDATE clusters SET pruned_revision = $2 WHERE name = $1 AND pruned_revision < $2`, cluster, highest[cluster])
+		})
+		if err != nil && !queue.Refused(err, queue.NotFound) {
+			return 0, err
+		}
+	}
+	return count, nil
+}
+
+// Backlog describes the unfinished actions in one state, over all clusters.
+type Backlog struct {
+	Count  int
+	Oldest time.Duration
+}
+
+// Backlogs returns an entry for each state that has unfinished actions.
+func (s *Store) Backlogs(ctx context.Context) (map[sluicev1.State]Backlog, error) {
+	backlogs := map[sluicev1.State]Backlog{}
+	err := s.engine.query(ctx, func(r row) error {
+		var (
+			state int32
+			count int
+			age   int64
+		)
+		err := r.Scan(&state, &count, &age)
+		backlogs[sluicev1.State(state)] = Backlog{Count: count, Oldest: time.Duration(age) * time.Microsecond}
+		return err
+	}, `SELECT state + 0, count(*), now_micros() - min(created_at) FROM actions WHERE due_at > 0 GROUP BY state + 0`)
+	return backlogs, err
+}

@@ -1,0 +1,156 @@
+package sqlstore
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/sirupsen/logrus"
+
+	"github.com/sluice/sluice/internal/queue"
+)
+
+const (
+	channel = "sluice"
+	// actionsPerNotice keeps a payload under PostgreSQL's 8000 bytes.
+	actionsPerNotice = 150
+	outboxSize       = 4096
+	// silenceBeforePing is how long a dead listening connection can pass for an idle one.
+	silenceBeforePing = 10 * time.Second
+	relistenDelay     = 250 * time.Millisecond
+)
+
+// notifier carries changes between replicas over LISTEN/NOTIFY. It sends after
+// the commit and not within it, because a transaction that notifies takes a
+// database-wide lock until its write is on disk.
+type notifier struct {
+	pool    *pgxpool.Pool
+	log     logrus.FieldLogger
+	replica string
+	outbox  chan queue.Change
+	// lost is set when a change could not be sent. The others are then told to look at everything.
+	lost atomic.Bool
+}
+
+type notice struct {
+	queue.Change
+	Replica string `json:"replica"`
+}
+
+func newNotifier(pool *pgxpool.Pool, log logrus.FieldLogger) *notifier {
+	return &notifier{pool: pool, log: log, replica: rand.Text(), outbox: make(chan queue.Change, outboxSize)}
+}
+
+func (n *notifier) publish(change queue.Change) {
+	select {
+	case n.outbox <- change:
+	default:
+		n.lost.Store(true)
+	}
+}
+
+func (n *notifier) listen(ctx context.Context, hear func(queue.Change)) {
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	sender.Go(func() { n.send(ctx) })
+	for {
+		wasListening, err := n.receive(ctx, hear)
+		if wasListening && ctx.Err() == nil {
+			n.log.WithError(err).Warn("Lost the database's notifications; reconnecting")
+		}
+		select {
+		case <-time.After(relistenDelay):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (n *notifier) send(ctx context.Context) {
+	retry := time.NewTicker(time.Second)
+	defer retry.Stop()
+	for {
+		var payloads []string
+		select {
+		case change := <-n.outbox:
+			payloads = n.encode(change)
+			for range len(n.outbox) {
+				payloads = append(payloads, n.encode(<-n.outbox)...)
+			}
+		case <-retry.C:
+			if !n.lost.Swap(false) {
+				continue
+			}
+			payloads = n.encode(queue.Change{})
+		case <-ctx.Done():
+			return
+		}
+		sending, cancel := context.WithTimeout(ctx, postgresTimeout)
+		if _, err := n.pool.Exec(sending, `SELECT pg_notify($1, payload) FROM unnest($2::text[]) AS payload`, channel, payloads); err != nil {
+			n.lost.Store(true)
+		}
+		cancel()
+	}
+}
+
+func (n *notifier) encode(change queue.Change) []string {
+	var payloads []string
+	parts := slices.Collect(slices.Chunk(change.Actions, actionsPerNotice))
+	if len(parts) == 0 {
+		parts = [][]string{nil}
+	}
+	for _, change.Actions = range parts {
+		payload, _ := json.Marshal(notice{change, n.replica}) //nolint:errchkjson // Strings always encode.
+		payloads = append(payloads, string(payload))
+	}
+	return payloads
+}
+
+// receive listens on one connection until it fails.
+func (n *notifier) receive(ctx context.Context, hear func(queue.Change)) (wasListening bool, err error) {
+	conn, err := pgx.ConnectConfig(ctx, n.pool.Config().ConnConfig)
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	if err := subscribe(ctx, conn); err != nil {
+		return false, err
+	}
+	hear(queue.Change{})
+	for {
+		waiting, cancel := context.WithTimeout(ctx, silenceBeforePing)
+		notification, err := conn.WaitForNotification(waiting)
+		cancel()
+		var heard notice
+		switch {
+		case err == nil:
+			if json.Unmarshal([]byte(notification.Payload), &heard) == nil && heard.Replica != n.replica {
+				hear(heard.Change)
+			}
+		case ctx.Err() == nil && (pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded)):
+			if err := subscribe(ctx, conn); err != nil {
+				return true, err
+			}
+		default:
+			// The database has probably restarted. This spares each pooled connection a failed request.
+			n.pool.Reset()
+			return true, err
+		}
+	}
+}
+
+// subscribe does no harm when repeated, so it also serves as a ping.
+func subscribe(ctx context.Context, conn *pgx.Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	_, err := conn.Exec(ctx, `LISTEN `+channel)
+	return err
+}
