@@ -1,0 +1,170 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/sqlstore"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	defaultPollWait   = 25 * time.Second
+	maxPollWait       = 55 * time.Second // Proxies commonly cut a call that is silent for 60 s.
+	maxLeasesPerPoll  = 500
+	maxAgentTextBytes = 512
+	acksPerCommit     = 64
+)
+
+type actionService struct {
+	sluicev1.UnimplementedActionServiceServer
+	*Server
+}
+
+func (s actionService) PollActions(ctx context.Context, request *sluicev1.PollActionsRequest) (*sluicev1.PollActionsResponse, error) {
+	caller, cluster := callerOf(ctx), request.GetCluster()
+	if own := caller.token.GetClusters(); cluster == "" && len(own) == 1 {
+		cluster = own[0]
+	}
+	if err := checkPoll(request); err != nil {
+		return nil, err
+	}
+	if err := s.admit(ctx, cluster); err != nil {
+		return nil, err
+	}
+	if err := s.bind(ctx, caller, cluster, request.GetClusterUid()); err != nil {
+		return nil, err
+	}
+	s.presence.see(sqlstore.Sighting{
+		Cluster: cluster, ClusterUID: request.GetClusterUid(), AgentID: request.GetAgentId(), AgentVersion: request.GetAgentVersion(),
+	})
+	limit := min(max(int(request.GetMaxActions()), 1), maxLeasesPerPoll)
+	leases, err := s.queue.Poll(ctx, cluster, limit, min(spec.DurationOr(request.GetWait(), defaultPollWait), maxPollWait))
+	if err != nil {
+		return nil, err
+	}
+	return &sluicev1.PollActionsResponse{Leases: leases}, nil
+}
+
+func checkPoll(request *sluicev1.PollActionsRequest) error {
+	switch {
+	case request.GetMaxActions() < 0:
+		return queue.Refuse(queue.Invalid, "max_actions: must not be negative")
+	case request.GetWait().AsDuration() < 0:
+		return queue.Refuse(queue.Invalid, "wait: must not be negative")
+	}
+	return cmp.Or(
+		queue.CheckText("cluster_uid", request.GetClusterUid(), maxAgentTextBytes),
+		queue.CheckText("agent_id", request.GetAgentId(), maxAgentTextBytes),
+		queue.CheckText("agent_version", request.GetAgentVersion(), maxAgentTextBytes),
+	)
+}
+
+// bind refuses a token that has turned up in another Kubernetes cluster than its first.
+func (s actionService) bind(ctx context.Context, caller *caller, cluster, uid string) error {
+	if s.dev || (uid != "" && uid == *caller.boundUID.Load()) {
+		return nil
+	}
+	if err := s.store.BindToken(ctx, caller.token.GetId(), cluster, uid); err != nil {
+		return err
+	}
+	caller.boundUID.Store(&uid)
+	return nil
+}
+
+// AckActions commits together whatever arrived during the previous commit, so a
+// busy agent pays for one write to disk and not one for each action.
+func (s actionService) AckActions(stream sluicev1.ActionService_AckActionsServer) error {
+	ctx := stream.Context()
+	caller := callerOf(ctx)
+	allowed := func(cluster string) bool {
+		if caller.covers(cluster) {
+			// An agent whose slots are full does not poll.
+			s.presence.see(sqlstore.Sighting{Cluster: cluster})
+		}
+		return caller.covers(cluster)
+	}
+	inbox := &ackInbox{acks: make(chan *sluicev1.AckActionsRequest, acksPerCommit), room: semaphore.NewWeighted(maxMessageBytes)}
+	// Recv returns only once this handler has, so it cannot be waited for.
+	go inbox.fill(ctx, stream)
+	for {
+		acks, err := inbox.take(ctx)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		// A refusal would cost the agent its leases, so a stream that is too fast is slowed instead.
+		if err := caller.acks.WaitN(ctx, len(acks)); err != nil {
+			return cmp.Or(ctx.Err(), retryLater("this token is over its limit of %d acks a second", maxAckRate))
+		}
+		responses, err := s.queue.Ack(ctx, acks, allowed)
+		if err != nil {
+			return err
+		}
+		for _, response := range responses {
+			if err := stream.Send(response); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// ackInbox holds the acks that wait for the next commit, bounded in number and in bytes.
+type ackInbox struct {
+	acks chan *sluicev1.AckActionsRequest
+	room *semaphore.Weighted
+	// err is why acks was closed.
+	err error
+}
+
+func weight(ack *sluicev1.AckActionsRequest) int64 {
+	return int64(min(proto.Size(ack), maxMessageBytes))
+}
+
+func (in *ackInbox) fill(ctx context.Context, stream sluicev1.ActionService_AckActionsServer) {
+	defer close(in.acks)
+	for {
+		var ack *sluicev1.AckActionsRequest
+		if ack, in.err = stream.Recv(); in.err != nil {
+			return
+		}
+		if in.err = in.room.Acquire(ctx, weight(ack)); in.err != nil {
+			return
+		}
+		select {
+		case in.acks <- ack:
+		case <-ctx.Done():
+			in.err = ctx.Err()
+			return
+		}
+	}
+}
+
+// take waits for an ack, and returns it with those behind it.
+func (in *ackInbox) take(ctx context.Context) ([]*sluicev1.AckActionsRequest, error) {
+	select {
+	case first, open := <-in.acks:
+		if !open {
+			return nil, in.err
+		}
+		acks := []*sluicev1.AckActionsRequest{first}
+		for range len(in.acks) {
+			acks = append(acks, <-in.acks)
+		}
+		for _, ack := range acks {
+			in.room.Release(weight(ack))
+		}
+		return acks, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

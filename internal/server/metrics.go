@@ -1,0 +1,147 @@
+package server
+
+import (
+	"context"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/sqlstore"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const scrapeTimeout = 5 * time.Second
+
+// metrics count what this replica did.
+type metrics struct {
+	created   *prometheus.CounterVec
+	finished  *prometheus.CounterVec
+	duration  *prometheus.HistogramVec
+	delivery  prometheus.Histogram
+	lapsed    prometheus.Counter
+	requests  *prometheus.CounterVec
+	openCalls *prometheus.GaugeVec
+}
+
+func newMetrics(registry prometheus.Registerer, store *sqlstore.Store) *metrics {
+	registry.MustRegister(storeCollector{store})
+	with := promauto.With(registry)
+	m := &metrics{
+		created: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "sluice_server_actions_created_total", Help: "Actions stored.",
+		}, []string{"kind"}),
+		finished: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "sluice_server_actions_total", Help: "Actions that reached a final state.",
+		}, []string{"kind", "state", "reason"}),
+		duration: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "sluice_server_action_duration_seconds", Help: "Time from an action's creation to its final state.",
+			Buckets: []float64{0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 3600},
+		}, []string{"kind"}),
+		delivery: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "sluice_server_delivery_seconds", Help: "Time from an action's creation to its first delivery.",
+			Buckets: []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 1, 5, 30, 300, 3600},
+		}),
+		lapsed: with.NewCounter(prometheus.CounterOpts{
+			Name: "sluice_server_leases_lapsed_total", Help: "Leases that ran out because their agent stopped answering.",
+		}),
+		requests: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "sluice_server_requests_total", Help: "gRPC calls that have ended.",
+		}, []string{"method", "code"}),
+		openCalls: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "sluice_server_open_calls", Help: "gRPC calls under way, polls and streams included.",
+		}, []string{"method"}),
+	}
+	// increase() misses the first event of a series that does not start at zero.
+	for _, kind := range []string{spec.KindDrain, spec.KindDelete, spec.KindTaint, spec.KindUncordon, spec.KindDrainPool} {
+		m.created.WithLabelValues(kind)
+		m.duration.WithLabelValues(kind)
+		m.finished.WithLabelValues(kind, "succeeded", "none")
+		m.finished.WithLabelValues(kind, "failed", "agent_lost")
+	}
+	return m
+}
+
+func (m *metrics) observe(event queue.Event, action *sluicev1.Action) {
+	created, status := action.GetCreateTime().AsTime(), action.GetStatus()
+	switch event {
+	case queue.Created:
+		m.created.WithLabelValues(kindLabel(action)).Inc()
+	case queue.Delivered:
+		if action.GetAttempts() == 1 {
+			m.delivery.Observe(max(time.Since(created), 0).Seconds())
+		}
+	case queue.Lapsed:
+		m.lapsed.Inc()
+	case queue.Finished:
+		m.finished.WithLabelValues(kindLabel(action), stateLabel(status.GetState()), reasonLabel(status.GetReason())).Inc()
+		m.duration.WithLabelValues(kindLabel(action)).Observe(action.GetFinishTime().AsTime().Sub(created).Seconds())
+	}
+}
+
+func kindLabel(action *sluicev1.Action) string { return spec.Kind(action.GetSpec()) }
+
+func stateLabel(state sluicev1.State) string {
+	return strings.ToLower(strings.TrimPrefix(state.String(), "STATE_"))
+}
+
+// reasonLabel folds the reasons that this release does not know, so that an agent cannot add series.
+func reasonLabel(reason sluicev1.Reason) string {
+	name, known := sluicev1.Reason_name[int32(reason)]
+	switch {
+	case !known:
+		return "unknown"
+	case reason == sluicev1.Reason_REASON_UNSPECIFIED:
+		return "none"
+	default:
+		return strings.ToLower(strings.TrimPrefix(name, "REASON_"))
+	}
+}
+
+var (
+	databaseUp = prometheus.NewDesc("sluice_server_database_up", "Whether the database answered this scrape.", nil, nil)
+	queueDepth = prometheus.NewDesc("sluice_server_queue_depth", "Unfinished actions, over all clusters.", []string{"state"}, nil)
+	queueAge   = prometheus.NewDesc("sluice_server_queue_oldest_age_seconds", "Age of the oldest unfinished action; 0 if none.", []string{"state"}, nil)
+	agentSeen  = prometheus.NewDesc("sluice_server_agent_last_seen_timestamp_seconds",
+		"When a cluster's agent last polled or acked, up to a minute behind.", []string{"cluster"}, nil)
+)
+
+// storeCollector reads the database at each scrape, so every replica reports the whole fleet.
+type storeCollector struct{ store *sqlstore.Store }
+
+func (storeCollector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{databaseUp, queueDepth, queueAge, agentSeen} {
+		out <- desc
+	}
+}
+
+func (c storeCollector) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	backlogs, err := c.store.Backlogs(ctx)
+	var clusters []*sluicev1.Cluster
+	if err == nil {
+		clusters, err = c.store.Clusters(ctx, nil, "", math.MaxInt32)
+	}
+	if err != nil {
+		gauge(databaseUp, 0)
+		return
+	}
+	gauge(databaseUp, 1)
+	for _, state := range []sluicev1.State{sluicev1.State_STATE_PENDING, sluicev1.State_STATE_RUNNING} {
+		gauge(queueDepth, float64(backlogs[state].Count), stateLabel(state))
+		gauge(queueAge, backlogs[state].Oldest.Seconds(), stateLabel(state))
+	}
+	for _, cluster := range clusters {
+		if seen := cluster.GetLastSeenTime(); seen != nil {
+			gauge(agentSeen, float64(seen.GetSeconds()), cluster.GetName())
+		}
+	}
+}

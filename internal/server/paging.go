@@ -1,0 +1,64 @@
+package server
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/internal/queue"
+)
+
+const (
+	defaultPageSize = 100
+	maxPageSize     = 1000
+	checkBytes      = 8
+	numberBytes     = 8
+	maxCursorText   = 64
+)
+
+// cursor is the place of a page's last item.
+type cursor struct {
+	number int64
+	text   string
+}
+
+// pager makes and reads the page tokens of one query. A token grants nothing and hides
+// nothing: it is a place in a list that the caller may read anyway. Its checksum only
+// catches a token that was damaged, or is used with other filters.
+type pager string
+
+func newPager(query ...any) pager { return pager(fmt.Sprintf("%#v", query)) }
+
+func (p pager) token(c cursor) string {
+	body := append(binary.BigEndian.AppendUint64(nil, uint64(c.number)), c.text...) //nolint:gosec // open converts it back.
+	check := sha256.Sum256(append([]byte(p), body...))
+	return base64.RawURLEncoding.EncodeToString(append(check[:checkBytes], body...))
+}
+
+type pageRequest interface {
+	GetPageSize() int32
+	GetPageToken() string
+}
+
+// open returns where the requested page starts, and its size.
+func (p pager) open(request pageRequest) (from cursor, limit int, err error) {
+	if request.GetPageSize() < 0 {
+		return cursor{}, 0, queue.Refuse(queue.Invalid, "page_size: must not be negative")
+	}
+	limit = min(cmp.Or(int(request.GetPageSize()), defaultPageSize), maxPageSize)
+	token := strings.TrimSpace(request.GetPageToken())
+	if token == "" {
+		return cursor{}, limit, nil
+	}
+	if raw, err := base64.RawURLEncoding.DecodeString(token); err == nil && len(raw) >= checkBytes+numberBytes {
+		body := raw[checkBytes:]
+		from = cursor{number: int64(binary.BigEndian.Uint64(body)), text: string(body[numberBytes:])} //nolint:gosec // As token wrote it.
+		if p.token(from) == token && from.number >= 0 && queue.CheckText("", from.text, maxCursorText) == nil {
+			return from, limit, nil
+		}
+	}
+	return cursor{}, 0, queue.Refuse(queue.Invalid, "page_token: is not from a list with these filters")
+}

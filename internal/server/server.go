@@ -1,0 +1,216 @@
+// Package server is the bundled control plane's gRPC face. It says who is
+// calling and what they may do, and adapts the three services to the queue
+// and the store.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/sirupsen/logrus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/sqlstore"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// What the zero value of an option means.
+const (
+	DefaultLeaseDuration        = 30 * time.Second
+	DefaultRetention            = 30 * 24 * time.Hour
+	DefaultMaxUnfinishedActions = 10_000
+	DefaultMaxOpenCalls         = 20_000
+	DefaultMaxRequestRate       = 2_000
+)
+
+const (
+	maxMessageBytes = 4 << 20
+	maxHeaderBytes  = 32 << 10
+	// connectionBufferBytes is an eighth of gRPC's default. A fleet is many connections with small messages.
+	connectionBufferBytes = 4 << 10
+	handshakeTimeout      = 20 * time.Second
+	upkeepInterval        = time.Second
+	// stopTimeout is how long a shutdown waits for peers that do not read their last response.
+	stopTimeout = 3 * time.Second
+)
+
+// Options configure a Server.
+type Options struct {
+	// Dev admits everyone to everything, and makes clusters on first use.
+	Dev bool
+	// TLS is nil for plaintext.
+	TLS *tls.Config
+	// AdminTokenFile, if set, holds an admin token that is not in the database. It is read again on change.
+	AdminTokenFile string
+
+	LeaseDuration time.Duration
+	Retention     time.Duration
+	// MaxUnfinishedActions is per cluster.
+	MaxUnfinishedActions int
+	// MaxOpenCalls is per operator token and replica.
+	MaxOpenCalls int
+	// MaxRequestRate is per second, token and replica.
+	MaxRequestRate int
+
+	Log     logrus.FieldLogger
+	Metrics prometheus.Registerer
+}
+
+// Server is one replica of the control plane.
+type Server struct {
+	store    *sqlstore.Store
+	queue    *queue.Queue
+	keyring  *keyring
+	presence *presence
+	metrics  *metrics
+	log      logrus.FieldLogger
+	grpc     *grpc.Server
+	health   *health.Server
+	ready    atomic.Bool
+
+	dev bool
+	// devClusters holds the names that are known to exist.
+	devClusters sync.Map
+}
+
+// New returns a server on store, which it does not close. Log and Metrics are required.
+func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error) {
+	s := &Server{store: store, presence: newPresence(store), log: o.Log, health: health.NewServer(), dev: o.Dev}
+	var err error
+	if s.keyring, err = newKeyring(ctx, store, o); err != nil {
+		return nil, err
+	}
+	s.metrics = newMetrics(o.Metrics, store)
+	s.queue = queue.New(store, queue.Options{
+		LeaseDuration: cmp.Or(o.LeaseDuration, DefaultLeaseDuration),
+		Retention:     cmp.Or(o.Retention, DefaultRetention),
+		MaxUnfinished: cmp.Or(o.MaxUnfinishedActions, DefaultMaxUnfinishedActions),
+		Observe:       s.observe,
+		Log:           o.Log,
+	})
+	s.ready.Store(true)
+
+	options := []grpc.ServerOption{
+		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ReadBufferSize(connectionBufferBytes),
+		grpc.WriteBufferSize(connectionBufferBytes),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.WaitForHandlers(true),
+		// Pings find the watchers that vanished, and keep proxies from cutting those that are quiet.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 45 * time.Second, Timeout: 20 * time.Second, MaxConnectionIdle: 5 * time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+	}
+	if o.TLS != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(o.TLS)))
+	}
+	s.grpc = grpc.NewServer(options...)
+	gated := gatedRegistrar{s.grpc, s}
+	sluicev1.RegisterActionServiceServer(gated, actionService{Server: s})
+	sluicev1.RegisterOperatorServiceServer(gated, operatorService{Server: s})
+	sluicev1.RegisterAdminServiceServer(gated, adminService{Server: s})
+	grpc_health_v1.RegisterHealthServer(gated, s.health)
+	reflection.Register(gated)
+	return s, nil
+}
+
+// Serve answers on listener until ctx ends. It then ends all polls and streams
+// as UNAVAILABLE, lets other calls finish, and returns nil.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	background.Go(func() { s.queue.Run(ctx) })
+	background.Go(func() { s.upkeep(ctx) })
+	background.Go(func() {
+		<-ctx.Done()
+		s.stop()
+	})
+	if err := s.grpc.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+		return fmt.Errorf("serve gRPC: %w", err)
+	}
+	return nil
+}
+
+// Ready fails while the database does not answer, and once the server is stopping.
+func (s *Server) Ready(context.Context) error {
+	switch {
+	case s.keyring.closed():
+		return errors.New("the server is stopping")
+	case !s.ready.Load():
+		return errors.New("the database is unavailable")
+	}
+	return nil
+}
+
+func (s *Server) stop() {
+	s.health.Shutdown()
+	// GracefulStop would wait for long polls without waking them.
+	s.keyring.close()
+	force := time.AfterFunc(stopTimeout, s.grpc.Stop)
+	defer force.Stop()
+	s.grpc.GracefulStop()
+}
+
+func (s *Server) upkeep(ctx context.Context) {
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+	for canRecord := true; ; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		s.keyring.rereadAdminFile()
+		swept, recorded := s.keyring.sweep(ctx), s.presence.flush(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		s.noteDatabase(swept)
+		if recorded != nil && canRecord {
+			s.log.WithError(recorded).Warn("Cannot record when agents were last seen")
+		}
+		canRecord = recorded == nil
+	}
+}
+
+func (s *Server) noteDatabase(err error) {
+	switch wasReady := s.ready.Swap(err == nil); {
+	case wasReady && err != nil:
+		s.log.WithError(err).Error("The database is unavailable")
+		s.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	case !wasReady && err == nil:
+		s.log.Info("The database is back")
+		s.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+}
+
+func (s *Server) observe(event queue.Event, action *sluicev1.Action) {
+	s.metrics.observe(event, action)
+	log := s.log.WithFields(logrus.Fields{"cluster": action.GetCluster(), "action": action.GetId(), "node": action.GetSpec().GetNodeName()})
+	switch event {
+	case queue.Created:
+		log.WithFields(logrus.Fields{"kind": kindLabel(action), "by": action.GetCreatedBy()}).Info("Action created")
+	case queue.Delivered:
+		log.WithField("attempt", action.GetAttempts()).Debug("Action delivered")
+	case queue.Lapsed:
+		log.Warn("Lease lapsed")
+	case queue.Finished:
+		log.WithFields(logrus.Fields{"state": stateLabel(action.GetStatus().GetState()), "reason": reasonLabel(action.GetStatus().GetReason())}).Info("Action finished")
+	}
+}
