@@ -3,11 +3,14 @@ kind: Policy
 omitStages: [RequestReceived]
 omitManagedFields: true
 rules:
-# Of the cluster's own parts only the removal of pods matters: it shows when a pod was gone.
+# Of the cluster's own parts only two things matter: when a pod was gone, and when a budget opened.
 - level: Metadata
   users: [kwok, kube-controller-manager]
   verbs: [delete]
   resources: [{group: "", resources: [pods]}]
+- level: Request
+  users: [kube-controller-manager]
+  resources: [{group: policy, resources: [poddisruptionbudgets/status]}]
 - level: None
   users: [kwok, kube-controller-manager, kube-scheduler, "system:apiserver"]
 - level: Metadata

@@ -21,7 +21,8 @@ const (
 )
 
 // Request is one entry of the audit log. The cluster's own parts appear only
-// where they delete a pod: "kwok" when it has stopped, or "kube-controller-manager".
+// where "kwok" deletes a pod that has stopped, and where "kube-controller-manager"
+// deletes a pod or updates a budget's status.
 type Request struct {
 	User        string
 	Verb        string
@@ -36,7 +37,8 @@ type Request struct {
 	// Time is when the request arrived. Done is when it was answered or, for a
 	// watch, when the answer began.
 	Time, Done time.Time
-	// Body is the JSON sent to update, patch, evict or delete a pod or a node.
+	// Body is the JSON sent to update, patch, evict or delete a pod or a node,
+	// or to update a budget's status.
 	Body json.RawMessage
 
 	credential string

@@ -176,6 +176,16 @@ func (c *Cluster) Err() error {
 	return errors.Join(errs...)
 }
 
+// PIDs returns the process ids of the cluster's parts.
+func (c *Cluster) PIDs() (pids []int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.running {
+		pids = append(pids, p.PID())
+	}
+	return pids
+}
+
 func (c *Cluster) path(name string) string { return filepath.Join(c.dir, name) }
 
 func unthrottled(config *rest.Config) *rest.Config {
