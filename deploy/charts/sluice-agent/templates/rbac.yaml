@@ -15,7 +15,7 @@ rules:
 # Evict at the moment that a budget has room.
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 # Wait for volumes to detach, and tell which of them tie a pod to its node.
-- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
 # Tell whether a pod can safely be replaced first.
 - {apiGroups: [apps], resources: [replicasets, deployments], verbs: [get]}
