@@ -81,6 +81,20 @@ func Dial(o ClientOptions) (*grpc.ClientConn, error) {
 // NewDialer is Dial for callers that replace their connection now and then.
 // The connections share the last good content of each file.
 func NewDialer(o ClientOptions) (func() (*grpc.ClientConn, error), error) {
+	options, err := o.dialOptions()
+	if err != nil {
+		return nil, err
+	}
+	return func() (*grpc.ClientConn, error) {
+		conn, err := grpc.NewClient(o.Server, options...)
+		if err != nil {
+			return nil, fmt.Errorf("--server %q: %w", o.Server, err)
+		}
+		return conn, nil
+	}, nil
+}
+
+func (o ClientOptions) dialOptions() ([]grpc.DialOption, error) {
 	security, securityErr := o.security()
 	token, tokenErr := o.bearer()
 	if err := errors.Join(checkAddress(o.Server), securityErr, tokenErr); err != nil {
@@ -102,13 +116,7 @@ func NewDialer(o ClientOptions) (func() (*grpc.ClientConn, error), error) {
 	if o.ServerName != "" {
 		options = append(options, grpc.WithAuthority(o.ServerName))
 	}
-	return func() (*grpc.ClientConn, error) {
-		conn, err := grpc.NewClient(o.Server, options...)
-		if err != nil {
-			return nil, fmt.Errorf("--server %q: %w", o.Server, err)
-		}
-		return conn, nil
-	}, nil
+	return options, nil
 }
 
 func (o ClientOptions) security() (credentials.TransportCredentials, error) {
