@@ -55,7 +55,7 @@ func (a *app) clusterListCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
-		Short:   "List clusters, with each agent's version and when it was last seen",
+		Short:   "List clusters, with each agent's version and last contact",
 		Example: a.examples(`
 sluice cluster list`),
 		Args:              needs("", 0, 0),

@@ -93,14 +93,12 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach")
 		flags.BoolVar(&o.skipVolumeWait, "skip-volume-wait", false, "do not wait for volumes to detach")
 		flags.DurationVar(&o.loadBalancerHold, "load-balancer-hold", 0, "leave external load balancers, and take at least this long")
+		flags.Int32Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "leave a pod whose deletion is overdue by this many `seconds`")
 
 		// So that a kubectl command line runs as it is.
 		flags.Bool("ignore-daemonsets", true, "always in effect")
 		flags.Int64("chunk-size", 0, "has no effect")
-		flags.Int32Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "must be 0")
-		for _, name := range []string{"ignore-daemonsets", "chunk-size", "skip-wait-for-delete-timeout"} {
-			flags.Lookup(name).Hidden = true
-		}
+		flags.Lookup("ignore-daemonsets").Hidden, flags.Lookup("chunk-size").Hidden = true, true
 	})
 	completeWith(command, "fallback", "none", "delete", "force-delete")
 	return o
@@ -116,25 +114,22 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 	case o.gracePeriod == 0:
 		return nil, usagef("--grace-period must not be zero: to remove pods without waiting for them to stop, " +
 			"use --grace-period=1 --fallback=force-delete --disable-eviction --delete-timeout=1s")
-	case o.skipWaitForDelete > 0:
-		return nil, usagef("--skip-wait-for-delete-timeout is not supported: to get past pods that never stop, use --fallback=force-delete")
 	}
 	drain := &sluicev1.DrainNode{
-		EvictionTimeout:  o.ifSet("timeout", o.timeout),
-		Fallback:         fallback,
-		DeleteTimeout:    o.ifSet("delete-timeout", o.deleteTimeout),
-		SkipEviction:     o.disableEviction,
-		PodSelector:      o.podSelector,
-		ProtectUnmanaged: !o.force,
-		ProtectLocalData: !o.deleteEmptyDirData,
-		ReplaceFirst:     o.replaceFirst,
-		RestoreOnFailure: o.restoreOnFailure,
-		VolumeTimeout:    o.ifSet("volume-timeout", o.volumeTimeout),
-		SkipVolumeWait:   o.skipVolumeWait,
-		LoadBalancerHold: o.ifSet("load-balancer-hold", o.loadBalancerHold),
-	}
-	if o.gracePeriod > 0 {
-		drain.MaxGracePeriod = durationpb.New(time.Duration(o.gracePeriod) * time.Second)
+		EvictionTimeout:          o.ifSet("timeout", o.timeout),
+		Fallback:                 fallback,
+		DeleteTimeout:            o.ifSet("delete-timeout", o.deleteTimeout),
+		SkipEviction:             o.disableEviction,
+		PodSelector:              o.podSelector,
+		ProtectUnmanaged:         !o.force,
+		ProtectLocalData:         !o.deleteEmptyDirData,
+		ReplaceFirst:             o.replaceFirst,
+		RestoreOnFailure:         o.restoreOnFailure,
+		VolumeTimeout:            o.ifSet("volume-timeout", o.volumeTimeout),
+		SkipVolumeWait:           o.skipVolumeWait,
+		LoadBalancerHold:         o.ifSet("load-balancer-hold", o.loadBalancerHold),
+		MaxGracePeriod:           ifPositive(o.gracePeriod),
+		SkipWaitForDeleteTimeout: ifPositive(o.skipWaitForDelete),
 	}
 	if o.disableEviction {
 		// To kubectl, this flag alone means "delete", and --timeout then bounds the wait for the deleted pods.
@@ -146,6 +141,14 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 		}
 	}
 	return drain, nil
+}
+
+// ifPositive reads one of kubectl's counts of seconds, where anything else means "off".
+func ifPositive(seconds int32) *durationpb.Duration {
+	if seconds <= 0 {
+		return nil
+	}
+	return &durationpb.Duration{Seconds: int64(seconds)}
 }
 
 // ifSet leaves a duration unset unless it was asked for, so that the API's default applies.

@@ -158,7 +158,7 @@ func (s *submission) create(ctx context.Context, b backend, narrator *view.Narra
 			return actions, fmt.Errorf("%s: %w", subject, err)
 		}
 		if !s.local.enabled {
-			narrator.Sayf("%s: %s is action %s in cluster %s", subject, verb, action.GetId(), request.GetCluster())
+			narrator.Sayf("%s: %s is action %s in cluster %s", subject, verb, view.ShortID(action.GetId()), request.GetCluster())
 		}
 		actions = append(actions, action)
 	}

@@ -72,7 +72,10 @@ func (v Value) Fields(known []string) ([]Field, error) {
 	for i := 0; i < len(v.node.Content); i += 2 {
 		name := newValue(v.path, v.node.Content[i])
 		key, ok := match(name.node.Value, known)
-		if !ok {
+		if cut := strings.IndexAny(name.node.Value, ":="); cut >= 0 {
+			// The value has run into its key. It may be a token, so it is not shown.
+			return nil, name.Errorf(`after %q, expected a colon and a space`, name.node.Value[:cut])
+		} else if !ok {
 			return nil, name.Errorf("unknown key %s", unknown(name.node.Value, known))
 		}
 		value := newValue(strings.TrimPrefix(v.path+"."+key, "."), v.node.Content[i+1])

@@ -19,6 +19,7 @@ var flagNames = strings.NewReplacer(
 	"restore_on_failure", "--restore-on-failure",
 	"skip_eviction", "--disable-eviction",
 	"skip_volume_wait", "--skip-volume-wait",
+	"skip_wait_for_delete_timeout", "--skip-wait-for-delete-timeout",
 	"volume_timeout", "--volume-timeout",
 	"fallback FALLBACK_DELETE", "--fallback=delete",
 	"fallback FALLBACK_FORCE_DELETE", "--fallback=force-delete",

@@ -96,8 +96,9 @@ func Actions(actions []*sluicev1.Action, now time.Time, wide bool) string {
 	t := newTable(append(header, "NOTE")...)
 	for _, action := range actions {
 		s, status := action.GetSpec(), action.GetStatus()
-		row := []string{action.GetId(), target(s), kind(s), state(action), title(status.GetReason()), since(now, action.GetCreateTime())}
+		row := []string{ShortID(action.GetId()), target(s), kind(s), state(action), title(status.GetReason()), since(now, action.GetCreateTime())}
 		if wide {
+			row[0] = action.GetId()
 			t.add(append(row, yesNo(status.GetSafeToPowerOff()), strconv.Itoa(int(action.GetAttempts())), action.GetCreatedBy(), s.GetNote())...)
 		} else {
 			t.add(append(row, clip(s.GetNote(), 40))...)
@@ -127,7 +128,7 @@ func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 	if spec.Final(status.GetState()) {
 		delete(f.last, action.GetId())
 	}
-	f.table.add(now.Format(time.TimeOnly), action.GetId(), target(s), kind(s), state(action), title(status.GetReason()), tally(status.GetCounts()))
+	f.table.add(now.Format(time.TimeOnly), ShortID(action.GetId()), target(s), kind(s), state(action), title(status.GetReason()), tally(status.GetCounts()))
 	return f.table.flush()
 }
 

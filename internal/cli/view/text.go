@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/sluice/sluice/internal/spec"
@@ -76,6 +77,15 @@ func Subject(s *sluicev1.ActionSpec) string {
 		return "pool/" + pool.GetNodeSelector()
 	}
 	return "node/" + s.GetNodeName()
+}
+
+// ShortID returns as much of a random UUID as it takes to find it again. Other ids are kept whole.
+func ShortID(id string) string {
+	const random, length = 4, 8
+	if parsed, err := uuid.Parse(id); err == nil && parsed.Version() == random && parsed.String() == id {
+		return id[:length]
+	}
+	return id
 }
 
 // Verb names the kind of action by its command.

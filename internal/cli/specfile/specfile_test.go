@@ -1,0 +1,93 @@
+package specfile_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/testing/protocmp"
+
+	"github.com/sluice/sluice/internal/cli/specfile"
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	drainJSON = `{"nodeName": "n1", "drainNode": {"evictionTimeout": "600s", "fallback": "FALLBACK_FORCE_DELETE", "replaceFirst": true}}`
+	drainYAML = "nodeName: n1\ndrainNode:\n  evictionTimeout: 10m\n  fallback: force-delete\n  replaceFirst: true\n"
+	drain     = `{"spec": ` + drainJSON + `}`
+)
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	for name, c := range map[string]struct {
+		file string
+		want []string
+	}{
+		"YAML":            {drainYAML, []string{drain}},
+		"JSON":            {drainJSON, []string{drain}},
+		"JSON with tabs":  {strings.NewReplacer("{", "{\n\t", ", ", ",\n\t").Replace(drainJSON), []string{drain}},
+		"Windows":         {"\ufeff" + strings.ReplaceAll(drainYAML, "\n", " \r\n"), []string{drain}},
+		"proto names":     {`{node_name: n1, drain_node: {eviction_timeout: 600s, fallback: 3, replace_first: "yes"}}`, []string{drain}},
+		"documents":       {"---\n" + drainYAML + "---\n# none\n---\n" + drainJSON + "\n---\n", []string{drain, drain}},
+		"a list":          {"[" + drainJSON + ",\n" + drain + "]", []string{drain, drain}},
+		"a whole request": {`{cluster: prod, requestId: 7, ttl: 5m, spec: ` + drainJSON + `}`, []string{`{"cluster": "prod", "requestId": "7", "ttl": "300s", "spec": ` + drainJSON + `}`}},
+		"a bare kind":     {"nodeName: n1\nuncordonNode:\n", []string{`{"spec": {"nodeName": "n1", "uncordonNode": {}}}`}},
+		"null is unset":   {`{"nodeName": "n1", "drainNode": null, "deleteNode": {"drain": null}}`, []string{`{"spec": {"nodeName": "n1", "deleteNode": {}}}`}},
+		"a number":        {"drainPool: {nodeSelector: a=b, maxUnavailable: 3}", []string{`{"spec": {"drainPool": {"nodeSelector": "a=b", "maxUnavailable": "3"}}}`}},
+		"text stays as typed": {
+			"nodeName: 010\ntaintNode:\n  add: {key: v, value: 1.10, effect: NoSchedule}\n  ifReadyStatus: [False]\n",
+			[]string{`{"spec": {"nodeName": "010", "taintNode": {"add": [{"key": "v", "value": "1.10", "effect": "NoSchedule"}], "ifReadyStatus": ["False"]}}}`},
+		},
+	} {
+		want := make([]*sluicev1.CreateActionRequest, len(c.want))
+		for i, text := range c.want {
+			want[i] = &sluicev1.CreateActionRequest{}
+			if err := protojson.Unmarshal([]byte(text), want[i]); err != nil {
+				t.Fatal(err)
+			}
+		}
+		got, err := specfile.Parse([]byte(c.file))
+		if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
+			t.Errorf("%s: error %v (-want +got):\n%s", name, err, diff)
+		}
+	}
+}
+
+func TestAnErrorNamesItsLine(t *testing.T) {
+	for file, want := range map[string]string{
+		"# nothing":                                           "no actions",
+		"nodeName: n1":                                        "line 1: kind: set one of",
+		drainYAML + "dryRnu: true":                            `line 6: unknown key "dryRnu"; did you mean "dryRun"?`,
+		drainYAML + "  dryRun: true":                          `line 6: drainNode: unknown key "dryRun"`,
+		drainYAML + "dryRun:":                                 "line 6: dryRun: the value is missing",
+		drainYAML + "nodeUid: ":                               "line 6: nodeUid: the value is missing",
+		drainYAML + drainYAML:                                 "line 6: nodeName: already set on line 1",
+		drainYAML + "deleteNode: {}":                          "line 6: deleteNode: an action has one kind",
+		drainYAML + "  deleteTimeout: 60":                     `line 6: drainNode.deleteTimeout: "60" is not a duration with its unit`,
+		drainYAML + "  deleteTimeout: 0s":                     "line 6: drainNode.deleteTimeout: must not be zero",
+		"nodeName: n1\ndrainNode: {fallback: 9}":              `line 2: drainNode.fallback: unknown value "9"`,
+		"nodeName: n1\ndrainNode: false":                      "line 2: drainNode: expected keys and values",
+		"nodeName: n1\ntaintNode:\n  ifReadyStatus:":          "line 3: taintNode.ifReadyStatus: the list is missing",
+		"nodeName: n1\ntaintNode:\n add:\n - key: a b":        `line 4: taintNode.add.key: "a b" is not valid`,
+		drainYAML + "---\n{ttl: 0s, spec: " + drainJSON + "}": "line 7: ttl: must not be zero",
+	} {
+		if _, err := specfile.Parse([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("Parse(%q): error %q does not contain %q", file, err, want)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{drain, drainYAML, "- &a {spec: *a}", "spec:", "[null]", "taintNode: {add: [null, []]}"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, file string) {
+		requests, _ := specfile.Parse([]byte(file))
+		for _, request := range requests {
+			if err := spec.Validate(request.GetSpec()); err != nil {
+				t.Errorf("Parse let through %v: %v", request, err)
+			}
+		}
+	})
+}
