@@ -123,6 +123,7 @@ func TestAnErrorNamesTheLineAndTheKey(t *testing.T) {
 		"maxConcurrentDrains: -1":                  "line 1: maxConcurrentDrains: ",
 		"noExecutePerZonePerMinute: -1":            `line 1: noExecutePerZonePerMinute: "-1" is not a whole number`,
 		"paused: maybe\nallowOutOfServiceTaint: 2": "line 1: paused: \"maybe\" is not true or false\nline 2: allowOutOfServiceTaint: ",
+		"```yaml\npaused: true\n```":               "line 1: remove the Markdown fence",
 		"paused:true":                              "line 1: expected keys and values",
 		"paused: a: b":                             "line 1: mapping values are not allowed",
 		"actions:\n\t- drain":                      "line 2 is indented with a tab",

@@ -49,6 +49,12 @@ func Documents(data []byte) ([]Value, error) {
 		return nil, err
 	}
 	var documents []Value
+	if roots, ok := splitJSON(text); ok {
+		for _, root := range roots {
+			documents = append(documents, newValue("", root))
+		}
+		return documents, nil
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var document yaml.Node
@@ -108,6 +114,12 @@ func syntaxError(text string, err error) error {
 	for i, line := range strings.Split(text, "\n") {
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			return fmt.Errorf("%s (line %d is indented with a tab; YAML needs spaces)", message, i+1)
+		}
+		if strings.HasPrefix(strings.TrimSpace(line), "//") {
+			return fmt.Errorf("line %d: a comment starts with #, not //", i+1)
+		}
+		if strings.HasPrefix(line, "```") {
+			return fmt.Errorf("line %d: remove the Markdown fence (```) that was copied with the text", i+1)
 		}
 	}
 	return errors.New(message)

@@ -30,6 +30,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"Windows":         {"\ufeff" + strings.ReplaceAll(drainYAML, "\n", " \r\n"), []string{drain}},
 		"proto names":     {`{node_name: n1, drain_node: {eviction_timeout: 600s, fallback: 3, replace_first: "yes"}}`, []string{drain}},
 		"documents":       {"---\n" + drainYAML + "---\n# none\n---\n" + drainJSON + "\n---\n", []string{drain, drain}},
+		"JSON lines":      {drainJSON + "\n" + drain + "\n", []string{drain, drain}},
+		"JSON escapes":    {`{"nodeName": "n1", "note": "a\/b \\/ \ud83d\ude00", "drainNode": {}}`, []string{`{"spec": {"nodeName": "n1", "note": "a/b \\/ 😀", "drainNode": {}}}`}},
 		"a list":          {"[" + drainJSON + ",\n" + drain + "]", []string{drain, drain}},
 		"a whole request": {`{cluster: prod, requestId: 7, ttl: 5m, spec: ` + drainJSON + `}`, []string{`{"cluster": "prod", "requestId": "7", "ttl": "300s", "spec": ` + drainJSON + `}`}},
 		"a bare kind":     {"nodeName: n1\nuncordonNode:\n", []string{`{"spec": {"nodeName": "n1", "uncordonNode": {}}}`}},
@@ -56,6 +58,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestAnErrorNamesItsLine(t *testing.T) {
 	for file, want := range map[string]string{
+		drainJSON + "\n\n{\n\"nodeNmae\": 1}":                 `line 4: unknown key "nodeNmae"`,
+		"// why\n" + drainJSON:                                "line 1: a comment starts with #",
 		"# nothing":                                           "no actions",
 		"nodeName: n1":                                        "line 1: kind: set one of",
 		drainYAML + "dryRnu: true":                            `line 6: unknown key "dryRnu"; did you mean "dryRun"?`,
