@@ -114,7 +114,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers, desc: the server and the agent meet only in the API}
             - {pkg: k8s.io/client-go, desc: the server holds no cluster's credentials}
         sql:
-          files: [$all, "!$test", "!**/internal/sqlstore/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
+          files: [$all, "!$test", "!**/internal/sqlstore/**", "!**/internal/server/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
           deny:
             - {pkg: github.com/sluice/sluice/internal/sqlstore, desc: only the server links a SQL driver}
             - {pkg: github.com/jackc/pgx, desc: only the server links a SQL driver}

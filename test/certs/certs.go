@@ -11,9 +11,15 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"testing"
 	"time"
 )
+
+// TB is the part of testing.TB that this package uses, so that benchmark programs can use it too.
+type TB interface {
+	Fatalf(format string, args ...any)
+	Helper()
+	TempDir() string
+}
 
 // A Pair is a certificate and its key, in PEM files.
 type Pair struct {
@@ -24,13 +30,13 @@ type Pair struct {
 }
 
 // NewCA returns a self-signed authority.
-func NewCA(t testing.TB) *Pair {
+func NewCA(t TB) *Pair {
 	t.Helper()
 	return sign(t, &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}, nil)
 }
 
 // Issue returns a certificate from this authority, for a server or a client with the given names or addresses.
-func (p *Pair) Issue(t testing.TB, hosts ...string) *Pair {
+func (p *Pair) Issue(t TB, hosts ...string) *Pair {
 	t.Helper()
 	template := &x509.Certificate{
 		KeyUsage:    x509.KeyUsageDigitalSignature,
@@ -47,14 +53,14 @@ func (p *Pair) Issue(t testing.TB, hosts ...string) *Pair {
 }
 
 // Overwrite puts another pair's content into this pair's files, as a rotation does.
-func (p *Pair) Overwrite(t testing.TB, with *Pair) {
+func (p *Pair) Overwrite(t TB, with *Pair) {
 	t.Helper()
 	p.certificate, p.key = with.certificate, with.key
 	p.write(t)
 }
 
 // sign has the certificate sign itself if there is no authority.
-func sign(t testing.TB, template *x509.Certificate, authority *Pair) *Pair {
+func sign(t TB, template *x509.Certificate, authority *Pair) *Pair {
 	t.Helper()
 	template.Subject = pkix.Name{CommonName: rand.Text()}
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
@@ -73,7 +79,7 @@ func sign(t testing.TB, template *x509.Certificate, authority *Pair) *Pair {
 	return p
 }
 
-func (p *Pair) write(t testing.TB) {
+func (p *Pair) write(t TB) {
 	t.Helper()
 	key, err := x509.MarshalPKCS8PrivateKey(p.key)
 	check(t, err)
@@ -81,9 +87,9 @@ func (p *Pair) write(t testing.TB) {
 	check(t, os.WriteFile(p.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 }
 
-func check(t testing.TB, err error) {
+func check(t TB, err error) {
 	t.Helper()
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("%v", err)
 	}
 }
