@@ -18,7 +18,7 @@ CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubec
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test lint generate check-generated tools image dist bench clean help
+.PHONY: build install demo dev test lint generate check-generated tools image dist bench bench-fleet clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -75,6 +75,9 @@ dist: ## Write release archives and their checksums to dist/
 
 bench: ## Compare drains with kubectl's (ARGS=-h lists the options)
 	@go build -o bin/test/ ./test/bench && exec bin/test/bench $(ARGS)
+
+bench-fleet: ## Load the server with 10,000 clusters, on both databases (ARGS=-h lists the options)
+	@go build -o bin/test/ ./test/fleet && exec bin/test/fleet $(ARGS)
 
 clean: ## Remove bin/ and dist/
 	rm -rf bin dist
