@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/sluice/sluice/handlers"
+)
+
+// The chart's values that grant rights.
+const (
+	baseRights         = "rbac.create"
+	replaceFirstRights = "rbac.replaceFirst"
+)
+
+// checkCluster also returns the cluster's UID, if it could be read.
+func checkCluster(ctx context.Context, o *options) (uid string, findings []finding) {
+	unreachable := func(err error, remedy string) []finding {
+		return []finding{failed("kubernetes", err.Error(), remedy), skipped("rbac", "needs Kubernetes")}
+	}
+	config, lease, err := o.kubernetes()
+	var core *coreclient.CoreV1Client
+	if err == nil {
+		core, err = coreclient.NewForConfig(config)
+	}
+	if err != nil {
+		return "", unreachable(err, "Pass a kubeconfig that kubectl can use as --kubeconfig.")
+	}
+	uid, err = clusterUID(ctx, core)
+	switch {
+	case apierrors.IsUnauthorized(err):
+		return "", unreachable(err, "The API server does not know these credentials: renew them.")
+	case err != nil && !apierrors.IsForbidden(err): // A missing right is listed with the others.
+		return "", unreachable(err, "Check the API server's address; if HTTPS_PROXY is set, list it in NO_PROXY.")
+	}
+	return uid, append([]finding{passed("kubernetes", config.Host+" answers")}, checkRights(ctx, config, neededRights(o.leaderElect, lease))...)
+}
+
+// A right is something that the agent must be allowed, and the chart value that allows it.
+type right struct {
+	authorizationv1.ResourceAttributes
+	value string
+}
+
+func (r right) String() string {
+	text := r.Verb + " " + strings.TrimSuffix(r.Resource+"."+r.Group, ".")
+	if r.Subresource != "" {
+		text += "/" + r.Subresource
+	}
+	if r.Name != "" {
+		text += " " + r.Name
+	}
+	if r.Namespace != "" {
+		text += " in namespace " + r.Namespace
+	}
+	return text
+}
+
+func neededRights(leaderElect bool, lease types.NamespacedName) []right {
+	rights := []right{{authorizationv1.ResourceAttributes{Verb: "get", Resource: "namespaces", Name: metav1.NamespaceSystem}, baseRights}}
+	for _, r := range handlers.Rights() {
+		rights = append(rights, right{authorizationv1.ResourceAttributes{Verb: r.Verb, Group: r.Group, Resource: r.Resource, Subresource: r.Subresource}, r.Value})
+	}
+	if !leaderElect {
+		return rights
+	}
+	for _, verb := range []string{"create", "get", "watch", "update"} {
+		r := right{authorizationv1.ResourceAttributes{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace}, baseRights}
+		if verb != "create" { // RBAC cannot tie a create to a name.
+			r.Name = lease.Name
+		}
+		rights = append(rights, r)
+	}
+	return rights
+}
+
+func checkRights(ctx context.Context, config *rest.Config, rights []right) []finding {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // The default of five a second would make this take seconds.
+	unanswered := func(err error) []finding {
+		return []finding{failed("rbac", "cannot review the agent's rights: "+err.Error(), "Allow it to create selfsubjectaccessreviews, as Kubernetes does by default.")}
+	}
+	client, err := authorizationclient.NewForConfig(config)
+	if err != nil {
+		return unanswered(err)
+	}
+	var findings []finding
+	for _, r := range rights {
+		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &r.ResourceAttributes},
+		}, metav1.CreateOptions{})
+		remedy := "Set the chart's " + r.value + "=true, or grant it yourself."
+		switch {
+		case err != nil:
+			return append(findings, unanswered(err)...)
+		case review.Status.Allowed:
+		case r.value == replaceFirstRights:
+			findings = append(findings, finding{gradeNote, "rbac", "may not " + r.String() + ", which only --replace-first needs", remedy})
+		default:
+			findings = append(findings, failed("rbac", "may not "+r.String(), remedy))
+		}
+	}
+	if len(findings) == 0 {
+		return []finding{passed("rbac", fmt.Sprintf("all %d rights are granted", len(rights)))}
+	}
+	return findings
+}

@@ -1,0 +1,101 @@
+package handlers
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sluice/sluice/handlers/internal/gate"
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// intent is what a handler means to do to a.node. Both functions are called again after a wait.
+type intent struct {
+	// request describes the effects for the policy. The kind, node and pods are filled in.
+	request func() gate.Request
+	// vet, if set, is the handler's own reason not to go ahead with what the policy allows.
+	vet func(pods []*plan.Pod) error
+}
+
+// admit is the one way to a handler's first write. It checks the policy, waits for room under its limits,
+// and gets the sender's leave to start. It returns the node's pods if the request affects them.
+func (a *action) admit(ctx context.Context, in intent) ([]*plan.Pod, error) {
+	pods, err := a.clear(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	return pods, a.confirm(ctx)
+}
+
+// clear is the policy's part of admit.
+func (a *action) clear(ctx context.Context, in intent) ([]*plan.Pod, error) {
+	if a.resumed {
+		// A cancel that came while no agent held the action is heard first: restoring needs no permission.
+		if err := a.confirm(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for {
+		request, err := a.check(ctx, in)
+		switch {
+		case err != nil:
+			return nil, err
+		case a.spec.GetDryRun():
+			why, err := a.gate.Obstacle(ctx, a.api, request)
+			if why != "" {
+				a.warn("it would first wait, because %s", why)
+			}
+			return request.Pods, err
+		case a.ticket.Covers(request):
+			return request.Pods, nil
+		}
+		pods := request.Pods
+		request.Pods = nil // Hundreds may be waiting.
+		waited, err := a.enter(ctx, request)
+		if err != nil || !waited {
+			return pods, err
+		}
+		if a.node != nil {
+			if err := a.find(ctx); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func (a *action) check(ctx context.Context, in intent) (gate.Request, error) {
+	request := in.request()
+	request.Kind, request.Node = a.kind, a.node
+	if request.AffectsPods() {
+		var err error
+		if request.Pods, err = a.pods(ctx); err != nil {
+			return request, err
+		}
+	}
+	if err := a.gate.Check(request); err != nil || in.vet == nil {
+		return request, err
+	}
+	return request, in.vet(request.Pods)
+}
+
+// enter waits at the gate, for as long as the action may still start.
+func (a *action) enter(ctx context.Context, request gate.Request) (waited bool, err error) {
+	a.ticket.Release()
+	expired := &halt.Error{State: sluicev1.State_STATE_EXPIRED, Reason: sluicev1.Reason_REASON_NO_ROOM, Message: "no room came in time"}
+	if !a.started {
+		var cancel func()
+		ctx, cancel = context.WithDeadlineCause(ctx, a.began.Add(spec.DurationOr(a.lease.GetStartWithin(), spec.DefaultStartWithin)), expired)
+		defer cancel()
+	}
+	a.ticket, err = a.gate.Enter(ctx, request, func(why string) {
+		waited = true
+		expired.Message = fmt.Sprintf("no room came in time: %s", why)
+		a.say(sluicev1.Reason_REASON_NO_ROOM, "waiting, because "+why)
+	})
+	if waited && err == nil {
+		a.say(sluicev1.Reason_REASON_UNSPECIFIED, "")
+	}
+	return waited, err
+}

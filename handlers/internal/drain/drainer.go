@@ -1,0 +1,81 @@
+// Package drain empties a cordoned node. It watches the node, its pods and the budgets, asks package plan
+// what to do on every change, and does it.
+package drain
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/meter"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Requests in flight are limited, not pods in progress. Running drains get equal shares of the total.
+const (
+	totalInFlight = 64
+	maxInFlight   = 32
+	minInFlight   = 2
+)
+
+// Drainer holds what concurrent drains share.
+type Drainer struct {
+	budgets *budgets
+	meter   *meter.Meter
+	running atomic.Int32
+}
+
+// New makes no request: budgets are watched only while a drain runs.
+func New(api *kube.Client, meter *meter.Meter) *Drainer {
+	return &Drainer{budgets: newBudgets(api), meter: meter}
+}
+
+// Job is one attempt at draining one node.
+type Job struct {
+	API    *kube.Client
+	Action string
+	// Node is as the cordon left it, and Start is when this action first cordoned it.
+	Node  *corev1.Node
+	Start time.Time
+	// Options is asked before every plan, because the policy can narrow them at any time.
+	Options func() plan.Options
+	// Last is the previous attempt's status, if any.
+	Last *sluicev1.Status
+
+	// Report takes progress. Its last call, before Run returns, has the whole outcome.
+	Report func(*sluicev1.Status)
+	// Confirm gets the backend's fresh leave to go on.
+	Confirm func(context.Context) error
+	Events  *kube.Events
+	Log     logrus.FieldLogger
+}
+
+// Run drains until the node is empty or the drain fails, and returns the node as it last saw it. When ctx
+// ends, no new request is sent; those under way get a moment to finish unless the lease has ended too.
+func (d *Drainer) Run(ctx context.Context, job Job) (*corev1.Node, error) {
+	d.running.Add(1)
+	defer d.running.Add(-1)
+	requests, abandon := context.WithCancel(halt.Uncancelable(ctx))
+	defer abandon()
+
+	e := newEngine(d, job)
+	defer e.close()
+	if err := e.open(ctx); err != nil {
+		return job.Node, err
+	}
+	err := e.run(ctx, requests)
+	e.land(ctx, abandon)
+	e.publish(ctx, time.Now())
+	return e.Node, err
+}
+
+// share is how many requests one drain may have in flight.
+func (d *Drainer) share() int {
+	return min(max(totalInFlight/int(d.running.Load()), minInFlight), maxInFlight)
+}

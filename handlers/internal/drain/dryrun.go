@@ -1,0 +1,86 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/placement"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/replace"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Predict says how a drain of these pods would end as things stand, and writes nothing. It does not even
+// send dry-run evictions: they spend nothing, so they cannot show a budget running out.
+//
+// Besides the status, it returns the error that the drain would end with, and the pods that it would
+// leave running.
+func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*plan.Pod, options plan.Options) (*sluicev1.Status, []*plan.Pod, error) {
+	budgets := kube.NewMirror(api.Budgets(), plan.NewBudget, nil)
+	if err := budgets.List(ctx, api); err != nil {
+		return nil, nil, err
+	}
+	cluster, err := placement.Survey(ctx, api, node.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	now := time.Now()
+	state := plan.New(options, now, now, nil)
+	state.Unreachable = kube.ReadyStatus(node) != corev1.ConditionTrue
+	forecast, err := plan.Predict(state, pods, budgets.In, func(step plan.Step) (plan.Answer, error) {
+		if step.Op == plan.Locate {
+			return locate(ctx, cluster, step.Pod)
+		}
+		detachment, obstacle, err := replace.Study(ctx, api, step)
+		return plan.Answer{Kind: plan.Granted, Detached: detachment != nil, Obstacle: obstacle}, err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	status := forecast.Status
+	warnings, err := consequences(ctx, cluster, forecast)
+	if err != nil {
+		return nil, nil, err
+	}
+	status.Warnings = append(warnings, status.GetWarnings()...)
+	if forecast.Fails {
+		err = halt.Failed(status.GetReason(), "%s", status.GetMessage())
+	}
+	return status, forecast.Staying, err
+}
+
+// consequences warns of workloads that would stop serving, and of pods with nowhere to go.
+func consequences(ctx context.Context, cluster *placement.Cluster, forecast plan.Forecast) ([]string, error) {
+	goingReady, covered := map[types.UID]int{}, map[types.UID]bool{}
+	for _, pod := range forecast.Moved {
+		if pod.Ready {
+			goingReady[pod.Owner.UID]++
+		}
+		covered[pod.Owner.UID] = covered[pod.Owner.UID] || forecast.Covered[pod.UID]
+	}
+	groups := map[string][]string{}
+	for _, pod := range forecast.Moved {
+		if pod.Unmanaged() {
+			continue
+		}
+		owner := pod.Owner
+		if pod.Ready && owner.Kind != "Job" && !covered[owner.UID] && cluster.Ready(owner.UID) <= goingReady[owner.UID] {
+			text := fmt.Sprintf("%s %s would have no ready replica for a while", owner.Kind, owner.Name)
+			groups[text] = append(groups[text], pod.String())
+		}
+		obstacle, err := cluster.Place(ctx, pod)
+		if err != nil {
+			return nil, err
+		}
+		if obstacle != "" {
+			groups[obstacle] = append(groups[obstacle], pod.String())
+		}
+	}
+	return plan.Group(groups), nil
+}

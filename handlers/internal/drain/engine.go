@@ -1,0 +1,245 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/replace"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// MinPatience is the least time that a request is given, however little of the timeout is left.
+	MinPatience = 5 * time.Second
+
+	// Each plan looks at every pod, and every pod causes a few events. Pausing between plans in
+	// proportion to the pods keeps a drain's cost linear.
+	pausePerPod = 50 * time.Microsecond
+	maxPause    = 100 * time.Millisecond
+)
+
+// engine is one running drain. All its fields belong to the goroutine in run.
+type engine struct {
+	*Drainer
+	Job
+	state *plan.Drain
+	plan  plan.Plan
+
+	changed  *signal
+	answers  chan answered
+	node     *kube.Mirror[*corev1.Node, *corev1.Node]
+	pods     *kube.Mirror[*corev1.Pod, *plan.Pod]
+	volumes  *Volumes
+	standIns *replace.StandIns
+
+	podCount int
+	// listed is set while the pods come straight from a live list.
+	listed bool
+	// arrivals is set when a pod has appeared since the node was last read.
+	arrivals bool
+	progress progress
+}
+
+func newEngine(d *Drainer, job Job) *engine {
+	changed := newSignal()
+	return &engine{
+		Drainer: d, Job: job, changed: changed,
+		state:    plan.New(job.Options(), job.Start, time.Now(), job.Last),
+		answers:  make(chan answered, maxInFlight),
+		node:     kube.NewMirror(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.raise),
+		pods:     kube.NewMirror(job.API.PodsOn(job.Node.Name), plan.NewPod, changed.raise),
+		standIns: replace.NewStandIns(job.API, changed.raise),
+		progress: progress{last: job.Last},
+	}
+}
+
+// api is a client that keeps to the eviction timeout through an outage.
+func (e *engine) api() *kube.Client {
+	return e.API.WithPatience(max(time.Until(e.state.Deadline()), MinPatience))
+}
+
+func (e *engine) open(ctx context.Context) error {
+	api := e.api()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return e.budgets.join(ctx, api, e.changed) })
+	group.Go(func() error {
+		// In this order, finding the node unchanged proves that the pods are its own.
+		if err := e.pods.List(ctx, api); err != nil {
+			return err
+		}
+		return e.node.List(ctx, api)
+	})
+	e.listed = true
+	return group.Wait()
+}
+
+func (e *engine) close() {
+	e.node.Stop()
+	e.pods.Stop()
+	e.volumes.Stop()
+	e.standIns.Stop()
+	e.budgets.leave(e.changed)
+	e.meter.Blocked(e.progress.blocked, nil)
+}
+
+// run plans and acts until the drain is over. Requests about pods run under their own context.
+func (e *engine) run(ctx, requests context.Context) error {
+	for ctx.Err() == nil {
+		if err := e.observe(ctx); err != nil {
+			return err
+		}
+		now := time.Now()
+		e.plan = e.state.Next(e.budgets.in, now)
+		e.state.Adopt(e.plan, now)
+
+		var err error
+		switch e.plan.Phase {
+		case plan.Working:
+			err = e.work(ctx, requests)
+		case plan.NeedsLeave:
+			err = e.getLeave(ctx)
+		case plan.NeedsVolumes:
+			e.volumes = NewVolumes(e.API, e.Node.Name, e.changed.raise)
+			err = e.volumes.List(ctx, e.api())
+		case plan.Failed:
+			return e.failure()
+		case plan.Drained:
+			if e.listed {
+				return nil
+			}
+			e.listed = true
+			err = e.pods.List(ctx, e.api())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// observe brings the state up to date with all that has been watched and answered.
+func (e *engine) observe(ctx context.Context) error {
+	if err := e.check(e.node.Get("", e.Node.Name)); err != nil {
+		return err
+	}
+	if stop := e.trouble(); stop != nil && stop.Reason == sluicev1.Reason_REASON_FORBIDDEN {
+		return stop
+	}
+	if err := e.collect(ctx); err != nil {
+		return err
+	}
+	e.state.Options = e.Options()
+	pods := e.pods.Items()
+	e.podCount = len(pods)
+	if e.state.Observe(pods, time.Now()) {
+		e.arrivals = true
+	}
+	if e.state.Options.ReplaceFirst {
+		e.standIns.Observe(ctx, pods, e.state.ObserveStandIn)
+	}
+	if e.volumes == nil {
+		return nil
+	}
+	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
+	e.state.ObserveVolumes(names)
+	return err
+}
+
+// check ends the drain unless the node, which may be nil, is the same one and still cordoned.
+func (e *engine) check(node *corev1.Node) error {
+	if err := StillCordoned(e.Node, node); err != nil {
+		return err
+	}
+	e.Node = node
+	e.state.Unreachable = kube.ReadyStatus(node) != corev1.ConditionTrue
+	return nil
+}
+
+// recheck is check on a live read. The node's watch and the pods' are not in step, so a new pod may be
+// the first sign of an uncordon or of a new node, and must then not be touched.
+func (e *engine) recheck(ctx context.Context) error {
+	node, err := e.api().Node(ctx, e.Node.Name)
+	if err != nil {
+		return err
+	}
+	e.arrivals = false
+	return e.check(node)
+}
+
+// StillCordoned returns the error that ends an action whose node has gone, been replaced or been uncordoned.
+func StillCordoned(before, now *corev1.Node) error {
+	if err := kube.SameNode(before, now); err != nil {
+		return err
+	}
+	if !now.Spec.Unschedulable {
+		return halt.Failed(sluicev1.Reason_REASON_UNCORDONED, "someone uncordoned node %s, so the action stopped", now.Name)
+	}
+	return nil
+}
+
+// trouble says why some part of the view is stale, or is nil.
+func (e *engine) trouble() *halt.Error {
+	stop, _ := errors.AsType[*halt.Error](errors.Join(e.pods.Trouble(), e.node.Trouble(), e.budgets.trouble(), e.volumes.Trouble()))
+	return stop
+}
+
+func (e *engine) work(ctx, requests context.Context) error {
+	if e.arrivals && len(e.plan.Steps) > 0 {
+		return e.recheck(ctx)
+	}
+	e.send(ctx, requests)
+	e.listed = false
+	e.pods.Follow(ctx)
+	e.node.Follow(ctx)
+	e.volumes.Follow(ctx)
+
+	planned := time.Now()
+	wake := earliest(e.plan.Wake, e.report(ctx, planned))
+	var alarm <-chan time.Time
+	if !wake.IsZero() {
+		alarm = time.After(time.Until(wake))
+	}
+	select {
+	case <-ctx.Done():
+	case <-alarm:
+	case <-e.changed.raised:
+		time.Sleep(min(time.Duration(e.podCount)*pausePerPod, maxPause) - time.Since(planned))
+	}
+	return nil
+}
+
+// getLeave makes sure, just before each step of the fallback, that it is still wanted on this node.
+func (e *engine) getLeave(ctx context.Context) error {
+	e.publish(ctx, time.Now())
+	if err := e.Confirm(ctx); err != nil {
+		return err
+	}
+	if err := e.recheck(ctx); err != nil {
+		return err
+	}
+	e.state.Allow(e.plan.Leave, time.Now())
+	return nil
+}
+
+func (e *engine) failure() error {
+	status := e.state.Status(e.plan)
+	if stop := e.trouble(); stop != nil {
+		return halt.Failed(stop.Reason, "%s; but that may be out of date: %s", status.GetMessage(), stop.Message)
+	}
+	return halt.Failed(status.GetReason(), "%s", status.GetMessage())
+}
+
+// earliest ignores a zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,80 @@
+package drain
+
+import (
+	"context"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/plan"
+)
+
+// Volumes follows the volumes attached to one node. Follow, Stop and Trouble accept a nil Volumes.
+type Volumes struct {
+	mirror *kube.Mirror[*storagev1.VolumeAttachment, string]
+	// bound remembers the volume behind each claim, by namespace/name.
+	bound map[string]string
+}
+
+// NewVolumes makes no request.
+func NewVolumes(api *kube.Client, node string, changed func()) *Volumes {
+	name := func(attachment *storagev1.VolumeAttachment) (string, bool) {
+		if volume := attachment.Spec.Source.PersistentVolumeName; volume != nil {
+			return *volume, attachment.Spec.NodeName == node
+		}
+		return attachment.Name, attachment.Spec.NodeName == node
+	}
+	return &Volumes{mirror: kube.NewMirror(api.Attachments(), name, changed), bound: map[string]string{}}
+}
+
+// List reads the attachments.
+func (v *Volumes) List(ctx context.Context, api *kube.Client) error { return v.mirror.List(ctx, api) }
+
+// Attached names the attached volumes, but for those of pods that stay: they never detach.
+func (v *Volumes) Attached(ctx context.Context, api *kube.Client, staying []*plan.Pod) ([]string, error) {
+	attached := v.mirror.Items()
+	if len(attached) == 0 {
+		return nil, nil
+	}
+	inUse := map[string]bool{}
+	for _, pod := range staying {
+		for _, name := range pod.Claims {
+			key := pod.Namespace + "/" + name
+			if _, known := v.bound[key]; !known {
+				claim, err := api.Claim(ctx, pod.Namespace, name)
+				if err != nil {
+					return attached, err
+				}
+				v.bound[key] = ""
+				if claim != nil {
+					v.bound[key] = claim.Spec.VolumeName
+				}
+			}
+			inUse[v.bound[key]] = true
+		}
+	}
+	return slices.DeleteFunc(attached, func(volume string) bool { return inUse[volume] }), nil
+}
+
+// Follow keeps the attachments current.
+func (v *Volumes) Follow(ctx context.Context) {
+	if v != nil {
+		v.mirror.Follow(ctx)
+	}
+}
+
+// Stop ends Follow.
+func (v *Volumes) Stop() {
+	if v != nil {
+		v.mirror.Stop()
+	}
+}
+
+// Trouble says why the attachments are not being kept current, or is nil.
+func (v *Volumes) Trouble() error {
+	if v == nil {
+		return nil
+	}
+	return v.mirror.Trouble()
+}

@@ -1,0 +1,185 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/policy"
+)
+
+// inheritance is how long a predecessor's unfinished drains keep their slots if they are not redelivered.
+const inheritance = 2 * time.Minute
+
+// Gate hands out room under the policy's limits. Judging a request and counting it are one step, and a
+// ticket counts until its action ends, by when the node itself shows what was done to it.
+type Gate struct {
+	api    *kube.Client
+	policy func() policy.Policy
+	// judging is held while requests are judged. It is a channel so that waiting for it can be given up.
+	judging chan struct{}
+
+	mu        sync.Mutex
+	tickets   map[*Ticket]bool
+	queue     []*waiter
+	usher     *usher // Nil while the queue is empty.
+	lastTaint map[string]time.Time
+	// inherited holds the nodes that were being drained when this agent took over, until inheritedUntil.
+	// It is nil until the first census.
+	inherited      map[string]bool
+	inheritedUntil time.Time
+}
+
+// New makes no request.
+func New(api *kube.Client, current func() policy.Policy) *Gate {
+	return &Gate{
+		api: api, policy: current, judging: make(chan struct{}, 1),
+		tickets: map[*Ticket]bool{}, lastTaint: map[string]time.Time{},
+	}
+}
+
+// Forget has the gate learn again from the nodes what is under way, as after another agent's term.
+func (g *Gate) Forget() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.inherited = nil
+}
+
+// Ticket is an admitted request's share of the limits. Its methods accept a nil Ticket.
+type Ticket struct {
+	gate *Gate
+	need need
+}
+
+// Covers reports whether the ticket is good for a request, which may have grown since it was admitted.
+func (t *Ticket) Covers(r Request) bool {
+	n := r.need()
+	return t != nil && (t.need.room || !n.room) && (t.need.slot || !n.slot) && (t.need.turn || !n.turn)
+}
+
+// Tainted spends the zone's turn. A ticket that is released without it passes the turn on.
+func (t *Ticket) Tainted() {
+	if t != nil && t.need.turn {
+		t.gate.mu.Lock()
+		defer t.gate.mu.Unlock()
+		t.gate.lastTaint[t.need.zone] = time.Now()
+	}
+}
+
+// Release ends the ticket's claim.
+func (t *Ticket) Release() {
+	if t == nil {
+		return
+	}
+	g := t.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.tickets, t)
+	if t.need.slot {
+		delete(g.inherited, t.need.node)
+	}
+	g.usher.rouse()
+}
+
+// Reserve is for a pool. It goes through the requests in order, and gives each a ticket for room if that
+// fits under both the pool's limit and the policy's, or else says why not. It does not wait.
+func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request, limit policy.Limit) (tickets []*Ticket, whyNot string, err error) {
+	tickets = make([]*Ticket, len(requests))
+	err = g.judge(ctx, api, true, func(t *tally) {
+		for i, r := range requests {
+			n := r.need()
+			n.slot = false // Each node queues for its own.
+			if why := cmp.Or(t.lacksRoom("max_unavailable", &limit, n), t.lacksRoom("the policy's maxUnavailable", g.policy().MaxUnavailable, n)); why != "" {
+				whyNot = why
+			} else {
+				tickets[i] = g.admit(t, n)
+			}
+		}
+	}, requests[0].need())
+	return tickets, whyNot, err
+}
+
+// Obstacle says why a request would have to wait, or "". It takes nothing.
+func (g *Gate) Obstacle(ctx context.Context, api *kube.Client, r Request) (why string, err error) {
+	p, n := g.policy(), r.need()
+	err = g.judge(ctx, api, needsCensus(p, n), func(t *tally) { why, _ = t.obstacle(p, n, time.Now()) }, n)
+	return why, err
+}
+
+// judge calls decide, holding g.mu, with a tally that no other judgement can change meanwhile.
+func (g *Gate) judge(ctx context.Context, api *kube.Client, withCensus bool, decide func(*tally), needs ...need) error {
+	select {
+	case g.judging <- struct{}{}:
+		defer func() { <-g.judging }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	// Tickets are counted before the list: one that is released meanwhile may have cordoned too late for it.
+	t := &tally{out: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
+	g.mu.Lock()
+	for ticket := range g.tickets {
+		t.add(ticket.need)
+	}
+	for _, n := range needs {
+		withCensus = withCensus || g.inherited == nil && (n.slot || n.turn)
+	}
+	g.mu.Unlock()
+
+	var nodes census
+	if withCensus {
+		var err error
+		if nodes, err = takeCensus(ctx, api); err != nil {
+			return err
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if withCensus {
+		g.learn(nodes, t)
+	}
+	if time.Now().Before(g.inheritedUntil) {
+		maps.Copy(t.draining, g.inherited)
+	}
+	t.lastTaint = g.lastTaint
+	decide(t)
+	return nil
+}
+
+// learn adds a census to the tally, and takes over from it what a predecessor left under way.
+func (g *Gate) learn(nodes census, t *tally) {
+	t.nodes = len(nodes)
+	first, stillDraining := g.inherited == nil, map[string]bool{}
+	for _, node := range nodes {
+		if node.out {
+			t.out[node.name] = true
+		}
+		if node.draining && (first || g.inherited[node.name]) {
+			stillDraining[node.name] = true
+		}
+		if first && node.tainted.After(g.lastTaint[node.zone]) {
+			// The stored time is cut to whole seconds, and comes from another clock.
+			g.lastTaint[node.zone] = minTime(node.tainted.Add(time.Second), time.Now())
+		}
+	}
+	g.inherited = stillDraining
+	if first {
+		g.inheritedUntil = time.Now().Add(inheritance)
+	}
+}
+
+func (g *Gate) admit(t *tally, n need) *Ticket {
+	ticket := &Ticket{gate: g, need: n}
+	g.tickets[ticket] = true
+	t.add(n)
+	return ticket
+}
+
+func minTime(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,202 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// policyCheck is how often the usher looks for a reloaded policy.
+	policyCheck = 250 * time.Millisecond
+	// censusPatience is how long a census may take before the waiters are told of the outage.
+	censusPatience = time.Minute
+)
+
+// waiter is a request in the queue. Its fields are guarded by the gate's mutex.
+type waiter struct {
+	need need
+	// news is signalled when ticket, why or err has changed.
+	news   chan struct{}
+	ticket *Ticket
+	why    string
+	err    error
+}
+
+// Enter returns a ticket once the limits leave room for the request, first come, first served. While it
+// waits it calls waiting with each new reason.
+func (g *Gate) Enter(ctx context.Context, r Request, waiting func(why string)) (*Ticket, error) {
+	w := &waiter{need: r.need(), news: make(chan struct{}, 1)}
+	if n := w.need; !n.room && !n.slot && !n.turn && !g.policy().Paused {
+		return &Ticket{gate: g, need: n}, nil
+	}
+	g.join(ctx, w)
+	for {
+		select {
+		case <-ctx.Done():
+			g.abandon(w)
+			return nil, context.Cause(ctx)
+		case <-w.news:
+		}
+		g.mu.Lock()
+		ticket, why, err := w.ticket, w.why, w.err
+		g.mu.Unlock()
+		if ticket != nil || err != nil {
+			return ticket, err
+		}
+		waiting(why)
+	}
+}
+
+func (g *Gate) join(ctx context.Context, w *waiter) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.queue = append(g.queue, w)
+	if g.usher == nil {
+		// It ends with the queue, not with the request that found the queue empty.
+		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+		g.usher = &usher{gate: g, roused: make(chan struct{}, 1), stop: stop}
+		go g.usher.run(ctx)
+	}
+	g.usher.rouse()
+}
+
+func (g *Gate) abandon(w *waiter) {
+	g.mu.Lock()
+	g.dequeue(func(other *waiter) bool { return other == w })
+	ticket := w.ticket
+	g.mu.Unlock()
+	ticket.Release()
+}
+
+// dequeue needs g.mu.
+func (g *Gate) dequeue(leaves func(*waiter) bool) {
+	g.queue = slices.DeleteFunc(g.queue, leaves)
+	if len(g.queue) == 0 && g.usher != nil {
+		g.usher.stop()
+		g.usher = nil
+	}
+}
+
+// usher admits waiters. It runs only while there are any, so that an idle agent watches nothing.
+type usher struct {
+	gate   *Gate
+	roused chan struct{}
+	stop   func()
+}
+
+// rouse accepts a nil usher.
+func (u *usher) rouse() {
+	if u != nil {
+		signal(u.roused)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (u *usher) run(ctx context.Context) {
+	g := u.gate
+	stirred := make(chan struct{}, 1)
+	nodes := kube.NewMirror(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return Out(node), true }, func() { signal(stirred) })
+	defer nodes.Stop()
+	ticker := time.NewTicker(policyCheck)
+	defer ticker.Stop()
+
+	var (
+		next       time.Time
+		total, out int
+	)
+	judged := g.policy()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-u.roused:
+		case <-stirred:
+			// Most changes to nodes change nothing here, and a census is not free.
+			all := nodes.Items()
+			nowTotal, nowOut := len(all), len(slices.DeleteFunc(all, func(out bool) bool { return !out }))
+			if nowTotal == total && nowOut == out {
+				continue
+			}
+			total, out = nowTotal, nowOut
+		case now := <-ticker.C:
+			if reflect.DeepEqual(judged, g.policy()) && (next.IsZero() || now.Before(next)) {
+				continue
+			}
+		}
+		judged = g.policy()
+		var watch bool
+		if next, watch = u.round(ctx); watch {
+			nodes.Follow(ctx)
+		}
+	}
+}
+
+// round judges the waiters in order. It returns when to do so again if nothing else happens, and whether
+// a change to the nodes could admit one.
+func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
+	g, p := u.gate, u.gate.policy()
+	g.mu.Lock()
+	waiters := slices.Clone(g.queue)
+	g.mu.Unlock()
+	needs := make([]need, len(waiters))
+	for i, w := range waiters {
+		needs[i] = w.need
+		watch = watch || needsCensus(p, w.need) && !p.Paused
+	}
+
+	next = time.Now().Add(censusPatience)
+	err := g.judge(ctx, g.api.WithPatience(censusPatience), watch, func(t *tally) {
+		now := time.Now()
+		for _, w := range waiters {
+			if !slices.Contains(g.queue, w) {
+				continue
+			}
+			why, until := t.obstacle(p, w.need, now)
+			if why == "" {
+				w.ticket = g.admit(t, w.need)
+			} else if until.After(now) {
+				next = minTime(next, until)
+			}
+			w.tell(why, nil)
+		}
+		g.dequeue(func(w *waiter) bool { return w.ticket != nil })
+	}, needs...)
+	if err == nil || ctx.Err() != nil {
+		return next, watch
+	}
+
+	// A missing right is final. An outage is not: without a census there is no room, for now.
+	why := "the nodes cannot be counted: " + err.Error()
+	if stop, _ := errors.AsType[*halt.Error](err); stop == nil || stop.Reason != sluicev1.Reason_REASON_FORBIDDEN {
+		err = nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, w := range waiters {
+		w.tell(why, err)
+	}
+	g.dequeue(func(w *waiter) bool { return w.err != nil })
+	return time.Now(), false
+}
+
+func (w *waiter) tell(why string, err error) {
+	if w.ticket != nil || err != nil || why != w.why {
+		w.why, w.err = why, err
+		signal(w.news)
+	}
+}

@@ -1,0 +1,211 @@
+// Package gate enforces the cluster owner's policy. Every action passes through it before its first
+// write: Check refuses what the policy forbids, and Enter waits until the policy's limits leave room.
+package gate
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/policy"
+	"github.com/sluice/sluice/internal/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Request is what an action is about to do. The rules look at effects and not only at kinds, so that no
+// action is a way round another's limit.
+type Request struct {
+	Kind string
+	// Node is nil for a pool as a whole. Pods are those on it, where they matter.
+	Node *corev1.Node
+	Pods []*plan.Pod
+
+	// Drain is set for a drain, alone or inside a delete or a pool.
+	Drain *plan.Options
+	// Cordons is set if the node will take no more pods, and Uncordons if it will again.
+	Cordons, Uncordons bool
+	// Kills is set if the node's workload pods go with it.
+	Kills bool
+	// Taints are those that the node does not have yet.
+	Taints []corev1.Taint
+	// Swap is set if the only new NoExecute taint trades not-ready for unreachable, or the reverse.
+	Swap bool
+}
+
+// AffectsPods reports whether Check needs the request's Pods.
+func (r Request) AffectsPods() bool { return r.Node != nil && (r.Cordons || len(r.noExecute()) > 0) }
+
+func (r Request) noExecute() []corev1.Taint {
+	return slices.DeleteFunc(slices.Clone(r.Taints), func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectNoExecute })
+}
+
+// Check returns the error that fails a forbidden action, naming the rule.
+func (g *Gate) Check(r Request) error {
+	p := g.policy()
+	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkTaints(p, r))
+}
+
+// Narrow fits a running drain's options to the policy as it is now.
+func (g *Gate) Narrow(o plan.Options) plan.Options {
+	p := g.policy()
+	o.Fallback = min(o.Fallback, p.MaxFallback)
+	o.EvictOnly = p.ProtectedNamespaces
+	if p.MaxFallback < sluicev1.Fallback_FALLBACK_FORCE_DELETE {
+		o.MaxGrace = 0
+	}
+	return o
+}
+
+func forbidden(rule, format string, args ...any) error {
+	return halt.Failed(sluicev1.Reason_REASON_POLICY, "the policy's %s forbids this: %s", rule, fmt.Sprintf(format, args...))
+}
+
+func checkKinds(p policy.Policy, r Request) error {
+	kinds := []string{r.Kind}
+	if r.Drain != nil {
+		kinds = append(kinds, spec.KindDrain)
+	}
+	if r.Uncordons {
+		kinds = append(kinds, spec.KindUncordon)
+	}
+	for _, kind := range kinds {
+		if !slices.Contains(p.Actions, kind) {
+			return forbidden("actions", "%s is not among %v", kind, p.Actions)
+		}
+	}
+	return nil
+}
+
+func checkNode(p policy.Policy, r Request) error {
+	for _, selector := range p.ProtectedNodes {
+		if r.Node != nil && selector.Matches(labels.Set(r.Node.Labels)) {
+			return forbidden("protectedNodes", "node %s matches %q", r.Node.Name, selector)
+		}
+	}
+	return nil
+}
+
+func checkDrain(p policy.Policy, r Request) error {
+	d := r.Drain
+	if d == nil {
+		return nil
+	}
+	if err := cmp.Or(checkFallback(p, d.Fallback, "the drain's fallback"), checkTimeout(p, d.EvictionTimeout, "the drain")); err != nil {
+		return err
+	}
+	removed := where(r.Pods, d.Removes)
+	if d.SkipEviction {
+		if err := checkNamespaces(p, removed, "skip_eviction would delete"); err != nil {
+			return err
+		}
+	}
+	// A pod whose grace is cut short is killed mid-work, as by a forced delete.
+	if hurried := where(removed, d.Hurries); len(hurried) > 0 {
+		return cmp.Or(
+			checkNamespaces(p, hurried, "max_grace_period would cut short the grace of"),
+			checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, "cutting short the grace of "+plan.Names(hurried)+" with max_grace_period"),
+		)
+	}
+	return nil
+}
+
+func checkKills(p policy.Policy, r Request) error {
+	if !r.Kills {
+		return nil
+	}
+	// Which pods a drain leaves is known only afterwards, when the delete asks again.
+	victims := where(r.Pods, func(pod *plan.Pod) bool { return pod.Workload() && r.Drain == nil })
+	return cmp.Or(
+		checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, "allow_running_pods"),
+		checkVictims(p, victims, "allow_running_pods"),
+	)
+}
+
+func checkTaints(p policy.Policy, r Request) error {
+	outOfService := slices.ContainsFunc(r.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+	if outOfService && !p.AllowOutOfServiceTaint {
+		return forbidden("allowOutOfServiceTaint", "%s detaches volumes without unmounting them", corev1.TaintNodeOutOfService)
+	}
+	taints := r.noExecute()
+	if len(taints) == 0 {
+		return nil
+	}
+	if p.NoExecutePerZonePerMinute == 0 && !r.Swap {
+		return forbidden("noExecutePerZonePerMinute", "it is 0")
+	}
+	victims := where(r.Pods, func(pod *plan.Pod) bool {
+		return !pod.Finished && !pod.Mirror && slices.ContainsFunc(taints, func(t corev1.Taint) bool { return !pod.Tolerates(t) })
+	})
+	return cmp.Or(
+		checkFallback(p, sluicev1.Fallback_FALLBACK_DELETE, "a NoExecute taint"),
+		checkVictims(p, victims, "a NoExecute taint"),
+	)
+}
+
+// checkVictims covers the ways of removing pods that never try an eviction.
+func checkVictims(p policy.Policy, victims []*plan.Pod, what string) error {
+	if len(victims) == 0 {
+		return nil
+	}
+	return cmp.Or(checkNamespaces(p, victims, what+" would delete"), checkTimeout(p, 0, what))
+}
+
+func checkFallback(p policy.Policy, needed sluicev1.Fallback, what string) error {
+	if needed <= max(p.MaxFallback, sluicev1.Fallback_FALLBACK_NONE) {
+		return nil
+	}
+	if needed == sluicev1.Fallback_FALLBACK_DELETE {
+		return forbidden("maxFallback", "%s needs at least delete", what)
+	}
+	return forbidden("maxFallback", "%s needs force-delete", what)
+}
+
+func checkTimeout(p policy.Policy, timeout time.Duration, what string) error {
+	if timeout < p.MinEvictionTimeout {
+		return forbidden("minEvictionTimeout", "%s gives eviction %s, less than %s", what, timeout, p.MinEvictionTimeout)
+	}
+	return nil
+}
+
+func checkNamespaces(p policy.Policy, pods []*plan.Pod, what string) error {
+	protected := where(pods, func(pod *plan.Pod) bool { return slices.Contains(p.ProtectedNamespaces, pod.Namespace) })
+	if len(protected) > 0 {
+		return forbidden("protectedNamespaces", "%s %s", what, plan.Names(protected))
+	}
+	return nil
+}
+
+// Deletable returns the pods that the policy lets be deleted.
+func (g *Gate) Deletable(pods []*plan.Pod) []*plan.Pod {
+	protected := g.policy().ProtectedNamespaces
+	return where(pods, func(pod *plan.Pod) bool { return !slices.Contains(protected, pod.Namespace) })
+}
+
+func where(pods []*plan.Pod, keep func(*plan.Pod) bool) []*plan.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *plan.Pod) bool { return !keep(pod) })
+}
+
+// need is what a request takes from the policy's limits.
+type need struct {
+	node, zone string
+	// room is one of maxUnavailable, slot one of maxConcurrentDrains, and turn the zone's next NoExecute taint.
+	room, slot, turn bool
+}
+
+func (r Request) need() need {
+	if r.Node == nil {
+		return need{}
+	}
+	paced := len(r.noExecute()) > 0 && !r.Swap
+	return need{
+		node: r.Node.Name, zone: kube.Zone(r.Node),
+		room: r.Cordons || paced, slot: r.Drain != nil, turn: paced,
+	}
+}

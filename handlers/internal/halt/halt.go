@@ -1,0 +1,43 @@
+// Package halt carries the reason that an action ends early from where it is found to where the final
+// status is written.
+package halt
+
+import (
+	"fmt"
+	"runtime/debug"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Error is a final state other than success. Its message is written for the action's sender.
+type Error struct {
+	State   sluicev1.State
+	Reason  sluicev1.Reason
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// ErrCanceled ends an action whose sender has canceled it.
+var ErrCanceled = &Error{State: sluicev1.State_STATE_CANCELED, Message: "canceled"}
+
+// Failed ends an action that could not be done.
+func Failed(reason sluicev1.Reason, format string, args ...any) error {
+	return &Error{State: sluicev1.State_STATE_FAILED, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Skipped ends an action that does not apply.
+func Skipped(reason sluicev1.Reason, format string, args ...any) error {
+	return &Error{State: sluicev1.State_STATE_SKIPPED, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Contain turns a panic into an error. The agent catches those of a handler's own goroutine; one in a
+// goroutine that the handler started would end the process, and every other action with it.
+func Contain(work func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = Failed(sluicev1.Reason_REASON_INTERNAL, "panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return work()
+}

@@ -1,0 +1,133 @@
+// Package kube is the handlers' only way to the API server. It retries what is transient for a bounded
+// time, guards every write with a precondition, and turns what is final into a reason.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+const defaultPatience = 2 * time.Minute
+
+// Client talks to one API server.
+type Client struct {
+	set kubernetes.Interface
+	// patience bounds one call with all its retries.
+	patience time.Duration
+}
+
+// New makes no request.
+func New(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	// Drains bound their requests in flight instead; a rate limit would only add latency.
+	config.QPS, config.RateLimiter = -1, nil
+	// A timeout here would cut watches.
+	config.Timeout = 0
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	set, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
+	}
+	return &Client{set: set, patience: defaultPatience}, nil
+}
+
+// WithPatience returns a client whose calls give up on an outage after d.
+func (c *Client) WithPatience(d time.Duration) *Client {
+	return &Client{set: c.set, patience: d}
+}
+
+func newBackoff() *backoff.ExponentialBackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(20*time.Millisecond),
+		backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(2*time.Second),
+		backoff.WithMaxElapsedTime(0),
+	)
+}
+
+// call repeats request until it succeeds, fails for good, or the client's patience runs out.
+func call[T any](ctx context.Context, c *Client, right Right, request func(context.Context) (T, error)) (T, error) {
+	bounded, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	var last error
+	result, err := backoff.RetryWithData(func() (T, error) {
+		result, err := request(bounded)
+		if last == nil || bounded.Err() == nil {
+			last = err // The cause says more than "deadline exceeded".
+		}
+		if err != nil && !transient(err) {
+			return result, backoff.Permanent(err)
+		}
+		return result, err
+	}, backoff.WithContext(newBackoff(), bounded))
+	switch {
+	case err == nil:
+		return result, nil
+	case ctx.Err() != nil:
+		return result, context.Cause(ctx)
+	case errors.Is(err, context.DeadlineExceeded):
+		err = last
+	}
+	return result, explain(right, err)
+}
+
+// get reads one object. A missing one is nil.
+func get[T any](ctx context.Context, c *Client, right Right, name string,
+	request func(context.Context, string, metav1.GetOptions) (*T, error),
+) (*T, error) {
+	return call(ctx, c, right, func(ctx context.Context) (*T, error) {
+		object, err := request(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil, nil //nolint:nilnil // Absence is an answer here, not a failure.
+		}
+		return object, err
+	})
+}
+
+// Node reads a node, or nil if there is none.
+func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	return get(ctx, c, getNodes, name, c.set.CoreV1().Nodes().Get)
+}
+
+// Claim reads a PersistentVolumeClaim, or nil if there is none.
+func (c *Client) Claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	return get(ctx, c, getClaims, name, c.set.CoreV1().PersistentVolumeClaims(namespace).Get)
+}
+
+// Volume reads a PersistentVolume, or nil if there is none.
+func (c *Client) Volume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
+	return get(ctx, c, getVolumes, name, c.set.CoreV1().PersistentVolumes().Get)
+}
+
+// ReplicaSet reads a ReplicaSet, or nil if there is none.
+func (c *Client) ReplicaSet(ctx context.Context, namespace, name string) (*appsv1.ReplicaSet, error) {
+	return get(ctx, c, getReplicaSets, name, c.set.AppsV1().ReplicaSets(namespace).Get)
+}
+
+// Deployment reads a Deployment, or nil if there is none.
+func (c *Client) Deployment(ctx context.Context, namespace, name string) (*appsv1.Deployment, error) {
+	return get(ctx, c, getDeployments, name, c.set.AppsV1().Deployments(namespace).Get)
+}
+
+// Services lists a namespace's Services.
+func (c *Client) Services(ctx context.Context, namespace string) ([]corev1.Service, error) {
+	list, err := call(ctx, c, listServices, func(ctx context.Context) (*corev1.ServiceList, error) {
+		return c.set.CoreV1().Services(namespace).List(ctx, metav1.ListOptions{})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}

@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"errors"
+	"net/http"
+	"regexp"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// The API server gives these no code or cause of their own: a webhook may answer with any code.
+var (
+	deniedPattern     = regexp.MustCompile(`admission webhook "([^"]+)" denied the request|ValidatingAdmissionPolicy '([^']+)' .*denied request`)
+	webhookOffPattern = regexp.MustCompile(`failed calling webhook "([^"]+)"`)
+	rbacPattern       = regexp.MustCompile(`is forbidden: User ".*" cannot \w+ resource`)
+)
+
+// deniedBy names the admission webhook or policy that said no, if one did.
+func deniedBy(err error) string {
+	if match := deniedPattern.FindStringSubmatch(err.Error()); match != nil {
+		return match[1] + match[2]
+	}
+	return ""
+}
+
+// unreachableWebhook names the admission webhook that the API server could not ask, if any.
+func unreachableWebhook(err error) string {
+	if match := webhookOffPattern.FindStringSubmatch(err.Error()); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+func lacksRight(err error) bool {
+	return apierrors.IsForbidden(err) && deniedBy(err) == "" && rbacPattern.MatchString(err.Error())
+}
+
+// transient reports whether the same call may succeed later.
+func transient(err error) bool {
+	if _, final := errors.AsType[*halt.Error](err); final {
+		return false
+	}
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered {
+		return true
+	}
+	switch code := status.Status().Code; code {
+	case http.StatusConflict, http.StatusGone, http.StatusTooManyRequests, http.StatusRequestTimeout, http.StatusUnauthorized:
+		return true
+	case http.StatusForbidden:
+		// A starting API server refuses everyone, without naming a right, until it has read RBAC.
+		return !lacksRight(err) && deniedBy(err) == ""
+	default:
+		return code >= http.StatusInternalServerError
+	}
+}
+
+// explain turns the error that ended a call into the action's reason.
+func explain(right Right, err error) error {
+	if _, final := errors.AsType[*halt.Error](err); final {
+		return err
+	}
+	switch {
+	case lacksRight(err):
+		return halt.Failed(sluicev1.Reason_REASON_FORBIDDEN,
+			"the agent may not %s; the chart's value %s=true grants that (%v)", right, right.Value, err)
+	case deniedBy(err) != "" || unreachableWebhook(err) != "":
+		return halt.Failed(sluicev1.Reason_REASON_WEBHOOK, "could not %s: %v", right, err)
+	default:
+		return halt.Failed(sluicev1.Reason_REASON_KUBERNETES_ERROR, "could not %s: %v", right, err)
+	}
+}

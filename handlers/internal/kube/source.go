@@ -1,0 +1,119 @@
+package kube
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// pageSize bounds the memory that a list of the whole cluster takes.
+const pageSize = 500
+
+// Source is a set of objects of type T that can be listed and watched.
+type Source[T metav1.Object] struct {
+	options               metav1.ListOptions
+	listRight, watchRight Right
+	list                  func(context.Context, metav1.ListOptions) (runtime.Object, error)
+	watch                 func(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+type listWatcher[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+func newSource[T metav1.Object, L runtime.Object](api listWatcher[L], list, watch Right, options metav1.ListOptions) Source[T] {
+	return Source[T]{
+		options: options, listRight: list, watchRight: watch, watch: api.Watch,
+		list: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return api.List(ctx, o) },
+	}
+}
+
+// Nodes selects nodes by label.
+func (c *Client) Nodes(selector string) Source[*corev1.Node] {
+	return newSource[*corev1.Node](c.set.CoreV1().Nodes(), listNodes, watchNodes,
+		metav1.ListOptions{LabelSelector: selector, Limit: pageSize})
+}
+
+// NodeNamed selects whichever node has this name.
+func (c *Client) NodeNamed(name string) Source[*corev1.Node] {
+	return newSource[*corev1.Node](c.set.CoreV1().Nodes(), listNodes, watchNodes,
+		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+}
+
+// PodsOn selects a node's pods. The list is not paged, so that the API server can use its index.
+func (c *Client) PodsOn(node string) Source[*corev1.Pod] {
+	return newSource[*corev1.Pod](c.set.CoreV1().Pods(metav1.NamespaceAll), listPods, watchPods,
+		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+}
+
+// Pods selects pods by label, in one namespace or in all.
+func (c *Client) Pods(namespace, selector string) Source[*corev1.Pod] {
+	return newSource[*corev1.Pod](c.set.CoreV1().Pods(namespace), listPods, watchPods,
+		metav1.ListOptions{LabelSelector: selector, Limit: pageSize})
+}
+
+// Budgets selects every PodDisruptionBudget.
+func (c *Client) Budgets() Source[*policyv1.PodDisruptionBudget] {
+	return newSource[*policyv1.PodDisruptionBudget](c.set.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll),
+		listBudgets, watchBudgets, metav1.ListOptions{Limit: pageSize})
+}
+
+// Attachments selects every VolumeAttachment: the API cannot select them by node.
+func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
+	return newSource[*storagev1.VolumeAttachment](c.set.StorageV1().VolumeAttachments(),
+		listAttachments, watchAttachments, metav1.ListOptions{Limit: pageSize})
+}
+
+// A Digest reduces an object to the part worth keeping, or drops it by returning false.
+type Digest[T, V any] func(T) (V, bool)
+
+// Whole is the Digest that keeps everything.
+func Whole[T any](object T) (T, bool) { return object, true }
+
+// List returns a consistent view of the source: it shows every write that finished before the call.
+func List[T metav1.Object, V any](ctx context.Context, c *Client, source Source[T], digest Digest[T, V]) ([]V, error) {
+	return call(ctx, c, source.listRight, func(ctx context.Context) ([]V, error) {
+		var values []V
+		_, err := source.each(ctx, func(object T) {
+			if value, keep := digest(object); keep {
+				values = append(values, value)
+			}
+		})
+		return values, err
+	})
+}
+
+// each visits every object, page by page, and returns the version from which to watch.
+func (s Source[T]) each(ctx context.Context, visit func(T)) (string, error) {
+	options := s.options
+	for {
+		page, err := s.list(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		// With allocation, so that an object that is kept does not hold on to its whole page.
+		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			if object, ok := item.(T); ok {
+				visit(object)
+			}
+			return nil
+		}); err != nil {
+			return "", err
+		}
+		list, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if options.Continue = list.GetContinue(); options.Continue == "" {
+			return list.GetResourceVersion(), nil
+		}
+	}
+}

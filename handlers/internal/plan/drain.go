@@ -1,0 +1,279 @@
+// Package plan decides what a drain does next. It makes no request and reads no clock.
+//
+// A Drain holds what is known: the pods on the node, and what was sent for each and answered. Next is a
+// pure function from that, the budgets and the time to a Plan. The engine carries plans out against a
+// cluster, Forecast carries them out against a model of one, and Status puts a plan into words, so a
+// drain, its dry run and its live status cannot disagree.
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// Settle is how long after a cordon a binding that was already under way may still land.
+	Settle = 500 * time.Millisecond
+	// resumeAllowance is the time to evict in that a drain gets when it resumes after its timeout.
+	resumeAllowance = 30 * time.Second
+	// schedulerLag is the longest that a scheduler is taken to go on using a node after its cordon.
+	schedulerLag = 5 * time.Second
+)
+
+// Drain is the state of one attempt at draining one node.
+type Drain struct {
+	// Options may be replaced between plans, as when the policy changes.
+	Options Options
+	// Unreachable is set while the node is not Ready, so that no kubelet confirms that a pod has stopped.
+	Unreachable bool
+
+	start, deadline time.Time
+	leave           sluicev1.Fallback // The strongest fallback step that has been confirmed.
+	fallbackSince   time.Time
+
+	observed bool
+	pods     []*tracked // On the node, by namespace and name.
+	gone     []*tracked
+	byUID    map[types.UID]*tracked
+	earlier  *sluicev1.Status // What earlier attempts saw go.
+	inFlight int
+
+	removedFrom map[string]bool         // Origins of pods that were told to go.
+	drawnOn     map[string]time.Time    // When an eviction last took room from each budget.
+	ordinary    map[types.UID]ownerMemo // ReplicaSets whose pods need, or can have, no replacement first.
+
+	clearSince   time.Time // When the last pod went.
+	volumes      []string
+	volumesKnown bool
+}
+
+// tracked is a pod with its history.
+type tracked struct {
+	*Pod
+	inFlight bool
+	returned bool   // Its controller put it here in place of one that was removed.
+	located  bool   // For the agent's pod: other nodes have been considered.
+	stranded string // For the agent's pod: why none of them can run it.
+
+	openedAt   time.Time // When its wave opened.
+	reachedAt  time.Time // When the fallback got to its wave.
+	last       Answer
+	lastAt     time.Time
+	lastSeen   string  // The circumstances in which the last request was sent.
+	setbacks   int     // Answers in a row that were not a grant.
+	failures   int     // Errors in the fallback.
+	refusal    *Answer // The refusal that lets the fallback delete it.
+	refusedBy  []string
+	detaching  bool // Detached, though the view does not show it yet.
+	standInAt  time.Time
+	standInWhy string
+
+	removal       sluicev1.Outcome // How it was last told to go.
+	stoppingSince time.Time
+	forcedAt      time.Time
+
+	verdict Verdict
+	since   time.Time
+}
+
+// ownerMemo is why a ReplicaSet's pods are drained the ordinary way.
+type ownerMemo struct {
+	obstacle   string
+	budgetShut bool
+}
+
+// New starts, or resumes, a drain whose clock began at start. Last is the status of the previous attempt.
+func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
+	d := &Drain{
+		Options:     options,
+		start:       start,
+		deadline:    start.Add(options.EvictionTimeout),
+		byUID:       map[types.UID]*tracked{},
+		earlier:     last,
+		removedFrom: map[string]bool{},
+		drawnOn:     map[string]time.Time{},
+		ordinary:    map[types.UID]ownerMemo{},
+	}
+	// Time in which nobody was evicting says nothing about whether eviction works.
+	if now.After(d.deadline) {
+		d.deadline = now.Add(min(resumeAllowance, options.EvictionTimeout))
+	}
+	return d
+}
+
+// Deadline is when eviction times out.
+func (d *Drain) Deadline() time.Time { return d.deadline }
+
+// InFlight counts the steps that have been sent and not answered.
+func (d *Drain) InFlight() int { return d.inFlight }
+
+// Observe takes in the pods that are on the node now, and reports whether any came after the first look.
+func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
+	present := make(map[*tracked]bool, len(pods))
+	var added []*tracked
+	for _, pod := range pods {
+		t, known := d.byUID[pod.UID]
+		if !known {
+			t = &tracked{Pod: pod}
+			d.byUID[pod.UID] = t
+			added = append(added, t)
+		}
+		d.update(t, pod, now)
+		present[t] = true
+	}
+	d.pods = slices.DeleteFunc(d.pods, func(t *tracked) bool {
+		if !present[t] {
+			d.gone = append(d.gone, t)
+			d.removedFrom[t.origin()] = d.removedFrom[t.origin()] || t.inFlight
+		}
+		return !present[t]
+	})
+	if len(added) > 0 {
+		d.pods = append(d.pods, added...)
+		slices.SortFunc(d.pods, func(a, b *tracked) int {
+			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		})
+	}
+	if !d.observed {
+		d.observed = true
+		d.resume()
+		return false
+	}
+	for _, t := range added {
+		// A pod that respects the cordon and lands just after it came by a race, and will not again.
+		t.returned = d.removedFrom[t.origin()] && (t.IgnoresCordon || now.Sub(d.start) > schedulerLag)
+	}
+	return len(added) > 0
+}
+
+func (d *Drain) update(t *tracked, pod *Pod, now time.Time) {
+	// A kubelet marks every pod finished on its way out. Only one that had finished before is let be.
+	if pod.Terminating() && !t.Finished {
+		d.stopping(t, pod.Removal, now)
+	}
+	t.Pod = pod
+	if pod.Detached != nil {
+		t.detaching = false
+	}
+}
+
+// stopping notes that a pod has been told to go, and how, if that is known.
+func (d *Drain) stopping(t *tracked, how sluicev1.Outcome, now time.Time) {
+	if t.stoppingSince.IsZero() {
+		t.stoppingSince = now
+	}
+	t.removal = cmp.Or(t.removal, how)
+	d.removedFrom[t.origin()] = true
+}
+
+// Adopt records what a plan found, so that the next can tell for how long it has been so.
+func (d *Drain) Adopt(p Plan, now time.Time) {
+	for _, v := range p.verdicts {
+		t := v.pod
+		if t.since.IsZero() || v.Reason != t.verdict.Reason {
+			t.since = now
+		}
+		t.verdict = v
+		if v.Outcome == left || d.waveOf(t) > p.wave {
+			continue
+		}
+		t.openedAt = cmp.Or(t.openedAt, now)
+		if d.inFallback() {
+			t.reachedAt = cmp.Or(t.reachedAt, now)
+		}
+	}
+	if p.remaining > 0 {
+		d.clearSince = time.Time{}
+	} else {
+		d.clearSince = cmp.Or(d.clearSince, now)
+	}
+}
+
+// Allow records the backend's leave to take the fallback step that a plan asked for.
+func (d *Drain) Allow(step sluicev1.Fallback, now time.Time) {
+	d.leave = step
+	d.fallbackSince = cmp.Or(d.fallbackSince, now)
+}
+
+func (d *Drain) inFallback() bool { return !d.fallbackSince.IsZero() }
+
+// ObserveVolumes takes in the volumes that have yet to be detached from the node.
+func (d *Drain) ObserveVolumes(names []string) {
+	d.volumes, d.volumesKnown = slices.Sorted(slices.Values(names)), true
+}
+
+// ObserveStandIn takes in when a detached pod's replacement is available from. If it is not Ready yet,
+// that time is zero and why says what is known.
+func (d *Drain) ObserveStandIn(pod *Pod, from time.Time, why string) {
+	if t := d.byUID[pod.UID]; t != nil {
+		t.standInAt, t.standInWhy = from, why
+	}
+}
+
+// Sent records that a step is under way.
+func (d *Drain) Sent(step Step, now time.Time) {
+	t := d.byUID[step.Pod.UID]
+	t.inFlight, t.lastSeen = true, step.circumstances
+	d.inFlight++
+	if step.Budget != nil {
+		d.drawnOn[step.Budget.Key()] = now
+	}
+}
+
+// Answered records how a step ended.
+func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
+	t := d.byUID[step.Pod.UID]
+	t.inFlight = false
+	d.inFlight--
+	if answer.Kind != Granted {
+		d.setBack(t, step, answer, now)
+		return
+	}
+	t.last, t.setbacks = Answer{}, 0
+	switch step.Op {
+	case Evict:
+		t.removal = evicted
+		d.stopping(t, evicted, now)
+	case Delete:
+		t.removal = deleted
+		d.stopping(t, deleted, now)
+	case Force:
+		t.removal, t.forcedAt = forceDeleted, now
+	case Replace:
+		t.detaching = answer.Detached
+		if !answer.Detached {
+			d.ordinary[t.Owner.UID] = ownerMemo{obstacle: answer.Obstacle, budgetShut: step.BudgetShut}
+		}
+	case Locate:
+		t.located, t.stranded = true, answer.Obstacle
+	}
+}
+
+func (d *Drain) setBack(t *tracked, step Step, answer Answer, now time.Time) {
+	t.last, t.lastAt = answer, now
+	t.setbacks++
+	switch {
+	case !d.inFallback() || answer.Kind == NamespaceTerminating:
+	case step.Op == Evict && (answer.Kind == BudgetRefused || answer.Kind == WebhookRefused):
+		t.refusal, t.last, t.setbacks = &answer, Answer{}, 0
+		t.refusedBy = names(t.verdict.budgets)
+	default:
+		t.failures++
+	}
+}
+
+// Staying returns the pods that a plan leaves running on the node.
+func (p Plan) Staying() []*Pod {
+	var pods []*Pod
+	for _, v := range p.verdicts {
+		if v.Outcome == left && !v.pod.Finished {
+			pods = append(pods, v.pod.Pod)
+		}
+	}
+	return pods
+}

@@ -1,0 +1,62 @@
+package plan
+
+import (
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/types"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// resume squares the previous attempt's status with the first look at the pods. What remains in
+// d.earlier is only the pods that are gone.
+func (d *Drain) resume() {
+	last := d.earlier
+	counts := &sluicev1.PodCounts{}
+	proto.Merge(counts, last.GetCounts())
+	counts.Remaining, counts.Left = 0, 0
+	d.earlier = &sluicev1.Status{Counts: counts}
+
+	// Pods that were remaining, but cut from the list, can only be counted.
+	unlisted, listed := int(last.GetCounts().GetRemaining()), map[*tracked]bool{}
+	for _, report := range last.GetPods() {
+		t, outcome := d.byUID[types.UID(report.GetUid())], report.GetOutcome()
+		listed[t] = true
+		switch {
+		case outcome == left:
+			if t != nil {
+				t.returned = report.GetReason() == sluicev1.Reason_REASON_RETURNED
+			}
+		case outcome != waiting && outcome != blocked && outcome != terminating:
+			d.earlier.Pods = append(d.earlier.Pods, report)
+		case t == nil:
+			unlisted--
+			outcome = cmp.Or(report.GetNextOutcome(), vanished)
+			Count(counts, outcome)
+			d.earlier.Pods = append(d.earlier.Pods,
+				&sluicev1.PodReport{Namespace: report.GetNamespace(), Name: report.GetName(), Uid: report.GetUid(), Outcome: outcome})
+		default:
+			unlisted--
+			t.inherit(report)
+		}
+	}
+	for _, t := range d.pods {
+		if !listed[t] && t.Workload() && d.Options.exempts(t.Pod) == noReason {
+			unlisted--
+		}
+	}
+	for range unlisted {
+		Count(counts, vanished)
+	}
+}
+
+// inherit carries over what the previous attempt knew of a pod that is still there.
+func (t *tracked) inherit(report *sluicev1.PodReport) {
+	if report.GetSince() != nil {
+		t.verdict.Reason, t.since = report.GetReason(), report.GetSince().AsTime()
+	}
+	if report.GetNextOutcome() == forceDeleted {
+		t.removal = forceDeleted
+	}
+}

@@ -1,0 +1,69 @@
+package plan
+
+import "time"
+
+// Op is a thing to do about one pod.
+type Op int
+
+// The operations.
+const (
+	// Evict asks for the pod to go, if its budget agrees.
+	Evict Op = iota + 1
+	// Delete removes the pod past its budget, with a grace period.
+	Delete
+	// Force removes the pod's object at once.
+	Force
+	// Replace detaches the pod from its ReplicaSet, if that is needed and safe.
+	Replace
+	// Locate asks whether another node can run the agent's own pod.
+	Locate
+)
+
+// Step is one operation on one pod.
+type Step struct {
+	Op  Op
+	Pod *Pod
+	// Grace is in seconds. Nil means the pod's own.
+	Grace *int64
+	// Budget is the budget from which an eviction is expected to take room.
+	Budget *Budget
+	// For Replace: the pod's budget cannot open by itself; a budget selects on the label to be removed.
+	BudgetShut   bool
+	BudgetOnHash string
+
+	// longShot marks an eviction that the budgets, as they are seen, would refuse.
+	longShot      bool
+	circumstances string
+}
+
+// AnswerKind sorts the API server's answers by what they mean for a drain.
+type AnswerKind int
+
+// The kinds of answer. Only BudgetRefused and WebhookRefused can lead to a delete.
+const (
+	// Granted means that the step was done.
+	Granted AnswerKind = iota + 1
+	// BudgetRefused includes overlapping budgets.
+	BudgetRefused
+	// WebhookRefused means that an admission webhook or policy said no.
+	WebhookRefused
+	// WebhookDown means that a webhook could not be asked. That is an outage, not a refusal.
+	WebhookDown
+	// NamespaceTerminating means that the pod is going anyway.
+	NamespaceTerminating
+	// Unavailable is throttling, an outage, a conflict or a missing pod: the view will tell.
+	Unavailable
+)
+
+// Answer is how a step ended.
+type Answer struct {
+	Kind       AnswerKind
+	By         string // The webhook's name.
+	Message    string
+	RetryAfter time.Duration
+
+	// Detached says that a granted Replace has started a replacement.
+	Detached bool
+	// Obstacle is why a needed replacement cannot come first, or why no node can run the agent.
+	Obstacle string
+}

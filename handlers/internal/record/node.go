@@ -1,0 +1,93 @@
+// Package record is what Sluice stores in the cluster: one annotation on a node that it has changed,
+// and one on a pod that it has detached from its ReplicaSet. They let any later agent resume or undo
+// the work, so every release must read what earlier ones wrote.
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	// NodeKey is the annotation that holds a Node record.
+	NodeKey = "sluice/record"
+	// FieldManager names Sluice in managedFields.
+	FieldManager = "sluice"
+
+	version = 1
+)
+
+// Node says which changes on a node are Sluice's.
+type Node struct {
+	Version int `json:"v"`
+	// Action and Started are the latest drain or delete and the start of its clock.
+	Action  string    `json:"action,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	// Draining is set until that drain ends, so that a successor counts it before it is redelivered.
+	Draining bool `json:"draining,omitempty"`
+	// Cordon and LoadBalancers name the actions that set the cordon and the load-balancer label.
+	Cordon        string `json:"cordon,omitempty"`
+	LoadBalancers string `json:"loadBalancers,omitempty"`
+	// NoExecute lists the keys of the NoExecute taints that Sluice added.
+	NoExecute []string `json:"noExecute,omitempty"`
+}
+
+// OfNode reads a node's record, without the claims that no longer hold. A missing or garbled record
+// claims nothing.
+func OfNode(node *corev1.Node) Node {
+	var r Node
+	if json.Unmarshal([]byte(node.Annotations[NodeKey]), &r) != nil {
+		return Node{}
+	}
+	if !node.Spec.Unschedulable {
+		r.Cordon, r.Draining = "", false
+	}
+	if cordonedByOthers(node) {
+		r.Cordon = ""
+	}
+	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
+		r.LoadBalancers = ""
+	}
+	r.NoExecute = slices.DeleteFunc(r.NoExecute, func(key string) bool {
+		return !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return t.Key == key && t.Effect == corev1.TaintEffectNoExecute
+		})
+	})
+	return r
+}
+
+// cordonedByOthers catches an admin who lifted Sluice's cordon and set their own while no agent was
+// watching: the field then has another manager.
+func cordonedByOthers(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager != FieldManager && Manages(entry, "unschedulable")
+	})
+}
+
+// Manages reports whether a managedFields entry covers a field of this name.
+func Manages(entry metav1.ManagedFieldsEntry, field string) bool {
+	return entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+field+`"`))
+}
+
+// TooNew reports whether a later release wrote the record, in a format that this one would damage.
+func (r Node) TooNew() bool { return r.Version > version }
+
+// WriteTo stores the record in node, or removes it if it has nothing to say.
+func (r Node) WriteTo(node *corev1.Node) error {
+	if r.Action == "" && r.Cordon == "" && r.LoadBalancers == "" && len(r.NoExecute) == 0 {
+		delete(node.Annotations, NodeKey)
+		return nil
+	}
+	r.Version, r.Started = version, r.Started.UTC()
+	text, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, NodeKey, string(text))
+	return nil
+}
