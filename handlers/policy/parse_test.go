@@ -84,7 +84,7 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"CRLF":            strings.ReplaceAll(cautious, "\n", "\r\n"),
 		"byte-order mark": "\ufeff" + cautious,
 		"UTF-16":          utf16,
-		"comments":        "# für die Produktion\n" + strings.ReplaceAll(cautious, "\n", "  # why\n\n"),
+		"comments":        "# für Zürich\n" + strings.ReplaceAll(cautious, "\n", "  # why\n\n"),
 		"markers":         "---\n" + cautious + "---\n# nothing more\n",
 		"no last newline": strings.TrimSpace(cautious),
 		"no-break spaces": strings.ReplaceAll(cautious, ": ", ":\u00a0"),

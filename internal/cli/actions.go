@@ -122,7 +122,7 @@ sluice cancel 3f2a`),
 			}
 			f := follower{app: a, remote: r, backend: c, narrator: narrator, format: *format, asList: len(args) > 1}
 			if *noWait {
-				err = f.print(actions, idLine)
+				err = f.show(actions, idLine)
 			} else {
 				actions, err = f.follow(ctx, actions)
 			}
@@ -137,7 +137,7 @@ func (a *app) cancelVerdict(actions []*sluicev1.Action) (err error) {
 	for _, action := range actions {
 		if state := action.GetStatus().GetState(); state != sluicev1.State_STATE_CANCELED && !slices.Contains(unfinished, state) {
 			a.sayf("%s: too late to cancel action %s, which ended as %s", view.Subject(action.GetSpec()), action.GetId(), view.Word(state))
-			err = exitFailed
+			err = errFailed
 		}
 	}
 	return err

@@ -127,8 +127,8 @@ func needs(what string, least, most int) cobra.PositionalArgs {
 	}
 }
 
-// print writes a command's data to stdout.
-func (a *app) print(text string) error {
+// write puts a command's data on stdout.
+func (a *app) write(text string) error {
 	_, err := io.WriteString(a.Out, text)
 	return err
 }

@@ -105,7 +105,7 @@ sluice cluster remove staging`),
 			} else if err != nil {
 				return err
 			}
-			return a.print(fmt.Sprintf("cluster/%s removed\n", view.Escape(args[0])))
+			return a.write(fmt.Sprintf("cluster/%s removed\n", view.Escape(args[0])))
 		})
 	}
 	return command

@@ -67,7 +67,7 @@ sluice conformance --agent-token-file conformance-token`),
 				if result.Detail != "" {
 					line += ": " + result.Detail
 				}
-				printErr = cmp.Or(printErr, a.print(view.Escape(line)+"\n"))
+				printErr = cmp.Or(printErr, a.write(view.Escape(line)+"\n"))
 			})
 			return cmp.Or(err, printErr)
 		})

@@ -12,17 +12,17 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// An exitCode is an error that has been explained already.
-type exitCode int
+// An exitError is the exit code of a failure that has been explained already.
+type exitError int
 
 const (
-	exitFailed      exitCode = 1
-	exitUsage       exitCode = 2
-	exitSkipped     exitCode = 3
-	exitInterrupted exitCode = 130 // as a shell reports SIGINT
+	errFailed      exitError = 1
+	errUsage       exitError = 2
+	errSkipped     exitError = 3
+	errInterrupted exitError = 130 // as a shell reports SIGINT
 )
 
-func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+func (c exitError) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // A usageError means that the input was wrong, and nothing was done.
 type usageError struct{ error }
@@ -34,11 +34,11 @@ func (a *app) exit(ctx context.Context, err error) int {
 	if err == nil {
 		return 0
 	}
-	if code, ok := errors.AsType[exitCode](err); ok {
+	if code, ok := errors.AsType[exitError](err); ok {
 		return int(code)
 	}
 	if ctx.Err() != nil {
-		return int(exitInterrupted)
+		return int(errInterrupted)
 	}
 	if _, remote := status.FromError(err); remote {
 		a.sayf("error: %s", explain(err))
@@ -49,9 +49,9 @@ func (a *app) exit(ctx context.Context, err error) int {
 		}
 	}
 	if _, usage := errors.AsType[usageError](err); usage || status.Code(err) == codes.InvalidArgument {
-		return int(exitUsage)
+		return int(errUsage)
 	}
-	return int(exitFailed)
+	return int(errFailed)
 }
 
 // explain words an error without gRPC's wrapping, and adds the likely remedy.
@@ -88,9 +88,9 @@ func verdict(actions []*sluicev1.Action, ignoreNotFound bool) error {
 		switch state := result.GetState(); {
 		case state == sluicev1.State_STATE_SUCCEEDED:
 		case state != sluicev1.State_STATE_SKIPPED:
-			return exitFailed
+			return errFailed
 		case !ignoreNotFound || result.GetReason() != sluicev1.Reason_REASON_NODE_NOT_FOUND:
-			worst = exitSkipped
+			worst = errSkipped
 		}
 	}
 	return worst

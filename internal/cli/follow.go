@@ -26,7 +26,7 @@ type follower struct {
 }
 
 // follow returns the actions once all are final. Otherwise it says how to pick
-// up the rest, and returns an exitCode.
+// up the rest, and returns an exitError.
 func (f follower) follow(ctx context.Context, actions []*sluicev1.Action) ([]*sluicev1.Action, error) {
 	actions = f.wait(ctx, actions)
 	var finished []*sluicev1.Action
@@ -38,16 +38,16 @@ func (f follower) follow(ctx context.Context, actions []*sluicev1.Action) ([]*sl
 			unfinished = append(unfinished, shellQuote(action.GetId()))
 		}
 	}
-	if err := f.print(finished, view.Result); err != nil || len(unfinished) == 0 {
+	if err := f.show(finished, view.Result); err != nil || len(unfinished) == 0 {
 		return actions, err
 	}
 	f.narrator.Sayf("Detached. Nothing was canceled.")
 	f.narrator.Sayf("  resume: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "watch")...))
 	f.narrator.Sayf("  cancel: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "cancel")...))
 	if ctx.Err() != nil {
-		return actions, exitInterrupted
+		return actions, errInterrupted
 	}
-	return actions, exitFailed
+	return actions, errFailed
 }
 
 // wait returns the last snapshot of each action.
@@ -87,8 +87,8 @@ func (f follower) wait(ctx context.Context, actions []*sluicev1.Action) []*sluic
 	}
 }
 
-// print writes actions in the format asked for or, for people, each as text describes it.
-func (f follower) print(actions []*sluicev1.Action, text func(*sluicev1.Action) string) error {
+// show prints actions in the format asked for or, for people, each as text describes it.
+func (f follower) show(actions []*sluicev1.Action, text func(*sluicev1.Action) string) error {
 	switch {
 	case f.asList && f.format.Structured():
 		return printList(f.app, f.format, "actions", actions, view.Actions)
@@ -99,5 +99,5 @@ func (f follower) print(actions []*sluicev1.Action, text func(*sluicev1.Action) 
 	for _, action := range actions {
 		out.WriteString(text(action))
 	}
-	return f.app.print(out.String())
+	return f.app.write(out.String())
 }

@@ -24,7 +24,7 @@ func (a *app) printOne(format view.Format, message proto.Message, text string) (
 			return err
 		}
 	}
-	return a.print(text)
+	return a.write(text)
 }
 
 // printList prints messages under a plural key or, for people, as a table.
@@ -35,11 +35,11 @@ func printList[M proto.Message](a *app, format view.Format, key string, messages
 		if err != nil {
 			return err
 		}
-		return a.print(text)
+		return a.write(text)
 	case len(messages) == 0:
 		a.sayf("No %s found.", key)
 		return nil
 	default:
-		return a.print(table(messages, time.Now(), format == view.Wide))
+		return a.write(table(messages, time.Now(), format == view.Wide))
 	}
 }

@@ -25,7 +25,7 @@ sluice policy check policy.yaml`),
 				return fmt.Errorf("%s: %w", name, err)
 			}
 			a.sayf("The policy is valid. With its defaults, it reads:")
-			return a.print(parsed.String())
+			return a.write(parsed.String())
 		},
 	}
 	return parent("policy", "Work with an agent's policy file", check)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -132,13 +133,20 @@ func (s *submission) run(ctx context.Context, b backend, narrator *view.Narrator
 		// Those that exist will run, so they are still followed.
 		narrator.Sayf("error: %s", explain(refusal))
 		narrator.Sayf("Only the first %d of %d actions were created.", len(actions), len(requests))
-		refusal = exitFailed
+		refusal = errFailed
 	}
 	if s.noWait {
-		return cmp.Or(f.print(actions, idLine), refusal)
+		return cmp.Or(f.show(actions, idLine), refusal)
 	}
 	actions, err := f.follow(ctx, actions)
+	if s.local.enabled && s.local.policyPath == "" && slices.ContainsFunc(actions, forbiddenByPolicy) {
+		narrator.Sayf("That rule is the default policy's. Give your own with --policy FILE.")
+	}
 	return cmp.Or(err, refusal, verdict(actions, s.ignoreNotFound))
+}
+
+func forbiddenByPolicy(action *sluicev1.Action) bool {
+	return action.GetStatus().GetReason() == sluicev1.Reason_REASON_POLICY
 }
 
 // create stops at the first error, because a later action may rely on an earlier one.

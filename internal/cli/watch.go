@@ -103,7 +103,7 @@ func (w *clusterWatch) stream(ctx context.Context) (broken, err error) {
 		var response *sluicev1.WatchActionsResponse
 		if response, broken = stream.Recv(); broken == nil {
 			w.revision, w.troubled = max(w.revision, response.GetAction().GetRevision()), false
-			err = w.print(response.GetAction())
+			err = w.show(response.GetAction())
 		}
 	}
 	if errors.Is(broken, io.EOF) {
@@ -112,9 +112,9 @@ func (w *clusterWatch) stream(ctx context.Context) (broken, err error) {
 	return broken, err
 }
 
-func (w *clusterWatch) print(action *sluicev1.Action) error {
+func (w *clusterWatch) show(action *sluicev1.Action) error {
 	if w.format == view.YAML {
-		if err := w.app.print("---\n"); err != nil {
+		if err := w.app.write("---\n"); err != nil {
 			return err
 		}
 	}

@@ -29,4 +29,9 @@ var flagNames = strings.NewReplacer(
 
 // InFlags rewrites advice that names the API's fields so that it names the
 // CLI's flags. Kubernetes names have no underscores, so they pass unchanged.
-func InFlags(advice string) string { return flagNames.Replace(advice) }
+func InFlags(advice string) string {
+	if strings.Contains(advice, "(sluice ") {
+		return advice // It gives the command line already.
+	}
+	return flagNames.Replace(advice)
+}

@@ -70,11 +70,6 @@ func (n *Narrator) Update(action *sluicev1.Action) {
 	if n.terminal == nil && !action.GetSpec().GetDryRun() {
 		lines = s.changes()
 	}
-	for _, warning := range status.GetWarnings() {
-		if s.news("warning "+warning, "told") {
-			lines = append(lines, n.terminal.paint(yellow, s.line("warning: "+warning)))
-		}
-	}
 	if spec.Final(status.GetState()) {
 		n.stories = slices.Delete(n.stories, i, i+1)
 		lines = append(lines, n.ending(s)...)
@@ -157,26 +152,23 @@ func (s *story) changes() []string {
 	return lines
 }
 
-// ending explains a result, unless it speaks for itself.
+// ending explains a result, unless it speaks for itself. Warnings wait until
+// now because each is reworded as the pods that it lists grow in number.
 func (n *Narrator) ending(s *story) []string {
-	asked, status := s.action.GetSpec(), s.action.GetStatus()
-	succeeded := status.GetState() == sluicev1.State_STATE_SUCCEEDED
+	status := s.action.GetStatus()
 	var lines []string
+	for _, warning := range status.GetWarnings() {
+		lines = append(lines, n.terminal.paint(yellow, s.line("warning: "+InFlags(warning))))
+	}
 	if status.GetMessage() != "" && !status.GetSafeToPowerOff() {
 		line := s.line(InFlags(status.GetMessage()))
-		if !succeeded {
+		if status.GetState() != sluicev1.State_STATE_SUCCEEDED {
 			line = n.terminal.paint(red, line)
 		}
 		lines = append(lines, line)
 	}
 	for _, line := range explain(status) {
 		lines = append(lines, "  "+line)
-	}
-	// On a terminal the pods that stay have had no line yet, and they are why the node is not safe to power off.
-	for _, pod := range status.GetPods() {
-		if n.terminal != nil && succeeded && !asked.GetDryRun() && pod.GetOutcome() == sluicev1.Outcome_OUTCOME_LEFT && !routine(pod) {
-			lines = append(lines, "  "+Escape(podName(pod)+" left ("+cause(pod)+")"))
-		}
 	}
 	return lines
 }

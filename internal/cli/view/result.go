@@ -143,7 +143,7 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 }
 
 // explain says what holds the pods that remain, and what to do about it. Pods
-// with the same story are told once. The lines are escaped.
+// with the same story are told once, and the status's message is not repeated. The lines are escaped.
 func explain(status *sluicev1.Status) []string {
 	type story struct{ message, remedy string }
 	var order []story
@@ -167,9 +167,11 @@ func explain(status *sluicev1.Status) []string {
 		if more := len(pods[s]) - 1; more > 0 {
 			names += fmt.Sprintf(" and %d more", more)
 		}
-		lines = append(lines, Escape(names+": "+s.message))
+		if !strings.Contains(status.GetMessage(), s.message) {
+			lines = append(lines, Escape(names+" "+InFlags(s.message)))
+		}
 		if s.remedy != "" {
-			lines = append(lines, "  "+Escape("remedy: "+InFlags(s.remedy)))
+			lines = append(lines, Escape("remedy for "+names+": "+InFlags(s.remedy)))
 		}
 	}
 	for _, node := range status.GetNodes() {
