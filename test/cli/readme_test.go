@@ -1,0 +1,88 @@
+package cli_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/harness"
+)
+
+var (
+	fencedBlock = regexp.MustCompile("(?ms)(?:^<!-- ([^\n]*) -->\\s*)?^```[a-z]*\n(.*?)^```")
+	commandLine = regexp.MustCompile(`(?m)^(?:\$ )?(?:bin/)?((?:sluice|kubectl sluice|grpcurl) (?:.*\\\n)*.*)`)
+	exitComment = regexp.MustCompile(`# exit (\d+)`)
+)
+
+// examples returns the sluice and grpcurl commands in a page's code blocks. So
+// that none is forgotten, a block with any must follow either <!-- tested --> or
+// <!-- not tested: why -->.
+func examples(t *testing.T, page string) []string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(harness.Root(t), page))
+	harness.Check(t, err)
+	var commands []string
+	for _, block := range fencedBlock.FindAllStringSubmatch(string(text), -1) {
+		for _, command := range commandLine.FindAllStringSubmatch(block[2], -1) {
+			if block[1] == "tested" {
+				commands = append(commands, command[1])
+			} else if !strings.HasPrefix(block[1], "not tested: ") {
+				t.Errorf("%s: the block with %q is not marked as tested or not", page, command[1])
+			}
+		}
+	}
+	return commands
+}
+
+// runExamples runs a page's commands in order, on nodes n1 to n6 of the pool
+// "blue". Each must exit 0, or as a comment "# exit N" says.
+func runExamples(t *testing.T, page string) []string {
+	t.Helper()
+	commands := examples(t, page)
+	s := harness.StartStack(t, harness.NewCluster(t), harness.AgentOptions{})
+	f := harness.NamedFixture(t, s.Cluster, "shop")
+	for i := 1; i <= 6; i++ {
+		f.Node("", harness.NodeLabel("pool", "blue"), func(node *corev1.Node) {
+			node.Name = fmt.Sprint("n", i)
+			node.Labels[corev1.LabelHostname] = node.Name
+		})
+	}
+	f.Node("spare")
+	f.Deployment("web", "n1", 3, harness.StopsIn(100*time.Millisecond))
+	f.Budget("web", "web", harness.MaxUnavailable("1"))
+	f.Deployment("api", "n2", 1)
+	f.DaemonSet("logs", "n1")
+
+	sh := shellFor(t, s.Server).with("KUBECONFIG="+s.Cluster.Admin.Kubeconfig, installed(t))
+	for _, command := range commands {
+		code := 0
+		if comment := exitComment.FindStringSubmatch(command); comment != nil {
+			code, _ = strconv.Atoi(comment[1])
+		}
+		p := sh.command("sh", "-c", strings.ReplaceAll(command, "127.0.0.1:7443", s.Server.Addr))
+		p.cmd.Dir = t.TempDir()
+		p.start().expect(code)
+		// grpcurl does not wait, and its exit code says only that the action was stored.
+		if id := regexp.MustCompile(`"id": "([^"]+)"`).FindStringSubmatch(p.line()); strings.Contains(command, "/CreateAction") {
+			if status := s.Operator.Wait(t, id[1]).GetStatus(); status.GetState() != sluicev1.State_STATE_SUCCEEDED {
+				t.Errorf("%s: %v", command, status)
+			}
+		}
+	}
+	return commands
+}
+
+func TestTheCLIPagesExamples(t *testing.T) {
+	t.Parallel()
+	if commands := runExamples(t, "docs/cli.md"); len(commands) < 5 {
+		t.Errorf("ran only %q", commands)
+	}
+}
