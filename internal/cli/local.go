@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
+	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/handlers/policy"
 	"github.com/sluice/sluice/internal/cli/local"
 	"github.com/sluice/sluice/internal/cli/view"
@@ -81,7 +82,7 @@ func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, re
 	// The status says all that the user needs, and a log would tear the live view.
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	handler, err := newHandler(rules)
+	handler, err := handlers.New(handlers.Options{Config: config, Policy: func() policy.Policy { return rules }, Log: log})
 	if err != nil {
 		return err
 	}
@@ -138,8 +139,4 @@ func (o *localOptions) nodes(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	return each(nodes.Items, func(node metav1.PartialObjectMetadata) string { return node.Name }), nil
-}
-
-func newHandler(policy.Policy) (local.Handler, error) {
-	return nil, errors.New("this build has no handlers for --local")
 }

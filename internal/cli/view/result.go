@@ -50,6 +50,8 @@ func outcome(action *sluicev1.Action) string {
 		return line
 	case s.GetDrainPool() != nil:
 		return subject + " round done: " + poolTally(status)
+	case s.GetUncordonNode() != nil && status.GetCordoned():
+		return subject + " restored; it is still cordoned by someone else"
 	}
 
 	done, known := pastTense[spec.Kind(s)]

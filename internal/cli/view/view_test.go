@@ -72,7 +72,7 @@ func load(t *testing.T, names ...string) []*sluicev1.Action {
 	return actions
 }
 
-var endings = []string{"drained", "blocked", "left", "dryRun", "pool", "missing", "untainted"}
+var endings = []string{"drained", "blocked", "left", "dryRun", "pool", "missing", "untainted", "stillCordoned"}
 
 func TestEndings(t *testing.T) {
 	var out bytes.Buffer

@@ -78,3 +78,8 @@ untainted:
   id: e7716b30-9876-4cba-9fed-554433221100
   spec: {nodeName: worker-2, taintNode: {remove: [{key: old}]}}
   status: {state: STATE_SUCCEEDED}
+stillCordoned:
+  <<: *drain
+  id: f4a81c55-2468-4ace-b135-79bdf02468ac
+  spec: {nodeName: worker-2, uncordonNode: {}}
+  status: {state: STATE_SUCCEEDED, cordoned: true}
