@@ -40,10 +40,10 @@ const (
 const (
 	maxMessageBytes = 4 << 20
 	maxHeaderBytes  = 32 << 10
-	// connectionBufferBytes is an eighth of gRPC's default. A fleet is many connections with small messages.
-	connectionBufferBytes = 4 << 10
-	handshakeTimeout      = 20 * time.Second
-	upkeepInterval        = time.Second
+	// readBufferBytes is per connection, and a fleet is many connections with small messages.
+	readBufferBytes  = 1 << 10
+	handshakeTimeout = 20 * time.Second
+	upkeepInterval   = time.Second
 	// stopTimeout is how long a shutdown waits for peers that do not read their last response.
 	stopTimeout = 3 * time.Second
 )
@@ -107,8 +107,7 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
-		grpc.ReadBufferSize(connectionBufferBytes),
-		grpc.WriteBufferSize(connectionBufferBytes),
+		grpc.ReadBufferSize(readBufferBytes),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
 		// Pings find the watchers that vanished, and keep proxies from cutting those that are quiet.

@@ -23,6 +23,8 @@ const (
 	// actionsPerNotice keeps a payload under PostgreSQL's 8000 bytes.
 	actionsPerNotice = 150
 	outboxSize       = 4096
+	// sendGap has a busy replica send its changes in batches. The first after a quiet spell goes at once.
+	sendGap = 5 * time.Millisecond
 	// silenceBeforePing is how long a dead listening connection can pass for an idle one.
 	silenceBeforePing = 10 * time.Second
 	relistenDelay     = 250 * time.Millisecond
@@ -98,6 +100,7 @@ func (n *notifier) send(ctx context.Context) {
 			n.lost.Store(true)
 		}
 		cancel()
+		time.Sleep(sendGap)
 	}
 }
 

@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	pollWait    = 25 * time.Second
-	targetP99   = 50 // milliseconds
-	enrolAtOnce = 16
+	pollWait      = 25 * time.Second
+	ackStreamIdle = 15 * time.Second
+	targetP99     = 50 // milliseconds
+	enrolAtOnce   = 16
 	// closedLoop is how many actions are under way when the server is given all that it can take.
 	closedLoop = 64
 )
@@ -111,13 +112,9 @@ func (f *fleet) connect(ctx context.Context, t harness.TB, spread time.Duration)
 	}
 }
 
-// agent holds a poll and an ack stream open, as a real one does once it has had an action.
+// agent always has a poll open.
 func (f *fleet) agent(ctx context.Context, client sluicev1.ActionServiceClient, cluster string, firstWait time.Duration) error {
-	stream, err := client.AckActions(ctx)
-	if err != nil {
-		return err
-	}
-	var acking sync.Mutex
+	acks := &ackStream{client: client}
 	for wait := firstWait; ; wait = pollWait {
 		response, err := client.PollActions(ctx, pollRequest(cluster, durationpb.New(wait)))
 		if err != nil {
@@ -131,15 +128,44 @@ func (f *fleet) agent(ctx context.Context, client sluicev1.ActionServiceClient, 
 			}
 			trip.delivered = time.Now()
 			go func() {
-				acking.Lock()
-				defer acking.Unlock()
-				if err := complete(stream, lease); err != nil {
+				if err := acks.complete(ctx, lease); err != nil {
 					f.fail(err)
 				}
 				close(trip.done)
 			}()
 		}
 	}
+}
+
+// ackStream opens on demand and closes when unused, as the real agent's does.
+type ackStream struct {
+	client sluicev1.ActionServiceClient
+
+	mu     sync.Mutex
+	stream sluicev1.ActionService_AckActionsClient
+	uses   int
+}
+
+func (a *ackStream) complete(ctx context.Context, lease *sluicev1.Lease) (err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.stream == nil {
+		if a.stream, err = a.client.AckActions(ctx); err != nil {
+			return err
+		}
+	}
+	a.uses++
+	use := a.uses
+	time.AfterFunc(ackStreamIdle, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.uses == use {
+			_ = a.stream.CloseSend()
+			_, _ = a.stream.Recv()
+			a.stream = nil
+		}
+	})
+	return complete(a.stream, lease)
 }
 
 // send sees one action through to its result, and returns when it was delivered.

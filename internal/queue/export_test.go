@@ -1,0 +1,19 @@
+package queue
+
+import "context"
+
+func (q *Queue) Sweep(ctx context.Context) error { return q.sweep(ctx) }
+
+func (q *Queue) Hear(change Change) { q.signals.raise(change) }
+
+// Subscribers counts the open polls and watches.
+func (q *Queue) Subscribers() (n int) {
+	q.signals.mu.Lock()
+	defer q.signals.mu.Unlock()
+	for t, subscribers := range q.signals.subscribers {
+		if t.subject != missed {
+			n += len(subscribers)
+		}
+	}
+	return n
+}
