@@ -18,7 +18,7 @@ CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubec
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test lint generate check-generated tools image dist bench bench-fleet clean help
+.PHONY: build install demo dev test lint generate check-generated tools image dist bench chaos bench-fleet clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -78,6 +78,10 @@ bench: ## Compare drains with kubectl's (ARGS=-h lists the options)
 
 bench-fleet: ## Load the server with 10,000 clusters, on both databases (ARGS=-h lists the options)
 	@go build -o bin/test/ ./test/fleet && exec bin/test/fleet $(ARGS)
+
+chaos: SEED ?= 1
+chaos: ## Send 300 actions through kills and broken links (SEED, WITHOUT; see docs/agent.md)
+	go test ./test/chaos -count=1 -v -timeout 15m -run TestChaos -args -seed=$(SEED) -actions=300 -rounds=3 -groups=8 -without=$(WITHOUT)
 
 clean: ## Remove bin/ and dist/
 	rm -rf bin dist

@@ -1,0 +1,63 @@
+package chaos_test
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/test/harness"
+)
+
+// safeguards are edits that each break one promise, to show that the run notices.
+// They reach the compiler as an overlay, so the product has no switch for them.
+var safeguards = map[string]struct{ file, with, without string }{
+	// Pods are deleted instead of evicted.
+	"eviction": {"handlers/internal/drain/send.go", "return api.Evict(", "return api.Delete("},
+	// A pod counts as gone once it has been told to stop.
+	"termination-wait": {"handlers/internal/plan/next.go", "p.remaining++", "if t.stoppingSince.IsZero() {\np.remaining++\n}"},
+	// A drain that fails or is canceled forgets the pods that it detached.
+	"reattach": {"handlers/internal/replace/detach.go", "for _, pod := range pods {", "for _, pod := range pods[:0] {"},
+}
+
+func TestEverySafeguardIsStillWhereItsEditExpectsIt(t *testing.T) {
+	for name := range safeguards {
+		sourceWithout(t, name)
+	}
+}
+
+func sourceWithout(t *testing.T, name string) (path, source string) {
+	t.Helper()
+	edit, known := safeguards[name]
+	if !known {
+		t.Fatalf("-without takes one of %q", slices.Sorted(maps.Keys(safeguards)))
+	}
+	path = filepath.Join(harness.Root(t), edit.file)
+	original, err := os.ReadFile(path)
+	harness.Check(t, err)
+	if n := strings.Count(string(original), edit.with); n != 1 {
+		t.Fatalf("%s holds %q %d times, want once", edit.file, edit.with, n)
+	}
+	return path, strings.Replace(string(original), edit.with, edit.without, 1)
+}
+
+func buildWithout(t *testing.T, name string) (binary string) {
+	t.Helper()
+	dir := t.TempDir()
+	edited, overlay, binary := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sluice-agent")
+	path, source := sourceWithout(t, name)
+	harness.Check(t, os.WriteFile(edited, []byte(source), 0o600))
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: edited}})
+	harness.Check(t, err)
+	harness.Check(t, os.WriteFile(overlay, replacements, 0o600))
+	build := exec.CommandContext(t.Context(), "go", "build", "-overlay", overlay, "-o", binary, "./cmd/sluice-agent")
+	build.Dir = harness.Root(t)
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, output)
+	}
+	return binary
+}
