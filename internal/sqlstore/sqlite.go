@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -82,8 +83,11 @@ func connectSQLite(ctx context.Context, path string) (*sqliteEngine, error) {
 // of a failure better than SQLite does. An existing file is not opened: closing it
 // would drop the locks of this process's other connections.
 func createPrivate(path string) error {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600) //nolint:gosec // The operator names the file.
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if errors.Is(err, os.ErrExist) {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return errors.New("it is a directory; name a file in it")
+		}
 		return nil
 	}
 	if err != nil {
@@ -97,10 +101,24 @@ func (e *sqliteEngine) transact(ctx context.Context, fn func(context.Context, se
 		return err
 	}
 	// Interrupting a statement would roll back the whole group.
-	j := job{run: func(s session) error { return fn(context.WithoutCancel(ctx), s) }, done: make(chan error, 1)}
+	var panicked error
+	j := job{done: make(chan error, 1), run: func(s session) (err error) {
+		// A panic belongs to the caller, and must not take the writer with it.
+		defer func() {
+			if problem := recover(); problem != nil {
+				panicked = fmt.Errorf("%v\n%s", problem, debug.Stack())
+				err = panicked
+			}
+		}()
+		return fn(context.WithoutCancel(ctx), s)
+	}}
 	select {
 	case e.jobs <- j:
-		return <-j.done
+		err := <-j.done
+		if panicked != nil {
+			panic(panicked)
+		}
+		return err
 	case <-e.closing:
 		return errClosed
 	case <-ctx.Done():

@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -136,4 +138,15 @@ func Exec(ctx context.Context, url, sql string) error {
 	}
 	_, err = conn.Exec(ctx, sql)
 	return errors.Join(err, conn.Close(ctx))
+}
+
+// Dump returns a database as plain SQL that Exec can load into an empty one.
+func Dump(ctx context.Context, url string) (string, error) {
+	bin, err := programs(ctx)
+	if err != nil {
+		return "", err
+	}
+	dump, err := exec.CommandContext(ctx, filepath.Join(bin, "pg_dump"), "--inserts", "--no-owner", url).Output()
+	// Lines with a backslash are for psql.
+	return regexp.MustCompile(`(?m)^(\\.*|--.*|)\n`).ReplaceAllString(string(dump), ""), err
 }

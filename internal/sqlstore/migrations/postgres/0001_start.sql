@@ -54,6 +54,9 @@ CREATE TABLE actions (
         CHECK (NOT safe_to_power_off OR (state = 3 AND NOT dry_run AND kind IN ('drain', 'delete')))
 );
 
+-- Each heartbeat leaves a dead row. By default they would pile up to a fifth of the whole history.
+ALTER TABLE actions SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.02);
+
 CREATE UNIQUE INDEX one_lease_per_node ON actions (cluster, node) WHERE state = 2;
 CREATE UNIQUE INDEX actions_by_request ON actions (cluster, request_id) WHERE request_id <> '';
 CREATE UNIQUE INDEX actions_by_position ON actions (cluster, position);
