@@ -111,7 +111,7 @@ func (s *Server) gate(method string, rule rule, stream grpc.ServerStream, handle
 	}()
 
 	if rule.public {
-		return handle(stream)
+		return handle(unreadStream{stream})
 	}
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
@@ -143,6 +143,12 @@ type callStream struct {
 }
 
 func (s callStream) Context() context.Context { return s.ctx }
+
+// unreadStream gives a public method an empty request. The real one is never read, so a
+// stranger cannot hold a call open by sending it slowly.
+type unreadStream struct{ grpc.ServerStream }
+
+func (unreadStream) RecvMsg(any) error { return nil }
 
 var refusalCodes = map[queue.Kind]codes.Code{
 	queue.Invalid:    codes.InvalidArgument,
