@@ -37,11 +37,11 @@ func TestOldLeaseAcksAfterRedelivery(t *testing.T) {
 func TestAckComesFromAnotherCluster(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		id := r.create("n1")
-		real := r.start(id).next(status(succeeded))
-		relabelled, madeUp := proto.CloneOf(real), proto.CloneOf(real)
-		relabelled.LeaseToken = "b" + strings.TrimPrefix(real.GetLeaseToken(), "a")
+		genuine := r.start(id).next(status(succeeded))
+		relabelled, madeUp := proto.CloneOf(genuine), proto.CloneOf(genuine)
+		relabelled.LeaseToken = "b" + strings.TrimPrefix(genuine.GetLeaseToken(), "a")
 		madeUp.LeaseToken = "nonsense"
-		responses, err := r.Ack(t.Context(), []*sluicev1.AckActionsRequest{real, relabelled, madeUp}, func(cluster string) bool { return cluster == "b" })
+		responses, err := r.Ack(t.Context(), []*sluicev1.AckActionsRequest{genuine, relabelled, madeUp}, func(cluster string) bool { return cluster == "b" })
 		check(t, err)
 		for _, response := range responses {
 			equal(t, "verdict", response.GetVerdict(), lost)
@@ -137,7 +137,7 @@ func TestHeartbeatArrivesAfterTheLapseButBeforeTheSweep(t *testing.T) {
 }
 
 func TestResultArrivesAfterTheLapse(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
+	onBoth(t, func(_ *testing.T, r *rig) {
 		id := r.create("n1")
 		h := r.start(id)
 		r.pass(leaseTime)
@@ -182,7 +182,7 @@ func TestBackendIsDownForLongerThanAnActionMayWait(t *testing.T) {
 }
 
 func TestAgentReportsExpiryOfAStartedAction(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
+	onBoth(t, func(_ *testing.T, r *rig) {
 		id := r.create("n1")
 		r.send(r.start(id).ack(status(expired), recorded), recorded)
 		r.is(id, failed)

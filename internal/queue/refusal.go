@@ -10,7 +10,7 @@ import (
 // Kind is why a request was refused.
 type Kind int
 
-// The kinds of Refusal.
+// The kinds of RefusalError.
 const (
 	Invalid    Kind = iota + 1 // The request is malformed.
 	NotFound                   // What it names does not exist.
@@ -21,23 +21,23 @@ const (
 	OutOfRange                 // Its revision is not in the history.
 )
 
-// Refusal is an error whose text is meant for the caller. Any other error is
+// RefusalError is an error whose text is meant for the caller. Any other error is
 // a fault of the backend, and its text is for the log.
-type Refusal struct {
+type RefusalError struct {
 	Kind    Kind
 	Message string
 }
 
-func (r *Refusal) Error() string { return r.Message }
+func (r *RefusalError) Error() string { return r.Message }
 
-// Refuse returns a *Refusal.
+// Refuse returns a *RefusalError.
 func Refuse(kind Kind, format string, args ...any) error {
-	return &Refusal{Kind: kind, Message: fmt.Sprintf(format, args...)}
+	return &RefusalError{Kind: kind, Message: fmt.Sprintf(format, args...)}
 }
 
-// Refused reports whether err is a Refusal of this kind.
+// Refused reports whether err is a RefusalError of this kind.
 func Refused(err error, kind Kind) bool {
-	refusal, ok := errors.AsType[*Refusal](err)
+	refusal, ok := errors.AsType[*RefusalError](err)
 	return ok && refusal.Kind == kind
 }
 

@@ -7,7 +7,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Store keeps records. A missing cluster or action is a Refusal of kind NotFound.
+// Store keeps records. A missing cluster or action is a RefusalError of kind NotFound.
 type Store interface {
 	// Update runs fn in a transaction that excludes all others on the cluster.
 	// It returns nil only once the commit is durable.

@@ -165,7 +165,7 @@ func (s *Server) toStatus(ctx context.Context, method string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if refusal, ok := errors.AsType[*queue.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*queue.RefusalError](err); ok {
 		return status.Error(refusalCodes[refusal.Kind], spec.Clip(refusal.Message, 2048))
 	}
 	if ctx.Err() != nil {

@@ -33,7 +33,7 @@ type pager string
 func newPager(query ...any) pager { return pager(fmt.Sprintf("%#v", query)) }
 
 func (p pager) token(c cursor) string {
-	body := append(binary.BigEndian.AppendUint64(nil, uint64(c.number)), c.text...) //nolint:gosec // open converts it back.
+	body := append(binary.BigEndian.AppendUint64(nil, uint64(c.number)), c.text...)
 	check := sha256.Sum256(append([]byte(p), body...))
 	return base64.RawURLEncoding.EncodeToString(append(check[:checkBytes], body...))
 }
@@ -55,7 +55,7 @@ func (p pager) open(request pageRequest) (from cursor, limit int, err error) {
 	}
 	if raw, err := base64.RawURLEncoding.DecodeString(token); err == nil && len(raw) >= checkBytes+numberBytes {
 		body := raw[checkBytes:]
-		from = cursor{number: int64(binary.BigEndian.Uint64(body)), text: string(body[numberBytes:])} //nolint:gosec // As token wrote it.
+		from = cursor{number: int64(binary.BigEndian.Uint64(body)), text: string(body[numberBytes:])}
 		if p.token(from) == token && from.number >= 0 && queue.CheckText("", from.text, maxCursorText) == nil {
 			return from, limit, nil
 		}

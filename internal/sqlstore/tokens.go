@@ -20,6 +20,7 @@ const (
 	revoke = `UPDATE tokens SET revoked = TRUE, expires_at = $1 WHERE ` + valid
 )
 
+//nolint:gosec // A query, not a credential.
 const selectTokens = `
 	SELECT id, name, role, cluster_uid, created_by, created_at, expires_at, revoked,
 		coalesce((SELECT string_agg(cluster, ' ') FROM token_clusters WHERE token = tokens.id), '')
@@ -60,7 +61,7 @@ func (s *Store) Token(ctx context.Context, id string) (*sluicev1.Token, error) {
 	return token(ctx, s.engine, id)
 }
 
-// TokenByHash returns the valid token with this hash, or a Refusal of kind NotFound.
+// TokenByHash returns the valid token with this hash, or a RefusalError of kind NotFound.
 func (s *Store) TokenByHash(ctx context.Context, hash Hash) (*sluicev1.Token, error) {
 	tokens, err := all(ctx, s.engine, scanToken,
 		selectTokens+`WHERE hash = $1 AND NOT revoked AND (expires_at IS NULL OR expires_at > now_micros())`, hash[:])
