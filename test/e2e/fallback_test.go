@@ -1,0 +1,89 @@
+package e2e
+
+import (
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/harness"
+)
+
+func TestSkipEvictionGoesStraightToTheFallback(t *testing.T) {
+	s := newScene(t)
+	s.blocker("db")
+
+	s.emptied(s.startDrain(&v1.DrainNode{SkipEviction: true, Fallback: v1.Fallback_FALLBACK_DELETE}), &v1.PodCounts{Deleted: 1})
+
+	s.wantNone("evictions", s.evictions(""))
+}
+
+func TestTheDeleteFallbackNeverUsesZeroGrace(t *testing.T) {
+	s := newScene(t)
+	s.blocker("db", harness.StopsIn(forever))
+	s.Pod("dns", s.node, critical)
+
+	status := s.drain(&v1.DrainNode{EvictionTimeout: seconds(1), DeleteTimeout: seconds(1), Fallback: v1.Fallback_FALLBACK_DELETE},
+		failed, v1.Reason_REASON_TERMINATING)
+
+	if deletes := s.deletes("db"); len(deletes) != 1 || s.optionsOf(deletes[0]).GracePeriodSeconds != nil {
+		t.Errorf("want one delete with the pod's own grace; got:\n%s", deletes)
+	}
+	s.wantPod(status, "dns", v1.Outcome_OUTCOME_WAITING, v1.Reason_REASON_EARLIER_WAVE)
+	s.wantNone("writes to a later wave", about(s.requests().Writes(), "dns"))
+}
+
+func TestADeadKubelet(t *testing.T) {
+	s := newScene(t)
+	s.Deployment("web", s.node, 2)
+	s.KillKubelet(s.node)
+
+	status := s.drain(&v1.DrainNode{EvictionTimeout: seconds(4)}, failed, v1.Reason_REASON_NODE_UNREACHABLE)
+	s.wantText(reportOf(status, "web").GetRemedy(), "FALLBACK_FORCE_DELETE")
+	s.wantNone("deletes", s.deletes(""))
+
+	id := s.startDrain(&v1.DrainNode{EvictionTimeout: seconds(0.5), DeleteTimeout: seconds(0.5), Fallback: v1.Fallback_FALLBACK_FORCE_DELETE})
+	s.wantWarning(s.emptied(id, &v1.PodCounts{ForceDeleted: 2}), "containers may still run")
+}
+
+func TestAPodsFinalizerIsNamedAndNeverStripped(t *testing.T) {
+	s := newScene(t)
+	s.Pod("held", s.node, finalizer("example.com/backup"))
+
+	status := s.drain(&v1.DrainNode{EvictionTimeout: seconds(1), DeleteTimeout: seconds(1), Fallback: v1.Fallback_FALLBACK_FORCE_DELETE},
+		failed, v1.Reason_REASON_FINALIZER)
+
+	s.wantPod(status, "held", v1.Outcome_OUTCOME_BLOCKED, v1.Reason_REASON_FINALIZER, "example.com/backup")
+	s.wantText(status.GetMessage(), "example.com/backup")
+	if pods := s.PodsOn(s.node); len(pods) != 1 || len(pods[0].Finalizers) != 1 {
+		t.Errorf("the finalizer is gone: %v", pods)
+	}
+}
+
+func TestAJobSeesADisruptionAndNotACrash(t *testing.T) {
+	s := newScene(t)
+	template := s.Template("batch", s.node)
+	template.Spec.RestartPolicy = corev1.RestartPolicyNever
+	s.Create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "batch"}, Spec: batchv1.JobSpec{
+		Template: template, BackoffLimit: new(int32(0)),
+		PodFailurePolicy: &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+			Action:          batchv1.PodFailurePolicyActionIgnore,
+			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}},
+		}}},
+	}})
+	pod := s.AwaitPods("batch", "", 1)[0]
+	s.node = pod.Spec.NodeName
+	s.Budget("batch", "batch", harness.MinAvailable("1"))
+
+	s.emptied(s.startDrain(&v1.DrainNode{EvictionTimeout: seconds(1), Fallback: v1.Fallback_FALLBACK_DELETE}), &v1.PodCounts{Deleted: 1})
+
+	marks := s.requests().Of("patch", "pods/status")
+	if len(marks) != 1 || !marks[0].Time.Before(s.deletes(pod.Name)[0].Time) {
+		t.Fatalf("the condition was not set before the delete:\n%s", s.requests().Writes())
+	}
+	s.wantText(string(marks[0].Body), "DisruptionTarget")
+	// With no retries left, only an ignored failure gets the Job another pod.
+	harness.Eventually(t, "the Job's next pod", func() bool { return len(s.Pods("batch")) > 0 })
+}

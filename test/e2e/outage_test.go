@@ -1,0 +1,183 @@
+package e2e
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	v1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/harness"
+)
+
+// interceptor sees each of the agent's requests first, and returns true if it has answered. It can have
+// the real API server answer through forward.
+type interceptor func(w http.ResponseWriter, r *http.Request, forward http.Handler) bool
+
+// newProxiedScene has an agent that reaches the real API server through a proxy that the test controls.
+func newProxiedScene(t *testing.T) (*scene, func(interceptor)) {
+	t.Helper()
+	t.Parallel()
+	cluster := harness.SharedCluster(t)
+	identity := cluster.AgentIdentity(t, true)
+	target, err := url.Parse(identity.Config.Host)
+	harness.Check(t, err)
+	forward := httputil.NewSingleHostReverseProxy(target)
+	forward.Transport, err = rest.TransportFor(identity.Config)
+	harness.Check(t, err)
+	forward.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+
+	var current atomic.Pointer[interceptor]
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if intercept := current.Load(); intercept == nil || !(*intercept)(w, r, forward) {
+			forward.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(proxy.Close)
+	identity.Kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
+	harness.Check(t, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{"proxy": {Server: proxy.URL}},
+		Contexts: map[string]*clientcmdapi.Context{"proxy": {Cluster: "proxy"}}, CurrentContext: "proxy",
+	}, identity.Kubeconfig))
+	s := sceneOn(t, harness.StartStack(t, cluster, harness.AgentOptions{Identity: &identity}))
+	return s, func(i interceptor) { current.Store(&i) }
+}
+
+func isEviction(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/eviction") }
+
+func TestThrottlingAndOutagesNeverLeadToADelete(t *testing.T) {
+	t.Parallel()
+	var down atomic.Bool
+	for name, intercept := range map[string]interceptor{
+		"evictions are throttled": func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			if isEviction(r) {
+				w.Header().Set("Retry-After", "10")
+				http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
+			}
+			return isEviction(r)
+		},
+		"evictions time out": func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			if isEviction(r) {
+				w.WriteHeader(http.StatusGatewayTimeout)
+			}
+			return isEviction(r)
+		},
+		"the server goes down at the first eviction": func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			if isEviction(r) {
+				down.Store(true)
+			}
+			if down.Load() {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+			return down.Load()
+		},
+		"the server is down from the start": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) bool {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return true
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, set := newProxiedScene(t)
+			s.blocker("db")
+			s.Deployment("web", s.node, 2)
+			set(intercept)
+
+			// The harness's patience is far below what client-go's own retries would take.
+			s.drain(&v1.DrainNode{EvictionTimeout: seconds(2), Fallback: v1.Fallback_FALLBACK_FORCE_DELETE}, failed, v1.Reason_REASON_KUBERNETES_ERROR)
+
+			s.wantNone("deletes", s.deletes(""))
+			s.AwaitPods("web", s.node, 2)
+		})
+	}
+}
+
+func TestWritesWhoseAnswersAreLostTakeEffectOnce(t *testing.T) {
+	s, set := newProxiedScene(t)
+	s.Deployment("web", s.node, 2)
+	var seen [3]atomic.Bool
+	set(func(w http.ResponseWriter, r *http.Request, forward http.Handler) bool {
+		kind := map[string]int{http.MethodPatch: 0, http.MethodPost: 1, http.MethodDelete: 2}[r.Method]
+		if r.Method == http.MethodGet || strings.HasSuffix(r.URL.Path, "/events") || seen[kind].Swap(true) {
+			return false
+		}
+		forward.ServeHTTP(httptest.NewRecorder(), r)
+		w.WriteHeader(http.StatusGatewayTimeout)
+		return true
+	})
+
+	s.emptied(s.start(harness.Delete(s.node, &v1.DeleteNode{Drain: &v1.DrainNode{}})), &v1.PodCounts{Evicted: 2})
+
+	if !seen[0].Load() || !seen[1].Load() || !seen[2].Load() || len(s.requests().Of("delete", "nodes")) != 1 {
+		t.Errorf("want the cordon, an eviction and the delete lost once each, and one delete:\n%s", s.requests().Writes())
+	}
+}
+
+func TestADrainGoesOnWhenItsWatchesKeepEnding(t *testing.T) {
+	s, set := newProxiedScene(t)
+	s.Deployment("web", s.node, 3)
+	s.Budget("web", "web", harness.MaxUnavailable("1"))
+	set(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		watch := r.URL.Query().Get("watch") == "true"
+		if watch {
+			w.WriteHeader(http.StatusGone)
+		}
+		return watch
+	})
+
+	s.emptied(s.startDrain(&v1.DrainNode{}), &v1.PodCounts{Evicted: 3})
+}
+
+// The pods' watch is ahead of the node's here, as it may be anywhere.
+func TestAPodThatFollowsAnUnseenUncordonIsNotEvicted(t *testing.T) {
+	s, set := newProxiedScene(t)
+	s.blocker("db")
+	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		stalls := r.URL.Path == "/api/v1/nodes" && r.URL.Query().Get("watch") == "true"
+		if stalls {
+			<-r.Context().Done()
+		}
+		return stalls
+	})
+	id := s.startDrain(&v1.DrainNode{})
+	s.held(id, "db", v1.Reason_REASON_DISRUPTION_BUDGET)
+
+	s.adminUncordons()
+	s.Create(s.NewPod("newcomer", s.node))
+
+	s.result(id, failed, v1.Reason_REASON_UNCORDONED)
+	s.wantNone("evictions", s.evictions("newcomer"))
+}
+
+func TestSuccessRestsOnALiveListAndNotOnTheWatch(t *testing.T) {
+	s, set := newProxiedScene(t)
+	var lists atomic.Int32
+	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.URL.Path != "/api/v1/pods" || !strings.Contains(r.URL.RawQuery, s.node) {
+			return false
+		}
+		if r.URL.Query().Get("watch") != "true" {
+			lists.Add(1)
+			return false
+		}
+		if lists.Load() > 2 {
+			return false
+		}
+		// The drain has found the node empty. A pod lands, and this watch never says so.
+		if _, err := s.client.CoreV1().Pods(s.Namespace).Create(t.Context(), s.NewPod("unseen", s.node), metav1.CreateOptions{}); err != nil {
+			t.Error(err)
+		}
+		<-r.Context().Done()
+		return true
+	})
+
+	s.emptied(s.startDrain(&v1.DrainNode{LoadBalancerHold: seconds(4)}), &v1.PodCounts{Evicted: 1})
+}
