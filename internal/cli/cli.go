@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -43,11 +44,17 @@ type app struct {
 // exit code. The context stands for Ctrl-C.
 func Main(ctx context.Context, args []string, streams Streams) int {
 	a := &app{Streams: streams, name: "sluice", typed: map[string]bool{}}
-	if program := filepath.Base(args[0]); strings.HasPrefix(program, "kubectl-") || strings.HasPrefix(program, "kubectl_") {
+	program, words := filepath.Base(args[0]), append([]string{}, args[1:]...) // Given nil, cobra would read os.Args.
+	// Kubectl asks a program of this name to complete a plugin's command line.
+	completing := strings.HasPrefix(program, "kubectl_complete-")
+	if completing {
+		words = slices.Insert(words, 0, cobra.ShellCompRequestCmd)
+	}
+	if completing || strings.HasPrefix(program, "kubectl-") {
 		a.name, a.plugin = "kubectl sluice", true
 	}
 	root := a.rootCommand()
-	root.SetArgs(append([]string{}, args[1:]...)) // Given nil, cobra would read os.Args.
+	root.SetArgs(words)
 	command, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.parsed {
 		err = usagef("%w\nSee '%s --help'.", err, command.CommandPath())

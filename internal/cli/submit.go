@@ -154,6 +154,9 @@ func (s *submission) create(ctx context.Context, b backend, narrator *view.Narra
 	var actions []*sluicev1.Action
 	for _, request := range requests {
 		subject, verb := view.Subject(request.GetSpec()), view.Verb(request.GetSpec())
+		if request.GetSpec().GetDryRun() {
+			verb = "dry run"
+		}
 		limited, cancel := context.WithTimeout(ctx, callTimeout)
 		action, err := b.Create(limited, request)
 		unanswered := limited.Err() != nil

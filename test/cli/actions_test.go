@@ -87,7 +87,7 @@ func TestForcePermitsUnmanagedPodsAndNeverBypassesABudget(t *testing.T) {
 		t.Fatal("a refused drain or a dry run changed the node")
 	}
 
-	sh.run("drain "+node+" --force --delete-emptydir-data --timeout 2s", 1, "failed (DisruptionBudget)", "keep-web", "--replace-first", "it is cordoned")
+	sh.run("drain "+node+" --force --delete-emptydir-data --timeout 2s", 1, "failed (DisruptionBudget)", "keep-web", "--replace-first", "; cordoned")
 	f.AwaitPods("web", node, 1)
 
 	var action sluicev1.Action

@@ -22,10 +22,11 @@ func installed(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, target := range map[string]string{
-		"sluice":         harness.Binary(t, "sluice"),
-		"kubectl-sluice": harness.Binary(t, "sluice"),
-		"kubectl":        harness.Tool(t, toolchain.Kubectl),
-		"grpcurl":        harness.Tool(t, toolchain.Grpcurl),
+		"sluice":                  harness.Binary(t, "sluice"),
+		"kubectl-sluice":          harness.Binary(t, "sluice"),
+		"kubectl_complete-sluice": harness.Binary(t, "sluice"),
+		"kubectl":                 harness.Tool(t, toolchain.Kubectl),
+		"grpcurl":                 harness.Tool(t, toolchain.Grpcurl),
 	} {
 		harness.Check(t, os.Symlink(target, filepath.Join(dir, name)))
 	}
@@ -41,7 +42,7 @@ func TestTheKubectlPluginNeedsNoServer(t *testing.T) {
 	if pods := f.PodsOn(node); len(pods) > 0 {
 		t.Errorf("%d pods remain", len(pods))
 	}
-	sh.command("sh", "-c", "kubectl-sluice __complete uncordon "+node).start().expect(0, node+"\n")
+	sh.command("sh", "-c", "kubectl __complete sluice uncordon "+node).start().expect(0, node+"\n")
 	sh.run("uncordon --local "+node, 0)
 	sh.run("taint --local "+node+" a=b:NoSchedule", 0)
 	sh.run("drain --local -l "+f.NodeSelector+" --max-unavailable 100% --dry-run --pod-selector app=none", 0, "would succeed")

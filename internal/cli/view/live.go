@@ -40,10 +40,23 @@ const (
 )
 
 func (t *Terminal) paint(c color, text string) string {
-	if t == nil || !t.Color || c == plain {
+	if !t.Color || c == plain {
 		return text
 	}
 	return fmt.Sprintf("\x1b[%dm%s\x1b[0m", c, text)
+}
+
+// prose fits a long line to the screen. With no screen it stays whole, for grep.
+func (t *Terminal) prose(c color, line string) []string {
+	if t == nil {
+		return []string{line}
+	}
+	width, _ := t.Size()
+	lines := wrap(line, width)
+	for i := range lines {
+		lines[i] = t.paint(c, lines[i])
+	}
+	return lines
 }
 
 // show prints lines that stay and redraws the live view below them, in one write so that it does not flicker.
@@ -142,8 +155,10 @@ func (n *Narrator) details(s *story, width, rows int) []string {
 	}
 
 	var footer []string
-	if i := slices.IndexFunc(status.GetPods(), needsHelp); i >= 0 && rows > 2 {
-		footer = append(footer, clip("  remedy: "+Escape(InFlags(status.GetPods()[i].GetRemedy())), width))
+	if i := slices.IndexFunc(status.GetPods(), needsHelp); i >= 0 {
+		if footer = wrap("  remedy: "+Escape(InFlags(status.GetPods()[i].GetRemedy())), width); len(footer) > rows/2 {
+			footer = nil // The pods matter more.
+		}
 	}
 	if fit := rows - len(footer); len(all) > fit {
 		if fit > 1 {

@@ -158,17 +158,17 @@ func (n *Narrator) ending(s *story) []string {
 	status := s.action.GetStatus()
 	var lines []string
 	for _, warning := range status.GetWarnings() {
-		lines = append(lines, n.terminal.paint(yellow, s.line("warning: "+InFlags(warning))))
+		lines = append(lines, n.terminal.prose(yellow, s.line("warning: "+InFlags(warning)))...)
 	}
 	if status.GetMessage() != "" && !status.GetSafeToPowerOff() {
-		line := s.line(InFlags(status.GetMessage()))
-		if status.GetState() != sluicev1.State_STATE_SUCCEEDED {
-			line = n.terminal.paint(red, line)
+		tone := red
+		if status.GetState() == sluicev1.State_STATE_SUCCEEDED {
+			tone = plain
 		}
-		lines = append(lines, line)
+		lines = append(lines, n.terminal.prose(tone, s.line(InFlags(status.GetMessage())))...)
 	}
-	for _, line := range explain(status) {
-		lines = append(lines, "  "+line)
+	for _, line := range explain(s.action) {
+		lines = append(lines, n.terminal.prose(plain, "  "+line)...)
 	}
 	return lines
 }

@@ -45,7 +45,7 @@ func outcome(action *sluicev1.Action) string {
 	case !succeeded:
 		line := join(": ", join(" ", subject, Verb(s), Word(status.GetState()), why), tally(status.GetCounts()))
 		if status.GetCordoned() {
-			return line + "; it is cordoned"
+			return line + "; cordoned"
 		}
 		return line
 	case s.GetDrainPool() != nil:
@@ -136,7 +136,7 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 	for _, warning := range status.GetWarnings() {
 		field("Warning", warning)
 	}
-	for _, section := range []string{nodeTable(status), podTable(status), strings.Join(explain(status), "\n") + "\n"} {
+	for _, section := range []string{nodeTable(status), podTable(status), strings.Join(explain(action), "\n") + "\n"} {
 		if strings.TrimSpace(section) != "" {
 			out.WriteString("\n" + section)
 		}
@@ -146,12 +146,18 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 
 // explain says what holds the pods that remain, and what to do about it. Pods
 // with the same story are told once, and the status's message is not repeated. The lines are escaped.
-func explain(status *sluicev1.Status) []string {
+func explain(action *sluicev1.Action) []string {
+	status := action.GetStatus()
+	if status.GetState() == sluicev1.State_STATE_CANCELED {
+		return nil // Nobody wants these pods moved any more.
+	}
 	type story struct{ message, remedy string }
 	var order []story
 	pods := map[story][]string{}
 	for _, pod := range status.GetPods() {
-		if !held(pod) || (pod.GetOutcome() != sluicev1.Outcome_OUTCOME_BLOCKED && pod.GetRemedy() == "") {
+		// In a dry run, a pod that waits is one that would go in its turn.
+		overdue := held(pod) && pod.GetRemedy() != "" && !action.GetSpec().GetDryRun()
+		if pod.GetOutcome() != sluicev1.Outcome_OUTCOME_BLOCKED && !overdue {
 			continue
 		}
 		s := story{pod.GetMessage(), pod.GetRemedy()}
@@ -167,7 +173,7 @@ func explain(status *sluicev1.Status) []string {
 	for _, s := range order {
 		names := pods[s][0]
 		if more := len(pods[s]) - 1; more > 0 {
-			names += fmt.Sprintf(" and %d more", more)
+			names += fmt.Sprintf(" (and %d more)", more)
 		}
 		if !strings.Contains(status.GetMessage(), s.message) {
 			lines = append(lines, Escape(names+" "+InFlags(s.message)))

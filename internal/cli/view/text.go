@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -44,6 +45,24 @@ func clip(text string, most int) string {
 		return text
 	}
 	return string(runes[:max(most-1, 0)]) + "…"
+}
+
+// wrap breaks a line between words, and indents what follows the first break.
+func wrap(line string, width int) []string {
+	text := strings.TrimLeft(line, " ")
+	indent := line[:len(line)-len(text)]
+	lines := []string{indent}
+	for i, word := range strings.Fields(text) {
+		switch last := &lines[len(lines)-1]; {
+		case i == 0:
+			*last += word
+		case utf8.RuneCountInString(*last+" "+word) <= width:
+			*last += " " + word
+		default:
+			lines = append(lines, indent+"  "+word)
+		}
+	}
+	return lines
 }
 
 // Word spells an enum value for a sentence or a flag: OUTCOME_FORCE_DELETED is
