@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -39,7 +40,7 @@ EOF`),
 		}
 		var requests []*sluicev1.CreateActionRequest
 		for _, path := range paths {
-			more, err := s.readActions(path)
+			more, err := s.readActions(command.Context(), path)
 			if err != nil {
 				return usageError{err}
 			}
@@ -50,8 +51,8 @@ EOF`),
 	return command
 }
 
-func (s *submission) readActions(path string) ([]*sluicev1.CreateActionRequest, error) {
-	data, name, err := s.readFile(path)
+func (s *submission) readActions(ctx context.Context, path string) ([]*sluicev1.CreateActionRequest, error) {
+	data, name, err := s.readFile(ctx, path)
 	if err != nil {
 		return nil, err
 	}
@@ -72,11 +73,23 @@ func (s *submission) readActions(path string) ([]*sluicev1.CreateActionRequest, 
 }
 
 // readFile reads a file or, for "-", stdin, and returns its name for messages.
-func (a *app) readFile(path string) (data []byte, name string, err error) {
-	if path == "-" {
-		data, err = yamlfile.Read(a.In)
-		return data, "stdin", err
+func (a *app) readFile(ctx context.Context, path string) (data []byte, name string, err error) {
+	if path != "-" {
+		data, err = yamlfile.ReadFile(path)
+		return data, path, err
 	}
-	data, err = yamlfile.ReadFile(path)
-	return data, path, err
+	// A read from a terminal cannot be interrupted, so on Ctrl-C it is left behind.
+	var input []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		input, err = yamlfile.Read(a.In)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return input, "stdin", err
+	case <-ctx.Done():
+		return nil, "stdin", ctx.Err()
+	}
 }

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"context"
+	"io"
 	"regexp"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/testing/protocmp"
 
+	"github.com/sluice/sluice/internal/cli"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -201,6 +203,17 @@ func TestInterruptDetachesAndIsNeverASuccess(t *testing.T) {
 	flags := " a1xyz --plaintext --server=" + s.addr + "\n"
 	if got.code != 130 || got.stdout != "" || !strings.Contains(got.stderr, "sluice watch"+flags) || !strings.Contains(got.stderr, "sluice cancel"+flags) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestInterruptEndsAWaitForStdin(t *testing.T) {
+	isolate(t)
+	stdin, keyboard := io.Pipe()
+	defer keyboard.Close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	if code := cli.Main(ctx, []string{"sluice", "apply", "-f", "-"}, cli.Streams{In: stdin, Out: io.Discard, Err: io.Discard}); code != 130 {
+		t.Errorf("exit code %d, want 130", code)
 	}
 }
 

@@ -15,8 +15,8 @@ func (a *app) policyCommand() *cobra.Command {
 		Example: a.examples(`
 sluice policy check policy.yaml`),
 		Args: needs("a policy file, or - for stdin", 1, 1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			data, name, err := a.readFile(args[0])
+		RunE: func(command *cobra.Command, args []string) error {
+			data, name, err := a.readFile(command.Context(), args[0])
 			if err != nil {
 				return err
 			}

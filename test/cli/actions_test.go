@@ -46,7 +46,7 @@ func TestANodesLife(t *testing.T) {
 	sh.run("delete "+node, 1, "delete failed (NodeNotEmpty)")
 
 	drain := sh.run("drain "+node+" --ignore-daemonsets --note upgrade", 0)
-	if !regexp.MustCompile(`^node/` + node + ` drained in \S+: 3 evicted, 1 left; safe to power off$`).MatchString(drain.line()) {
+	if !regexp.MustCompile(`^node/` + node + ` drained in \S+: 3 evicted, 1 left in place; safe to power off$`).MatchString(drain.line()) {
 		t.Errorf("stdout = %q", drain.line())
 	}
 	if narration := drain.stderr.String(); strings.Count(narration, " evicted\n") != 3 || strings.ContainsAny(narration, "\x1b\r") {

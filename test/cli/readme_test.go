@@ -80,6 +80,14 @@ func runExamples(t *testing.T, page string) []string {
 	return commands
 }
 
+func TestTheREADMEsExamples(t *testing.T) {
+	t.Parallel()
+	commands := strings.Join(runExamples(t, "README.md"), "\n")
+	if !strings.Contains(commands, "grpcurl ") || !strings.Contains(commands, "sluice drain ") {
+		t.Errorf("want at least a grpcurl line and a drain; ran:\n%s", commands)
+	}
+}
+
 func TestTheCLIPagesExamples(t *testing.T) {
 	t.Parallel()
 	if commands := runExamples(t, "docs/cli.md"); len(commands) < 5 {

@@ -132,7 +132,8 @@ func (s *story) changes() []string {
 		tell("cordon", "told", "cordoned")
 	}
 	for _, pod := range status.GetPods() {
-		if routine(pod) {
+		// A pod that waits for no reason has its eviction on the way.
+		if routine(pod) || pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && cause(pod) == "" {
 			continue
 		}
 		what := Word(pod.GetOutcome())

@@ -144,7 +144,7 @@ func gone(c *sluicev1.PodCounts) int {
 	return int(c.GetEvicted()) + int(c.GetDeleted()) + int(c.GetForceDeleted()) + int(c.GetVanished())
 }
 
-// tally lists the counts that are not zero: "3 evicted, 1 left".
+// tally lists the counts that are not zero: "3 evicted, 1 left in place".
 func tally(c *sluicev1.PodCounts) string {
 	part := func(n int32, word string) string {
 		if n == 0 {
@@ -153,7 +153,7 @@ func tally(c *sluicev1.PodCounts) string {
 		return fmt.Sprintf("%d %s", n, word)
 	}
 	return join(", ", part(c.GetEvicted(), "evicted"), part(c.GetDeleted(), "deleted"), part(c.GetForceDeleted(), "force-deleted"),
-		part(c.GetVanished(), "vanished"), part(c.GetRemaining(), "remaining"), part(c.GetLeft(), "left"))
+		part(c.GetVanished(), "vanished"), part(c.GetRemaining(), "remaining"), part(c.GetLeft(), "left in place"))
 }
 
 // join is strings.Join without the empty parts.
