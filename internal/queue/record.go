@@ -91,6 +91,10 @@ func (r *Record) expire(now time.Time) {
 func (r *Record) lose(now time.Time, why string) {
 	// Forgetting the token keeps a late FAILED from being taken for a repeat of this one.
 	r.Token = ""
+	// The agent may have uncordoned a pool's nodes after its last report, on a cancel.
+	for _, node := range r.Action.GetStatus().GetNodes() {
+		node.SafeToPowerOff = false
+	}
 	r.finish(now, sluicev1.State_STATE_FAILED, sluicev1.Reason_REASON_AGENT_LOST,
 		why+"; the node may be partly drained and still cordoned")
 }

@@ -58,6 +58,16 @@ func TestSafeToPowerOffIsStoredOnlyAfterARealSuccess(t *testing.T) {
 	})
 }
 
+func TestLostPoolVouchesForNoNode(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		id := r.createFrom(&sluicev1.CreateActionRequest{Cluster: "a", Spec: pool()})
+		r.lease(id).ack(&sluicev1.Status{State: running, Nodes: []*sluicev1.NodeReport{{State: succeeded, SafeToPowerOff: true}}}, proceed)
+		r.pass(leaseTime)
+		r.pass(time.Hour)
+		equal(t, "safe", r.is(id, failed).GetNodes()[0].GetSafeToPowerOff(), false)
+	})
+}
+
 // model makes random moves as operators, agents and time, and checks what must hold after each.
 type model struct {
 	rig     *rig
