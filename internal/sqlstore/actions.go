@@ -154,33 +154,52 @@ func (s *Store) ClustersDue(ctx context.Context, by time.Time) ([]string, error)
 
 // Prune implements queue.Store.
 func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
-	ids, highest, count := map[string][]string{}, map[string]int64{}, 0
-	err := s.engine.query(ctx, func(r row) error {
-		var (
-			cluster, id string
-			revision    int64
-		)
-		err := r.Scan(&cluster, &id, &revision)
-		ids[cluster], highest[cluster], count = append(ids[cluster], id), max(highest[cluster], revision), count+1
-		return err
-	}, `SELECT cluster, id, revision FROM actions WHERE finished_at < $1 ORDER BY finished_at LIMIT $2`, before.UnixMicro(), prunedAtOnce)
+	found, err := all(ctx, s.engine, scanEntry,
+		selectEntries+`WHERE finished_at < $1 ORDER BY finished_at LIMIT $2`, before.UnixMicro(), prunedAtOnce)
 	if err != nil {
 		return 0, err
 	}
-	for cluster := range ids {
-		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error {
-			var args params
-			text := `DELETE FROM actions WHERE id IN ` + s.set(&args, ids[cluster])
-			if err := tx.session.exec(ctx, text, args...); err != nil {
-				return err
-			}
-			return tx.session.exec(ctx, `UPDATE clusters SET pruned_revision = $2 WHERE name = $1 AND pruned_revision < $2`, cluster, highest[cluster])
-		})
+	byCluster := map[string][]entry{}
+	for _, e := range found {
+		byCluster[e.cluster] = append(byCluster[e.cluster], e)
+	}
+	for cluster, entries := range byCluster {
+		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
 		if err != nil && !queue.Refused(err, queue.NotFound) {
 			return 0, err
 		}
 	}
-	return count, nil
+	return len(found), nil
+}
+
+// entry is enough of a finished action to delete it.
+type entry struct {
+	cluster, id string
+	revision    int64
+}
+
+const selectEntries = `SELECT cluster, id, revision FROM actions `
+
+func scanEntry(r row) (e entry, err error) {
+	err = r.Scan(&e.cluster, &e.id, &e.revision)
+	return e, err
+}
+
+// forget deletes finished actions, and notes the gap so that no watch resumes across it.
+func (s *Store) forget(ctx context.Context, tx *clusterTx, entries []entry) error {
+	var (
+		args    params
+		ids     []string
+		highest int64
+	)
+	for _, e := range entries {
+		ids, highest = append(ids, e.id), max(highest, e.revision)
+	}
+	text := `DELETE FROM actions WHERE id IN ` + s.set(&args, ids)
+	if err := tx.session.exec(ctx, text, args...); err != nil {
+		return err
+	}
+	return tx.session.exec(ctx, `UPDATE clusters SET pruned_revision = $2 WHERE name = $1 AND pruned_revision < $2`, tx.cluster, highest)
 }
 
 // Backlog describes the unfinished actions in one state, over all clusters.

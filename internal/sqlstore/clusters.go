@@ -50,18 +50,36 @@ func (s *Store) Clusters(ctx context.Context, within []string, after string, lim
 }
 
 // DeleteCluster removes a cluster with its actions, and revokes the tokens that name no other.
+// A long history goes in many transactions, since one would hold up other clusters' leases.
 func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) error {
-	return s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
-		if tx.unfinished > 0 && !force {
-			return queue.Refuse(queue.Conflict, "cluster %q has %d unfinished actions; cancel them, or use force", name, tx.unfinished)
-		}
-		if err := tx.session.exec(ctx, revoke+`
-			AND id IN (SELECT token FROM token_clusters WHERE cluster = $2)
-			AND NOT EXISTS (SELECT 1 FROM token_clusters WHERE token = tokens.id AND cluster <> $2)`, tx.now.UnixMicro(), name); err != nil {
+	for gone := false; !gone; {
+		err := s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
+			if tx.unfinished > 0 && !force {
+				return queue.Refuse(queue.Conflict, "cluster %q has %d unfinished actions; cancel them, or force the removal", name, tx.unfinished)
+			}
+			entries, err := all(ctx, tx.session, scanEntry, selectEntries+`WHERE cluster = $1 AND state > 2 LIMIT $2`, name, prunedAtOnce)
+			if err != nil {
+				return err
+			}
+			if gone = len(entries) < prunedAtOnce; !gone {
+				return s.forget(ctx, tx, entries)
+			}
+			return tx.dropCluster(ctx)
+		})
+		if err != nil {
 			return err
 		}
-		return tx.session.exec(ctx, `DELETE FROM clusters WHERE name = $1`, name)
-	})
+	}
+	return nil
+}
+
+func (tx *clusterTx) dropCluster(ctx context.Context) error {
+	if err := tx.session.exec(ctx, revoke+`
+		AND id IN (SELECT token FROM token_clusters WHERE cluster = $2)
+		AND NOT EXISTS (SELECT 1 FROM token_clusters WHERE token = tokens.id AND cluster <> $2)`, tx.now.UnixMicro(), tx.cluster); err != nil {
+		return err
+	}
+	return tx.session.exec(ctx, `DELETE FROM clusters WHERE name = $1`, tx.cluster)
 }
 
 // Sighting is a sign of life from a cluster's agent. Empty fields keep their stored values.

@@ -147,6 +147,30 @@ func TestPanicInATransactionReachesItsCallerAndSparesTheStore(t *testing.T) {
 	})
 }
 
+func TestLongHistoryIsPrunedAndDeletedInSteps(t *testing.T) {
+	postgres.OnBoth(t, func(t *testing.T, database string) {
+		s, _ := open(t, database)
+		check(t, s.run(t.Context(), `
+			WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 700)
+			INSERT INTO actions (id, cluster, position, revision, request_id, node, kind, dry_run, created_by, created_at, expires_at, finished_at, state, spec, status)
+			SELECT 'id' || n, 'a', n, n, '', 'n1', 'drain', FALSE, '', n, n, n, 3, $1, $1 FROM numbers`, []byte{0}))
+		check(t, s.run(t.Context(), `UPDATE clusters SET revision = 700`))
+		for _, want := range []int{prunedAtOnce, 250 - prunedAtOnce, 0} {
+			if pruned, err := s.Prune(t.Context(), time.UnixMicro(251)); pruned != want || err != nil {
+				t.Fatalf("pruned %d, want %d: %v", pruned, want, err)
+			}
+		}
+		if revisions, err := s.Revisions(t.Context(), "a"); revisions.Pruned != 250 || err != nil {
+			t.Errorf("revisions %+v: %v", revisions, err)
+		}
+		check(t, s.DeleteCluster(t.Context(), "a", false))
+		left, err := all(t.Context(), s.engine, scanText, `SELECT id FROM actions UNION ALL SELECT name FROM clusters`)
+		if len(left) > 0 || err != nil {
+			t.Errorf("left %v: %v", left, err)
+		}
+	})
+}
+
 func TestReplicasMigrateTogether(t *testing.T) {
 	t.Parallel()
 	database := postgres.Database(t)
