@@ -44,8 +44,8 @@ func (a *action) cordon(ctx context.Context, draining, leaveLoadBalancers bool) 
 		if err := a.notUncordoned(); err != nil {
 			return err
 		}
-		if fresh = r.Action != a.id; fresh {
-			r.Action, r.Started = a.id, time.Now()
+		if r.Action != a.id {
+			r.Action, r.Started, fresh = a.id, time.Now(), true
 		}
 		start, r.Draining = r.Started, draining
 		if !node.Spec.Unschedulable {

@@ -139,6 +139,10 @@ func (a *action) sendDelete(ctx context.Context, d *sluicev1.DeleteNode) ([]*pla
 }
 
 func (a *action) lastLook(ctx context.Context, d *sluicev1.DeleteNode) ([]*plan.Pod, error) {
+	// The cordoned node needs no more room, but a policy that has been paused meanwhile holds the delete back.
+	if _, err := a.enter(ctx, gate.Request{}); err != nil {
+		return nil, err
+	}
 	a.progress.Reason, a.progress.Message = sluicev1.Reason_REASON_UNSPECIFIED, "deleting the node"
 	if err := a.confirm(ctx); err != nil {
 		return nil, err

@@ -46,7 +46,13 @@ func (a *action) drain(ctx context.Context, options plan.Options, kills bool) ([
 	if err != nil {
 		return nil, err
 	}
-	narrowed := func() plan.Options { return a.gate.Narrow(options) }
+	narrowed := func() plan.Options {
+		now := a.gate.Narrow(gate.Request{Kind: a.kind, Node: a.node, Drain: &options})
+		if now.Fallback < options.Fallback {
+			a.warn("the policy has been holding back the fallback")
+		}
+		return now
+	}
 	if a.spec.GetDryRun() {
 		status, staying, err := drain.Predict(ctx, a.api, a.node, pods, narrowed())
 		if status != nil {
@@ -90,11 +96,15 @@ func (a *action) drain(ctx context.Context, options plan.Options, kills bool) ([
 
 // vetDrain looks at the node and every pod before any is touched.
 func (a *action) vetDrain(options plan.Options, pods []*plan.Pod) error {
+	if key := plan.NodeOptOut(a.node); key != "" {
+		end := halt.Skipped
+		if a.cordonedBefore() {
+			end = halt.Failed // Skipped would say that nothing was done.
+		}
+		return end(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", a.node.Name, key)
+	}
 	if err := a.notUncordoned(); err != nil || a.cordonedBefore() {
 		return err
-	}
-	if key := plan.NodeOptOut(a.node); key != "" {
-		return halt.Skipped(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", a.node.Name, key)
 	}
 	status, protected := plan.Survey(options, pods, time.Now())
 	a.progress = status

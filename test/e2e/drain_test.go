@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -220,14 +221,17 @@ func TestAFreePodIsNotStuckBehindBlockedOnes(t *testing.T) {
 
 func TestAPodInATerminatingNamespaceIsWaitedFor(t *testing.T) {
 	s := newScene(t)
-	s.blocker("db", harness.StopsIn(time.Second))
-	id := s.startDrain(&v1.DrainNode{})
-	s.held(id, "db", v1.Reason_REASON_DISRUPTION_BUDGET)
-
+	s.Pod("app", s.node, harness.StopsIn(forever))
 	harness.Check(t, s.client.CoreV1().Namespaces().Delete(t.Context(), s.Namespace, metav1.DeleteOptions{}))
 	// The namespace controller waits some seconds before it starts, and evictions are refused meanwhile.
-	s.deleteBudget("db")
+	harness.Eventually(t, "evictions to be refused", func() bool { return apierrors.IsForbidden(s.tryEviction("app")) })
 
+	id := s.startDrain(&v1.DrainNode{Fallback: v1.Fallback_FALLBACK_FORCE_DELETE})
+
+	s.Operator.WaitFor(t, id, "the namespace to delete the pod", func(st *v1.Status) bool {
+		return reportOf(st, "app").GetOutcome() == v1.Outcome_OUTCOME_TERMINATING
+	})
+	s.stop("app")
 	s.emptied(id, &v1.PodCounts{Vanished: 1})
 	s.wantNone("deletes", s.deletes(""))
 }

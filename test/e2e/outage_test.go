@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -180,4 +181,21 @@ func TestSuccessRestsOnALiveListAndNotOnTheWatch(t *testing.T) {
 	})
 
 	s.emptied(s.startDrain(&v1.DrainNode{LoadBalancerHold: seconds(4)}), &v1.PodCounts{Evicted: 1})
+}
+
+func TestTheListThatSuccessRestsOnIsMadeAfterEveryWait(t *testing.T) {
+	s, set := newProxiedScene(t)
+	var landed atomic.Bool
+	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		// The drain has found the node empty. A pod lands while it is slow to learn of volumes.
+		if strings.HasSuffix(r.URL.Path, "/volumeattachments") && !landed.Swap(true) {
+			if _, err := s.client.CoreV1().Pods(s.Namespace).Create(t.Context(), s.NewPod("unseen", s.node), metav1.CreateOptions{}); err != nil {
+				t.Error(err)
+			}
+			time.Sleep(time.Second) // Longer than a drain waits for bindings.
+		}
+		return false
+	})
+
+	s.emptied(s.startDrain(&v1.DrainNode{}), &v1.PodCounts{Evicted: 1})
 }

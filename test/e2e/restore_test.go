@@ -142,6 +142,23 @@ func TestCountsSurviveAHandOver(t *testing.T) {
 	s.emptied(id, &v1.PodCounts{Evicted: 4})
 }
 
+func TestASuccessorStillWaitsForAPodThatFinishedOnItsWayOut(t *testing.T) {
+	s := newSceneWith(t, harness.AgentOptions{})
+	s.Pod("held", s.node, finalizer("example.com/backup"))
+	id := s.startDrain(&v1.DrainNode{})
+	s.held(id, "held", v1.Reason_REASON_FINALIZER)
+	s.Agent.Stop(t)
+	s.finish("held")
+	s.Pod("marker", s.node)
+	s.Agent.Start(t)
+
+	status := s.Operator.WaitFor(t, id, "the successor's work", func(st *v1.Status) bool { return st.GetCounts().GetEvicted() == 1 }).GetStatus()
+
+	s.wantCounts(status, &v1.PodCounts{Remaining: 1, Evicted: 1})
+	s.patchPod("held", `{"metadata":{"finalizers":null}}`)
+	s.emptied(id, &v1.PodCounts{Evicted: 2})
+}
+
 func TestUncordonLiftsOnlySluicesCordon(t *testing.T) {
 	s := newScene(t)
 	s.uncordon(false, succeeded, noReason)

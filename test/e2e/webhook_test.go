@@ -62,12 +62,17 @@ func (s *scene) webhook(pod string, initially int32) *atomic.Int32 {
 		}},
 	})
 	harness.Eventually(s.t, "the webhook to be called", func() bool {
-		err := s.client.PolicyV1().Evictions(s.Namespace).Evict(s.t.Context(), &policyv1.Eviction{
-			ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}},
-		})
+		err := s.tryEviction(pod)
 		return err != nil && strings.Contains(err.Error(), webhookName)
 	})
 	return mood
+}
+
+// tryEviction returns what the API server would answer.
+func (s *scene) tryEviction(pod string) error {
+	return s.client.PolicyV1().Evictions(s.Namespace).Evict(s.t.Context(), &policyv1.Eviction{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: pod}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}},
+	})
 }
 
 func TestAWebhookIsAskedAgainUntilItRelents(t *testing.T) {

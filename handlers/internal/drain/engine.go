@@ -40,7 +40,7 @@ type engine struct {
 	standIns *replace.StandIns
 
 	podCount int
-	// listed is set while the pods come straight from a live list.
+	// listed is set while the pods come from a live list made after every wait was over.
 	listed bool
 	// arrivals is set when a pod has appeared since the node was last read.
 	arrivals bool
@@ -76,7 +76,6 @@ func (e *engine) open(ctx context.Context) error {
 		}
 		return e.node.List(ctx, api)
 	})
-	e.listed = true
 	return group.Wait()
 }
 

@@ -52,11 +52,15 @@ func (g *Gate) Check(r Request) error {
 	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkTaints(p, r))
 }
 
-// Narrow fits a running drain's options to the policy as it is now.
-func (g *Gate) Narrow(o plan.Options) plan.Options {
-	p := g.policy()
+// Narrow fits a running drain's options to the policy as it is now. A drain that could not start now goes
+// on evicting, which budgets keep safe, but loses its fallback.
+func (g *Gate) Narrow(r Request) plan.Options {
+	p, o := g.policy(), *r.Drain
 	o.Fallback = min(o.Fallback, p.MaxFallback)
-	o.EvictOnly = p.ProtectedNamespaces
+	if p.Paused || cmp.Or(checkKinds(p, r), checkNode(p, r)) != nil {
+		o.Fallback = sluicev1.Fallback_FALLBACK_NONE
+	}
+	o.EvictOnly, o.MinEviction = p.ProtectedNamespaces, p.MinEvictionTimeout
 	if p.MaxFallback < sluicev1.Fallback_FALLBACK_FORCE_DELETE {
 		o.MaxGrace = 0
 	}
@@ -120,8 +124,10 @@ func checkKills(p policy.Policy, r Request) error {
 	if !r.Kills {
 		return nil
 	}
-	// Which pods a drain leaves is known only afterwards, when the delete asks again.
-	victims := where(r.Pods, func(pod *plan.Pod) bool { return pod.Workload() && r.Drain == nil })
+	// A drain may turn out to leave more, so the delete asks again afterwards.
+	victims := where(r.Pods, func(pod *plan.Pod) bool {
+		return pod.Workload() && (r.Drain == nil || !r.Drain.Removes(pod) && !pod.Terminating())
+	})
 	return cmp.Or(
 		checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, "allow_running_pods"),
 		checkVictims(p, victims, "allow_running_pods"),

@@ -66,7 +66,7 @@ func explain(right Right, err error) error {
 	switch {
 	case lacksRight(err):
 		return halt.Failed(sluicev1.Reason_REASON_FORBIDDEN,
-			"the agent may not %s; the chart's value %s=true grants that (%v)", right, right.Value, err)
+			"not allowed to %s; for an agent, the chart's value %s=true grants that (%v)", right, right.Value, err)
 	case deniedBy(err) != "" || unreachableWebhook(err) != "":
 		return halt.Failed(sluicev1.Reason_REASON_WEBHOOK, "could not %s: %v", right, err)
 	default:

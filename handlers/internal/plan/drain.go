@@ -33,6 +33,7 @@ type Drain struct {
 	Unreachable bool
 
 	start, deadline time.Time
+	began           time.Time         // When this attempt did.
 	leave           sluicev1.Fallback // The strongest fallback step that has been confirmed.
 	fallbackSince   time.Time
 
@@ -92,6 +93,7 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 	d := &Drain{
 		Options:     options,
 		start:       start,
+		began:       now,
 		deadline:    start.Add(options.EvictionTimeout),
 		byUID:       map[types.UID]*tracked{},
 		earlier:     last,
@@ -107,7 +109,13 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 }
 
 // Deadline is when eviction times out.
-func (d *Drain) Deadline() time.Time { return d.deadline }
+func (d *Drain) Deadline() time.Time {
+	if d.Options.Fallback < sluicev1.Fallback_FALLBACK_DELETE {
+		return d.deadline
+	}
+	// A backend decides when attempts run, so the owner's minimum is time that this one has spent evicting.
+	return latest(d.deadline, d.began.Add(d.Options.MinEviction))
+}
 
 // InFlight counts the steps that have been sent and not answered.
 func (d *Drain) InFlight() int { return d.inFlight }
@@ -141,7 +149,7 @@ func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
 	}
 	if !d.observed {
 		d.observed = true
-		d.resume()
+		d.resume(now)
 		return false
 	}
 	for _, t := range added {

@@ -203,7 +203,7 @@ func (m *model) nextChange(p Plan) time.Time {
 	if m.inFallback() || p.remaining == 0 {
 		return p.Wake
 	}
-	next := m.deadline
+	next := m.Deadline()
 	for _, t := range m.pods {
 		if until := t.OptOut.Until; until.After(m.now) && until.Before(next) {
 			next = until

@@ -208,7 +208,7 @@ func (p *pass) conclude() {
 		p.concludeClear()
 	case p.inFallback():
 		p.concludeFallback()
-	case !p.passed(p.deadline):
+	case !p.passed(p.Deadline()):
 	case p.Options.Fallback >= sluicev1.Fallback_FALLBACK_DELETE:
 		p.Phase, p.Leave = NeedsLeave, sluicev1.Fallback_FALLBACK_DELETE
 	default:

@@ -31,6 +31,8 @@ type Options struct {
 	Agent types.NamespacedName
 	// EvictOnly lists the namespaces whose pods the policy does not let be deleted or hurried.
 	EvictOnly []string
+	// MinEviction is for how long the policy has eviction tried before any fallback.
+	MinEviction time.Duration
 }
 
 // NewOptions reads a valid DrainNode, which may be nil.

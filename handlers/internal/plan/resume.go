@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
@@ -11,7 +12,7 @@ import (
 
 // resume squares the previous attempt's status with the first look at the pods. What remains in
 // d.earlier is only the pods that are gone.
-func (d *Drain) resume() {
+func (d *Drain) resume(now time.Time) {
 	last := d.earlier
 	counts := &sluicev1.PodCounts{}
 	proto.Merge(counts, last.GetCounts())
@@ -38,7 +39,7 @@ func (d *Drain) resume() {
 				&sluicev1.PodReport{Namespace: report.GetNamespace(), Name: report.GetName(), Uid: report.GetUid(), Outcome: outcome})
 		default:
 			unlisted--
-			t.inherit(report)
+			d.inherit(t, report, now)
 		}
 	}
 	for _, t := range d.pods {
@@ -52,7 +53,10 @@ func (d *Drain) resume() {
 }
 
 // inherit carries over what the previous attempt knew of a pod that is still there.
-func (t *tracked) inherit(report *sluicev1.PodReport) {
+func (d *Drain) inherit(t *tracked, report *sluicev1.PodReport, now time.Time) {
+	if t.Terminating() {
+		d.stopping(t, t.Removal, now) // Even if it has finished since.
+	}
 	if report.GetSince() != nil {
 		t.verdict.Reason, t.since = report.GetReason(), report.GetSince().AsTime()
 	}

@@ -41,7 +41,7 @@ type Node struct {
 // claims nothing.
 func OfNode(node *corev1.Node) Node {
 	var r Node
-	if json.Unmarshal([]byte(node.Annotations[NodeKey]), &r) != nil {
+	if json.Unmarshal([]byte(node.Annotations[NodeKey]), &r) != nil && !r.TooNew() {
 		return Node{}
 	}
 	if !node.Spec.Unschedulable {

@@ -1,0 +1,227 @@
+package plan_test
+
+import (
+	"flag"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/handlers/internal/plan"
+	v1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// check runs a property on a fixed seed, unless -rapid.seed or -rapid.checks asks for something else.
+func check(t *testing.T, property func(*rapid.T)) {
+	t.Helper()
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1500", "rapid.nofailfile": "true"} {
+		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
+			if err := f.Value.Set(value); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	rapid.Check(t, property)
+}
+
+// trial is one drain of a world, with the history against which its steps are judged.
+type trial struct {
+	*world
+	drain   *plan.Drain
+	leave   v1.Fallback
+	refused map[types.UID]bool // Since the timeout.
+	deleted map[types.UID]bool
+	listed  bool
+	crashes int
+}
+
+func TestEveryDrainIsSafeAndEnds(t *testing.T) {
+	reached := map[string]int{}
+	check(t, func(t *rapid.T) {
+		w := newWorld(t)
+		tr := &trial{world: w}
+		tr.attempt(nil)
+		// Each pod can use up the fallback's waits once, and each attempt can add its allowance.
+		latest := epoch.Add(w.options.EvictionTimeout + 15*(w.options.DeleteTimeout+2*time.Minute))
+
+		for range 5000 {
+			if p, over := tr.turn(); over {
+				status := tr.drain.Status(p)
+				tr.judgeResult(p, status)
+				reached[map[bool]string{true: "safe", false: "not safe"}[status.GetSafeToPowerOff()]]++
+				reached["forced"] += int(status.GetCounts().GetForceDeleted())
+				reached["deleted"] += int(status.GetCounts().GetDeleted())
+				return
+			}
+			if w.now.After(latest) {
+				break
+			}
+		}
+		t.Fatalf("the drain has not ended after %s", w.now.Sub(epoch))
+	})
+	for _, outcome := range []string{"safe", "not safe", "deleted", "forced"} {
+		if reached[outcome] == 0 && !t.Failed() {
+			t.Errorf("no drain ended with %q, so nothing was shown about it", outcome)
+		}
+	}
+}
+
+// attempt starts the drain as a new agent would, from the last status.
+func (tr *trial) attempt(last *v1.Status) {
+	tr.drain = plan.New(tr.options, epoch, tr.now, last)
+	tr.drain.Unreachable = tr.unreachable
+	tr.leave, tr.refused, tr.deleted, tr.requests, tr.listed = 0, map[types.UID]bool{}, map[types.UID]bool{}, nil, false
+	tr.seenPods, tr.seenBudgets = slices.Clone(tr.pods), slices.Clone(tr.budgets)
+}
+
+// turn plans once, as the engine does, and lets one thing happen.
+func (tr *trial) turn() (p plan.Plan, over bool) {
+	tr.drain.Observe(tr.seenPods, tr.now)
+	p = tr.drain.Next(tr.budgetsIn, tr.now)
+	if again := tr.drain.Next(tr.budgetsIn, tr.now); !reflect.DeepEqual(p, again) {
+		tr.t.Fatalf("planning changed something:\n%+v\n%+v", p, again)
+	}
+	tr.drain.Adopt(p, tr.now)
+	switch p.Phase {
+	case plan.Failed:
+		return p, true
+	case plan.Drained:
+		over, tr.listed, tr.seenPods = tr.listed, true, slices.Clone(tr.pods)
+	case plan.NeedsLeave:
+		tr.leave = p.Leave
+		tr.drain.Allow(p.Leave, tr.now)
+	case plan.NeedsVolumes:
+		tr.drain.ObserveVolumes(tr.volumes)
+	case plan.Working:
+		tr.listed = false
+		if tr.drain.Status(p).GetSafeToPowerOff() {
+			tr.t.Fatal("safe to power off while at work")
+		}
+		for _, step := range p.Steps {
+			tr.judgeStep(step)
+			tr.drain.Sent(step, tr.now)
+			tr.requests = append(tr.requests, &request{step: step})
+		}
+		tr.letSomethingHappen(p)
+	}
+	return p, over
+}
+
+func (tr *trial) letSomethingHappen(p plan.Plan) {
+	switch what := oneOf(tr.t, "what", "progress", "progress", "progress", "stir", "pods", "budgets", "stand-ins", "crash"); {
+	case what == "stir":
+		tr.stir()
+	case what == "pods":
+		tr.seenPods = slices.Clone(tr.pods)
+	case what == "budgets":
+		tr.seenBudgets = slices.Clone(tr.budgets)
+	case what == "stand-ins":
+		for _, pod := range tr.seenPods {
+			tr.drain.ObserveStandIn(pod, tr.now, "")
+		}
+	case what == "crash" && tr.crashes < 2 && chance(tr.t, "crashes", 4):
+		tr.crashes++
+		tr.now = tr.now.Add(oneOf(tr.t, "downtime", time.Second, time.Minute))
+		tr.attempt(tr.drain.Status(p))
+	case len(tr.requests) > 0:
+		tr.advance(rapid.IntRange(0, len(tr.requests)-1).Draw(tr.t, "request"))
+	case !slices.Equal(tr.seenPods, tr.pods):
+		tr.seenPods = slices.Clone(tr.pods)
+	case !p.Wake.After(tr.now):
+		tr.t.Fatalf("nothing is under way, and the plan wakes at %s", p.Wake)
+	default:
+		tr.now = p.Wake
+	}
+}
+
+func (tr *trial) advance(i int) {
+	r := tr.requests[i]
+	if r.answer == nil {
+		r.answer = new(tr.process(r.step))
+		return
+	}
+	tr.requests = slices.Delete(tr.requests, i, i+1)
+	tr.drain.Answered(r.step, *r.answer, tr.now)
+	refusal := r.answer.Kind == plan.BudgetRefused || r.answer.Kind == plan.WebhookRefused
+	if r.step.Op == plan.Evict && refusal && !tr.now.Before(epoch.Add(tr.options.EvictionTimeout)) {
+		tr.refused[r.step.Pod.UID] = true
+	}
+	if r.answer.Kind == plan.Granted && (r.step.Op == plan.Delete || r.step.Op == plan.Evict) {
+		tr.deleted[r.step.Pod.UID] = true
+	}
+}
+
+func (tr *trial) judgeStep(step plan.Step) {
+	o, pod := tr.options, step.Pod
+	must := func(holds bool, broken string) {
+		if !holds {
+			tr.t.Fatalf("step %d on %+v at %s: %s", step.Op, *pod, tr.now.Sub(epoch), broken)
+		}
+	}
+	must(!pod.Mirror && pod.Owner.Kind != "DaemonSet" && !pod.OptOut.Skip && o.Selector.Matches(pod.Labels), "the pod is to be left")
+	must(step.Op == plan.Force || !o.ProtectUnmanaged || !pod.Unmanaged(), "the pod is protected")
+	must(!slices.ContainsFunc(tr.requests, func(r *request) bool { return r.step.Pod.UID == pod.UID }), "another is under way")
+	must((step.Grace != nil && *step.Grace == 0) == (step.Op == plan.Force), "zero grace belongs to the last step alone")
+	must(step.Grace == nil || pod.Namespace != "protected", "the policy protects its grace")
+	waits := pod.OptOut.Key == "wait" || tr.now.Before(pod.OptOut.Until)
+
+	switch step.Op {
+	case plan.Evict:
+		must(!waits || tr.leave != 0, "it asks to be waited for")
+	case plan.Delete, plan.Force:
+		must(o.Fallback >= v1.Fallback_FALLBACK_DELETE, "there is no fallback")
+		must(!tr.now.Before(epoch.Add(o.EvictionTimeout)), "eviction has not timed out")
+		must(tr.leave >= v1.Fallback_FALLBACK_DELETE, "the backend has not confirmed")
+		must(pod.Namespace != "protected", "the policy protects it")
+	default:
+	}
+	if step.Op == plan.Delete {
+		must(tr.refused[pod.UID] || waits || o.SkipEviction, "no eviction was refused since the timeout")
+	}
+	if step.Op == plan.Force {
+		must(o.Fallback == v1.Fallback_FALLBACK_FORCE_DELETE && tr.leave == o.Fallback, "zero grace was not asked for and confirmed")
+		must(pod.Terminating() || tr.deleted[pod.UID], "it has not been asked to stop")
+	}
+}
+
+func (tr *trial) judgeResult(p plan.Plan, status *v1.Status) {
+	if p.Phase == plan.Failed {
+		if status.GetSafeToPowerOff() || status.GetReason() == v1.Reason_REASON_UNSPECIFIED {
+			tr.t.Fatalf("failed as %v", status)
+		}
+		return
+	}
+	counts := status.GetCounts()
+	switch {
+	case status.GetSafeToPowerOff() == slices.ContainsFunc(tr.pods, isWorkload):
+		tr.t.Fatalf("safe to power off is %t with pods %v", status.GetSafeToPowerOff(), tr.pods)
+	case counts.GetRemaining() != 0 || int(counts.GetLeft()) != len(tr.pods):
+		tr.t.Fatalf("drained with %v, and pods %v", counts, tr.pods)
+	case int(counts.GetEvicted()+counts.GetDeleted()+counts.GetForceDeleted()+counts.GetVanished()+counts.GetLeft()) > tr.made:
+		tr.t.Fatalf("%v counts one of %d pods twice", counts, tr.made)
+	case tr.options.VolumeTimeout > 0 && len(tr.volumes) > 0:
+		tr.t.Fatal("drained with a volume attached")
+	case tr.now.Before(epoch.Add(max(tr.options.Hold, plan.Settle))):
+		tr.t.Fatalf("drained after only %s", tr.now.Sub(epoch))
+	}
+}
+
+func TestEveryForecastEndsAndAccountsForEveryPod(t *testing.T) {
+	check(t, func(t *rapid.T) {
+		w := newWorld(t)
+		w.seenBudgets = w.budgets
+		drain := plan.New(w.options, epoch, epoch, nil)
+		drain.Unreachable = w.unreachable
+
+		forecast, err := plan.Predict(drain, w.pods, w.budgetsIn, func(step plan.Step) (plan.Answer, error) {
+			return plan.Answer{Kind: plan.Granted, Detached: step.Op == plan.Replace && chance(t, "detached", 2)}, nil
+		})
+
+		if err != nil || forecast.Status.GetSafeToPowerOff() || len(forecast.Status.GetPods()) != len(w.pods) {
+			t.Fatalf("for %d pods: %v, %v", len(w.pods), forecast.Status, err)
+		}
+	})
+}

@@ -1,0 +1,102 @@
+package plan_test
+
+import (
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/sluice/sluice/handlers/internal/plan"
+	v1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// sent is a step, and how long after the drain's start it came.
+type sent struct {
+	op plan.Op
+	at time.Duration
+}
+
+// play drains one pod that never stops and whose evictions all get the same answer, from a given time on.
+func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.Duration, eviction plan.AnswerKind) (steps []sent) {
+	t.Helper()
+	options, err := plan.NewOptions(d)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if narrow != nil {
+		narrow(&options)
+	}
+	var budgets []plan.Budget
+	if eviction == plan.BudgetRefused {
+		budgets = []plan.Budget{{Name: "b", Selector: labels.Everything(), Healthy: 1, Desired: 1, Expected: 1}}
+	}
+	now := epoch.Add(from)
+	drain := plan.New(options, epoch, now, nil)
+	drain.Observe([]*plan.Pod{{Name: "p", UID: "p", Ready: true, Grace: 45 * time.Second}}, now)
+	for {
+		p := drain.Next(func(string) []plan.Budget { return budgets }, now)
+		drain.Adopt(p, now)
+		switch {
+		case p.Phase == plan.Failed:
+			return steps
+		case p.Phase == plan.NeedsLeave:
+			drain.Allow(p.Leave, now)
+		case len(p.Steps) == 0:
+			now = p.Wake
+		default:
+			step, answer := p.Steps[0], plan.Answer{Kind: plan.Granted}
+			if step.Op == plan.Evict {
+				answer.Kind = eviction
+			}
+			steps = append(steps, sent{step.Op, now.Sub(epoch)})
+			drain.Sent(step, now)
+			drain.Answered(step, answer, now)
+		}
+	}
+}
+
+func first(steps []sent, op plan.Op) time.Duration {
+	for _, step := range steps {
+		if step.op == op {
+			return step.at
+		}
+	}
+	return -1
+}
+
+func TestABlockedPodIsRetriedSlowlyUntilTheTimeout(t *testing.T) {
+	for _, answer := range []plan.AnswerKind{plan.BudgetRefused, plan.WebhookRefused, plan.WebhookDown} {
+		steps := play(t, nil, nil, 0, answer)
+		if steps[0].at != 0 || steps[len(steps)-1].at < 9*time.Minute {
+			t.Errorf("answer %d: want tries from the start to the end, got %v", answer, steps)
+		}
+		for i := range steps[4:] {
+			if steps[i+4].at-steps[i].at < time.Minute {
+				t.Errorf("answer %d: five tries within a minute: %v", answer, steps[i:i+5])
+			}
+		}
+	}
+}
+
+func TestWhenEachStepOfTheFallbackComes(t *testing.T) {
+	const s, m = time.Second, time.Minute
+	for name, c := range map[string]struct {
+		timeout, deleteTimeout, resumedAt, minimum time.Duration
+		wantDelete, wantForce                      time.Duration
+	}{
+		"grace plus 30 s comes first":                          {m, 5 * m, 0, 0, m, m + 75*s},
+		"delete_timeout comes first":                           {m, 10 * s, 0, 0, m, m + 10*s},
+		"resumed in time, the clock is the same":               {m, s, 59 * s, 0, m, m + s},
+		"resumed late, it gets 30 s more":                      {m, s, 10 * m, 0, 10*m + 30*s, 10*m + 31*s},
+		"resumed late, it gets a shorter timeout":              {5 * s, s, 10 * m, 0, 10*m + 5*s, 10*m + 6*s},
+		"no attempt evicts for less than the policy's minimum": {5 * m, s, 5*m - s, 5 * m, 10*m - s, 10 * m},
+	} {
+		steps := play(t, &v1.DrainNode{Fallback: v1.Fallback_FALLBACK_FORCE_DELETE}, func(o *plan.Options) {
+			o.EvictionTimeout, o.DeleteTimeout, o.MinEviction = c.timeout, c.deleteTimeout, c.minimum
+		}, c.resumedAt, plan.BudgetRefused)
+
+		if first(steps, plan.Delete) != c.wantDelete || first(steps, plan.Force) != c.wantForce {
+			t.Errorf("%s: want %s and %s, got %v", name, c.wantDelete, c.wantForce, steps)
+		}
+	}
+}
