@@ -6,9 +6,11 @@ BINDIR ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPA
 DIST ?= dist
 PKG ?= ./...
 
-# The same flags everywhere, so that every target shares one build cache.
+# The same flags everywhere, so that every target shares one build cache. gRPC's
+# unused trace pages bring in html/template, whose reflection keeps the linker from
+# dropping unused methods; without them the agent is a quarter smaller.
 export CGO_ENABLED := 0
-export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
+export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false -tags=grpcnotrace
 
 LDFLAGS = -X github.com/sluice/sluice/internal/version.version=$(VERSION)
 MODULES := . deploy/release test/bench/libdrain

@@ -75,7 +75,7 @@ func (r release) compile(ctx context.Context, p platform, dir string) ([]file, e
 	fmt.Fprintf(os.Stderr, "Compiling for %s/%s\n", p.os, p.arch)
 	built := filepath.Join("bin", p.os+"_"+p.arch)
 	//nolint:gosec // The arguments are the caller's own flags.
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false",
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=grpcnotrace", // As in the Makefile.
 		"-ldflags", "-s -w -X "+versionVariable+"="+r.version, "-o", built+"/", "./cmd/...")
 	cmd.Dir, cmd.Stderr = r.source, os.Stderr
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+p.os, "GOARCH="+p.arch)

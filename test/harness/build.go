@@ -68,7 +68,9 @@ func build(ctx context.Context, root, pkg string) (string, error) {
 	}
 	defer unlock()
 
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", fmt.Sprintf("-race=%t", hasRaceDetector()), "-o", path, pkg)
+	// The flags are the Makefile's, so that what is tested and measured is what is shipped.
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-tags=grpcnotrace",
+		fmt.Sprintf("-race=%t", hasRaceDetector()), "-o", path, pkg)
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED="+cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)

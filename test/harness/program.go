@@ -71,14 +71,14 @@ func (p *Program) Launch(t TB) {
 func (p *Program) Start(t TB) {
 	t.Helper()
 	p.Launch(t)
-	p.awaitOK(t, "/healthz")
+	p.AwaitOK(t, "/healthz")
 }
 
 // AwaitReady waits until /readyz answers. For an agent that means that the
 // server has answered a poll, or that it is standing by.
 func (p *Program) AwaitReady(t TB) {
 	t.Helper()
-	p.awaitOK(t, "/readyz")
+	p.AwaitOK(t, "/readyz")
 }
 
 // Stop sends SIGTERM and expects a clean exit.
@@ -134,7 +134,8 @@ func (p *Program) Get(t TB, path string) (string, error) {
 	return string(body), err
 }
 
-func (p *Program) awaitOK(t TB, path string) {
+// AwaitOK waits until Get succeeds, and fails at once if the program ends.
+func (p *Program) AwaitOK(t TB, path string) {
 	t.Helper()
 	Await(t, func() error {
 		if current := p.Process(); !current.Running() {

@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -22,7 +26,11 @@ const defaultPatience = 2 * time.Minute
 
 // Client talks to one API server.
 type Client struct {
-	set kubernetes.Interface
+	// A whole clientset would link every API group's client, and make the agent megabytes larger in memory.
+	core    *coreclient.CoreV1Client
+	apps    *appsclient.AppsV1Client
+	policy  *policyclient.PolicyV1Client
+	storage *storageclient.StorageV1Client
 	// patience bounds one call with all its retries.
 	patience time.Duration
 }
@@ -36,16 +44,26 @@ func New(config *rest.Config) (*Client, error) {
 	config.Timeout = 0
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	set, err := kubernetes.NewForConfig(config)
+	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	connection, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	return &Client{set: set, patience: defaultPatience}, nil
+	core, coreErr := coreclient.NewForConfigAndClient(config, connection)
+	apps, appsErr := appsclient.NewForConfigAndClient(config, connection)
+	policy, policyErr := policyclient.NewForConfigAndClient(config, connection)
+	storage, storageErr := storageclient.NewForConfigAndClient(config, connection)
+	if err := cmp.Or(coreErr, appsErr, policyErr, storageErr); err != nil {
+		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
+	}
+	return &Client{core: core, apps: apps, policy: policy, storage: storage, patience: defaultPatience}, nil
 }
 
 // WithPatience returns a client whose calls give up on an outage after d.
 func (c *Client) WithPatience(d time.Duration) *Client {
-	return &Client{set: c.set, patience: d}
+	patient := *c
+	patient.patience = d
+	return &patient
 }
 
 func newBackoff() *backoff.ExponentialBackOff {
@@ -98,33 +116,33 @@ func get[T any](ctx context.Context, c *Client, right Right, name string,
 
 // Node reads a node, or nil if there is none.
 func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
-	return get(ctx, c, getNodes, name, c.set.CoreV1().Nodes().Get)
+	return get(ctx, c, getNodes, name, c.core.Nodes().Get)
 }
 
 // Claim reads a PersistentVolumeClaim, or nil if there is none.
 func (c *Client) Claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
-	return get(ctx, c, getClaims, name, c.set.CoreV1().PersistentVolumeClaims(namespace).Get)
+	return get(ctx, c, getClaims, name, c.core.PersistentVolumeClaims(namespace).Get)
 }
 
 // Volume reads a PersistentVolume, or nil if there is none.
 func (c *Client) Volume(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
-	return get(ctx, c, getVolumes, name, c.set.CoreV1().PersistentVolumes().Get)
+	return get(ctx, c, getVolumes, name, c.core.PersistentVolumes().Get)
 }
 
 // ReplicaSet reads a ReplicaSet, or nil if there is none.
 func (c *Client) ReplicaSet(ctx context.Context, namespace, name string) (*appsv1.ReplicaSet, error) {
-	return get(ctx, c, getReplicaSets, name, c.set.AppsV1().ReplicaSets(namespace).Get)
+	return get(ctx, c, getReplicaSets, name, c.apps.ReplicaSets(namespace).Get)
 }
 
 // Deployment reads a Deployment, or nil if there is none.
 func (c *Client) Deployment(ctx context.Context, namespace, name string) (*appsv1.Deployment, error) {
-	return get(ctx, c, getDeployments, name, c.set.AppsV1().Deployments(namespace).Get)
+	return get(ctx, c, getDeployments, name, c.apps.Deployments(namespace).Get)
 }
 
 // Services lists a namespace's Services.
 func (c *Client) Services(ctx context.Context, namespace string) ([]corev1.Service, error) {
 	list, err := call(ctx, c, listServices, func(ctx context.Context) (*corev1.ServiceList, error) {
-		return c.set.CoreV1().Services(namespace).List(ctx, metav1.ListOptions{})
+		return c.core.Services(namespace).List(ctx, metav1.ListOptions{})
 	})
 	if err != nil {
 		return nil, err

@@ -70,7 +70,7 @@ func (e *Events) post(ctx context.Context, namespace string, object corev1.Objec
 		// What has happened is worth recording even if the action has just been canceled.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), eventTimeout)
 		defer cancel()
-		if _, err := e.client.set.CoreV1().Events(namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {
+		if _, err := e.client.core.Events(namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {
 			e.log.WithError(explain(createEvents, err)).Warn("Dropped an event")
 		}
 	})

@@ -60,7 +60,7 @@ func (c *Client) EditNode(ctx context.Context, node *corev1.Node, edit func(*cor
 	stale := false
 	result, err := call(ctx, c, patchNodes, func(ctx context.Context) (*corev1.Node, error) {
 		if stale {
-			now, err := c.set.CoreV1().Nodes().Get(ctx, node.Name, metav1.GetOptions{})
+			now, err := c.core.Nodes().Get(ctx, node.Name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) {
 				now = nil
 			} else if err != nil {
@@ -121,7 +121,7 @@ func (c *Client) patchNode(ctx context.Context, from, to *corev1.Node) (*corev1.
 	if err != nil {
 		return nil, err
 	}
-	node, err := c.set.CoreV1().Nodes().Patch(ctx, from.Name, types.MergePatchType, patch,
+	node, err := c.core.Nodes().Patch(ctx, from.Name, types.MergePatchType, patch,
 		metav1.PatchOptions{FieldManager: record.FieldManager})
 	if apierrors.IsNotFound(err) {
 		return nil, SameNode(from, nil)
@@ -152,7 +152,7 @@ var ErrLookAgain = errors.New("could not delete the node")
 func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err := c.set.CoreV1().RESTClient().Delete().Resource("nodes").Name(node.Name).MaxRetries(0).
+	err := c.core.RESTClient().Delete().Resource("nodes").Name(node.Name).MaxRetries(0).
 		Body(&metav1.DeleteOptions{
 			Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion},
 		}).Do(ctx).Error()

@@ -24,7 +24,7 @@ const requestTimeout = 35 * time.Second
 // Answer it never retries, since that is the planner's decision, and its error ends the action.
 func (c *Client) Evict(ctx context.Context, pod *plan.Pod, grace *int64) (plan.Answer, error) {
 	return once(ctx, evictPods, func(ctx context.Context) error {
-		return c.set.CoreV1().RESTClient().Post().
+		return c.core.RESTClient().Post().
 			Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0).
 			Body(&policyv1.Eviction{
 				ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
@@ -113,7 +113,7 @@ func deleteOptions(pod *plan.Pod, grace *int64) *metav1.DeleteOptions {
 }
 
 func (c *Client) deletePod(ctx context.Context, pod *plan.Pod, grace *int64) error {
-	return c.set.CoreV1().RESTClient().Delete().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+	return c.core.RESTClient().Delete().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
 		MaxRetries(0).Body(deleteOptions(pod, grace)).Do(ctx).Error()
 }
 
@@ -140,7 +140,7 @@ func (c *Client) patchPod(ctx context.Context, pod *plan.Pod, patch podPatch, su
 	if err != nil {
 		return err
 	}
-	return c.set.CoreV1().RESTClient().Patch(types.StrategicMergePatchType).
+	return c.core.RESTClient().Patch(types.StrategicMergePatchType).
 		Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource(subresource...).
 		Param("fieldManager", record.FieldManager).MaxRetries(0).Body(body).Do(ctx).Error()
 }

@@ -38,37 +38,37 @@ func newSource[T metav1.Object, L runtime.Object](api listWatcher[L], list, watc
 
 // Nodes selects nodes by label.
 func (c *Client) Nodes(selector string) Source[*corev1.Node] {
-	return newSource[*corev1.Node](c.set.CoreV1().Nodes(), listNodes, watchNodes,
+	return newSource[*corev1.Node](c.core.Nodes(), listNodes, watchNodes,
 		metav1.ListOptions{LabelSelector: selector, Limit: pageSize})
 }
 
 // NodeNamed selects whichever node has this name.
 func (c *Client) NodeNamed(name string) Source[*corev1.Node] {
-	return newSource[*corev1.Node](c.set.CoreV1().Nodes(), listNodes, watchNodes,
+	return newSource[*corev1.Node](c.core.Nodes(), listNodes, watchNodes,
 		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
 }
 
 // PodsOn selects a node's pods. The list is not paged, so that the API server can use its index.
 func (c *Client) PodsOn(node string) Source[*corev1.Pod] {
-	return newSource[*corev1.Pod](c.set.CoreV1().Pods(metav1.NamespaceAll), listPods, watchPods,
+	return newSource[*corev1.Pod](c.core.Pods(metav1.NamespaceAll), listPods, watchPods,
 		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
 }
 
 // Pods selects pods by label, in one namespace or in all.
 func (c *Client) Pods(namespace, selector string) Source[*corev1.Pod] {
-	return newSource[*corev1.Pod](c.set.CoreV1().Pods(namespace), listPods, watchPods,
+	return newSource[*corev1.Pod](c.core.Pods(namespace), listPods, watchPods,
 		metav1.ListOptions{LabelSelector: selector, Limit: pageSize})
 }
 
 // Budgets selects every PodDisruptionBudget.
 func (c *Client) Budgets() Source[*policyv1.PodDisruptionBudget] {
-	return newSource[*policyv1.PodDisruptionBudget](c.set.PolicyV1().PodDisruptionBudgets(metav1.NamespaceAll),
+	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(metav1.NamespaceAll),
 		listBudgets, watchBudgets, metav1.ListOptions{Limit: pageSize})
 }
 
 // Attachments selects every VolumeAttachment: the API cannot select them by node.
 func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
-	return newSource[*storagev1.VolumeAttachment](c.set.StorageV1().VolumeAttachments(),
+	return newSource[*storagev1.VolumeAttachment](c.storage.VolumeAttachments(),
 		listAttachments, watchAttachments, metav1.ListOptions{Limit: pageSize})
 }
 
