@@ -1,0 +1,55 @@
+# Prometheus rules; docs/monitoring.md says what to do about each alert.
+groups:
+- name: sluice-agent
+  rules:
+  - alert: SluiceDrainStuck
+    # Half of the default timeout, so there is still time to help.
+    expr: sum without (reason) (sluice_agent_blocked_pods) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value }} pods are holding up a drain.'
+      description: '"sluice list" shows the action, and "sluice get ID" what holds each pod.'
+  - alert: SluiceForceUsed
+    expr: increase(sluice_agent_pods_removed_total{how="force_deleted"}[15m]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: Pods were removed with no grace period.
+      description: Their containers may still run. Make sure that the machine is off.
+  - alert: SluiceBudgetBypassed
+    expr: increase(sluice_agent_pods_removed_total{how="deleted"}[15m]) > 0
+    labels: {severity: info}
+    annotations:
+      summary: Pods were deleted instead of evicted.
+      description: An action asked for a fallback, which does not consult disruption budgets.
+  - alert: SluiceAgentLinkDown
+    expr: sluice_agent_link_up == 0 and sluice_agent_leader == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The leading agent gets no answer from its server.
+      description: Run "sluice-agent check" in its pod.
+
+- name: sluice-server
+  rules:
+  - alert: SluiceAgentSilent
+    expr: time() - max by (cluster) (sluice_server_agent_last_seen_timestamp_seconds) > 300
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: 'The agent of {{ $labels.cluster }} has been silent for {{ $value | humanizeDuration }}.'
+      description: Its actions wait, and expire if it does not return.
+  - alert: SluiceActionsWaiting
+    expr: max(sluice_server_queue_oldest_age_seconds{state="pending"}) > 1800
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: 'An action has been waiting for {{ $value | humanizeDuration }}.'
+      description: Its agent is silent or has no free slot, or an earlier action holds its node.
+  - alert: SluiceDatabaseDown
+    expr: sluice_server_database_up == 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: The server cannot read its database.
+      description: No action can be created, delivered or finished.
