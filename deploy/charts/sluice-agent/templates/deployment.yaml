@@ -1,4 +1,7 @@
 {{- include "sluice-agent.checkTolerations" . }}
+{{- if and .Values.server.plaintext (or .Values.server.name .Values.server.caSecret .Values.server.clientCertSecret) }}
+{{- fail "server.plaintext cannot go with server.name, server.caSecret or server.clientCertSecret" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

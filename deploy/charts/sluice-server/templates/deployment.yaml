@@ -1,6 +1,9 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.database.urlSecret) }}
 {{- fail "replicas: SQLite serves one replica; set database.urlSecret to use PostgreSQL" }}
 {{- end }}
+{{- if and .Values.tls.plaintext .Values.tls.clientCASecret }}
+{{- fail "tls.plaintext cannot go with tls.clientCASecret" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

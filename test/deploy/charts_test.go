@@ -1,0 +1,173 @@
+package deploy
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+
+	"github.com/sluice/sluice/handlers/policy"
+	"github.com/sluice/sluice/test/harness"
+	"github.com/sluice/sluice/test/toolchain"
+)
+
+const agentChart, serverChart = "deploy/charts/sluice-agent", "deploy/charts/sluice-server"
+
+// tool runs helm or kubectl at the top of the checkout, away from the user's own
+// settings. Without a cluster it can reach none.
+func tool(t *testing.T, c *harness.Cluster, name toolchain.Tool, args ...string) (string, error) {
+	t.Helper()
+	home := t.TempDir()
+	env := []string{"HOME=" + home, "XDG_CONFIG_HOME=" + home, "XDG_CACHE_HOME=" + home, "XDG_DATA_HOME=" + home}
+	if c != nil {
+		env = append(env, "KUBECONFIG="+c.Admin.Kubeconfig)
+	}
+	return harness.Try(t, harness.Root(t), env, harness.Tool(t, name), args...)
+}
+
+func render(t *testing.T, chart string, flags ...string) []runtime.Object {
+	t.Helper()
+	out, err := tool(t, nil, toolchain.Helm, append([]string{"template", filepath.Base(chart), chart}, flags...)...)
+	harness.Check(t, err)
+	return harness.Decode(t, []byte(out))
+}
+
+func all[T runtime.Object](objects []runtime.Object) (found []T) {
+	for _, object := range objects {
+		if typed, ok := object.(T); ok {
+			found = append(found, typed)
+		}
+	}
+	return found
+}
+
+func read(t *testing.T, path ...string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(path...))
+	harness.Check(t, err)
+	return data
+}
+
+func TestTheChartsPassHelmsLint(t *testing.T) {
+	t.Parallel()
+	_, err := tool(t, nil, toolchain.Helm, "lint", "--strict", agentChart, serverChart)
+	harness.Check(t, err)
+}
+
+func TestThePlainManifestsAreTheCharts(t *testing.T) {
+	t.Parallel()
+	root, fresh := harness.Root(t), t.TempDir()
+	path := "PATH=" + filepath.Dir(harness.Tool(t, toolchain.Helm)) + ":" + os.Getenv("PATH")
+	harness.Run(t, root, []string{path}, filepath.Join(root, "deploy/render.sh"), fresh)
+	for _, name := range []string{"agent.yaml", "replace-first.yaml"} {
+		if diff := cmp.Diff(string(read(t, root, "deploy/agent", name)), string(read(t, fresh, name))); diff != "" {
+			t.Errorf("%s is stale; run make generate:\n%s", name, diff)
+		}
+	}
+}
+
+func TestBadValuesAreRefusedByName(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct{ chart, values, want string }{
+		{agentChart, `rbac={"replacefirst":true}`, "replacefirst"},
+		{agentChart, `policy={"maxUnavailible":3}`, "maxUnavailible"},
+		{agentChart, `policy={"maxFallback":"nuke"}`, "maxFallback"},
+		{agentChart, `policy={"minEvictionTimeout":30}`, "minEvictionTimeout"},
+		{agentChart, `tolerations=[{"operator":"Exists"}]`, "must not tolerate the cordon"},
+		{agentChart, `tolerations=[{"operator":"Exists","effect":"NoSchedule"}]`, "must not tolerate the cordon"},
+		{agentChart, `tolerations=[{"key":"node.kubernetes.io/unschedulable","operator":"Exists"}]`, "must not tolerate the cordon"},
+		{serverChart, `replicas=2`, "database.urlSecret"},
+		{serverChart, `grpcPort=70000`, "grpcPort"},
+		{serverChart, `tls={"plaintext":true,"clientCASecret":"ca"}`, "clientCASecret"},
+		{agentChart, `server={"plaintext":true,"caSecret":"ca"}`, "caSecret"},
+	} {
+		_, err := tool(t, nil, toolchain.Helm, "template", tc.chart, "--set-json", tc.values)
+		if err == nil {
+			t.Errorf("%s was accepted", tc.values)
+		} else if _, said, _ := strings.Cut(err.Error(), "\n"); !strings.Contains(said, tc.want) {
+			t.Errorf("%s: the refusal does not name %s: %s", tc.values, tc.want, said)
+		}
+	}
+}
+
+func TestEveryPolicyKeyPassesThroughTheChart(t *testing.T) {
+	t.Parallel()
+	want, err := policy.Parse([]byte("{maxUnavailable: 10%, maxConcurrentDrains: 3, minEvictionTimeout: 90s, protectedNodes: [], paused: true}"))
+	harness.Check(t, err)
+	values, err := yaml.YAMLToJSON([]byte(want.String()))
+	harness.Check(t, err)
+
+	rendered := all[*corev1.ConfigMap](render(t, agentChart, "--set-json", "policy="+string(values)))[0]
+	got, err := policy.Parse([]byte(rendered.Data["policy.yaml"]))
+	if err != nil || got.String() != want.String() {
+		t.Errorf("the agent would read %v (%v); want %v", got, err, want)
+	}
+
+	type schema struct{ Properties map[string]schema }
+	var top schema
+	var keys map[string]json.RawMessage
+	harness.Check(t, json.Unmarshal(read(t, harness.Root(t), agentChart, "values.schema.json"), &top))
+	harness.Check(t, json.Unmarshal(values, &keys))
+	if diff := cmp.Diff(slices.Sorted(maps.Keys(keys)), slices.Sorted(maps.Keys(top.Properties["policy"].Properties))); diff != "" {
+		t.Errorf("the policy's keys and the schema's differ:\n%s", diff)
+	}
+}
+
+func TestWithPostgreSQLTheServerHasReplicasAndNoVolume(t *testing.T) {
+	t.Parallel()
+	objects := render(t, serverChart, "--set", "database.urlSecret=pg,replicas=2")
+	if len(all[*corev1.PersistentVolumeClaim](objects)) != 0 || len(all[*policyv1.PodDisruptionBudget](objects)) != 1 {
+		t.Errorf("want a budget and no claim among %v", objects)
+	}
+	database := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec.Containers[0].Env[0]
+	if database.Name != "SLUICE_DATABASE" || database.ValueFrom.SecretKeyRef.Name != "pg" {
+		t.Errorf("the URL does not come from the Secret: %v", database)
+	}
+}
+
+// The namespace enforces the restricted level, so the pods exist only if they meet it.
+func TestKubectlApplyRunsTwoAgentsApartAndNotOnACordonedNode(t *testing.T) {
+	t.Parallel()
+	c := harness.NewCluster(t)
+	f := harness.NewFixture(t, c)
+	want := []string{f.Node("a"), f.Node("b")}
+	f.Node("cordoned", func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	f.Deployment("proof-that-the-scheduler-knows-the-nodes", want[1], 1)
+
+	_, err := tool(t, c, toolchain.Kubectl, "apply", "-k", "deploy/agent")
+	harness.Check(t, err)
+	var got []string
+	for _, pod := range awaitPods(t, c, "sluice-agent", 2) {
+		got = append(got, pod.Spec.NodeName)
+		if *pod.Spec.Priority <= 0 {
+			t.Errorf("%s has no priority", pod.Name)
+		}
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		t.Errorf("the agents run on %v; want %v", got, want)
+	}
+}
+
+func awaitPods(t *testing.T, c *harness.Cluster, app string, count int) []corev1.Pod {
+	t.Helper()
+	var pods *corev1.PodList
+	harness.Eventually(t, "the pods of "+app, func() bool {
+		var err error
+		pods, err = c.Client.CoreV1().Pods(harness.AgentNamespace).List(t.Context(), metav1.ListOptions{
+			LabelSelector: "app.kubernetes.io/name=" + app, FieldSelector: "status.phase=Running",
+		})
+		return err == nil && len(pods.Items) == count
+	})
+	return pods.Items
+}
