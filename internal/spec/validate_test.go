@@ -109,7 +109,7 @@ func TestWhatALaterReleaseAddsIsUnsupportedAndNotIgnored(t *testing.T) {
 }
 
 func TestLimitsRoundDownToAtLeastOne(t *testing.T) {
-	for text, want := range map[string]int{"3": 3, " 10% ": 2, "1%": 1, "100%": 29, "40": 40} {
+	for text, want := range map[string]int{"3": 3, "10 %": 2, "1%": 1, "100%": 29, "40": 40} {
 		if limit, err := spec.ParseLimit(text); err != nil || limit.Of(29) != want {
 			t.Errorf("%q of 29: want %d, got %d, %v", text, want, limit.Of(29), err)
 		}

@@ -3,6 +3,7 @@ package drain
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,7 +49,7 @@ func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*p
 	if err != nil {
 		return nil, nil, err
 	}
-	status.Warnings = append(warnings, status.GetWarnings()...)
+	status.Warnings = slices.Concat(warnings, status.GetWarnings())
 	if forecast.Fails {
 		err = halt.Failed(status.GetReason(), "%s", status.GetMessage())
 	}

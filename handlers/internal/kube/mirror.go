@@ -162,7 +162,7 @@ func (m *Mirror[T, V]) catchUp(ctx context.Context) error {
 	}
 	err := m.watch(ctx)
 	if err == nil || ctx.Err() != nil {
-		return nil
+		return err
 	}
 	// Whatever the error, a list is the way back that always works.
 	m.version = ""

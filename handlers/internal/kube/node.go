@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cenkalti/backoff/v4"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -74,7 +75,7 @@ func (c *Client) EditNode(ctx context.Context, node *corev1.Node, edit func(*cor
 		stale = true
 		edited := node.DeepCopy()
 		if refused = edit(edited); refused != nil {
-			return node, nil
+			return nil, backoff.Permanent(refused)
 		}
 		return c.patchNode(ctx, node, edited)
 	})

@@ -67,7 +67,7 @@ type tracked struct {
 	lastAt     time.Time
 	lastSeen   string  // The circumstances in which the last request was sent.
 	setbacks   int     // Answers in a row that were not a grant.
-	failures   int     // Errors in the fallback.
+	failures   int     // Those of them that were errors in the fallback.
 	refusal    *Answer // The refusal that lets the fallback delete it.
 	refusedBy  []string
 	detaching  bool // Detached, though the view does not show it yet.
@@ -174,6 +174,7 @@ func (d *Drain) update(t *tracked, pod *Pod, now time.Time) {
 func (d *Drain) stopping(t *tracked, how sluicev1.Outcome, now time.Time) {
 	if t.stoppingSince.IsZero() {
 		t.stoppingSince = now
+		t.startAfresh()
 	}
 	t.removal = cmp.Or(t.removal, how)
 	d.removedFrom[t.origin()] = true
@@ -242,7 +243,7 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 		d.setBack(t, step, answer, now)
 		return
 	}
-	t.last, t.setbacks = Answer{}, 0
+	t.startAfresh()
 	switch step.Op {
 	case Evict:
 		t.removal = evicted
@@ -262,14 +263,17 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 	}
 }
 
+// startAfresh keeps the setbacks of one step from counting against the next.
+func (t *tracked) startAfresh() { t.last, t.setbacks, t.failures = Answer{}, 0, 0 }
+
 func (d *Drain) setBack(t *tracked, step Step, answer Answer, now time.Time) {
 	t.last, t.lastAt = answer, now
 	t.setbacks++
 	switch {
 	case !d.inFallback() || answer.Kind == NamespaceTerminating:
 	case step.Op == Evict && (answer.Kind == BudgetRefused || answer.Kind == WebhookRefused):
-		t.refusal, t.last, t.setbacks = &answer, Answer{}, 0
-		t.refusedBy = names(t.verdict.budgets)
+		t.refusal, t.refusedBy = &answer, names(t.verdict.budgets)
+		t.startAfresh()
 	default:
 		t.failures++
 	}

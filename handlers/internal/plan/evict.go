@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/fnv"
 	"strconv"
+	"strings"
 	"time"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -87,11 +88,11 @@ func (t *tracked) jittered(pause time.Duration) time.Duration {
 
 // circumstances sums up all that decides whether budgets grant an eviction.
 func circumstances(pod *Pod, budgets []*Budget) string {
-	summary := strconv.FormatBool(pod.Ready)
+	parts := []string{strconv.FormatBool(pod.Ready)}
 	for _, b := range budgets {
-		summary += "," + b.Version
+		parts = append(parts, b.Version)
 	}
-	return summary
+	return strings.Join(parts, ",")
 }
 
 // setbackVerdict explains a pod by the last answer about it.

@@ -13,7 +13,7 @@ const (
 	sluiceKey     = "sluice/drain"
 	clusterAPIKey = "cluster.x-k8s.io/drain"
 	karpenterKey  = "karpenter.sh/do-not-disrupt"
-	autoscalerKey = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	autoscalerKey = "cluster-autoscaler.kubernetes.io/safe-to-evict" //nolint:gosec // An annotation, not a credential.
 )
 
 // OptOut is a pod's wish to be left, or to be waited for. The zero value is neither.

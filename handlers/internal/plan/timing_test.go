@@ -33,7 +33,7 @@ func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.D
 	now := epoch.Add(from)
 	drain := plan.New(options, epoch, now, nil)
 	drain.Observe([]*plan.Pod{{Name: "p", UID: "p", Ready: true, Grace: 45 * time.Second}}, now)
-	for {
+	for len(steps) < 1000 {
 		p := drain.Next(func(string) []plan.Budget { return budgets }, now)
 		drain.Adopt(p, now)
 		switch {
@@ -53,6 +53,8 @@ func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.D
 			drain.Answered(step, answer, now)
 		}
 	}
+	t.Fatal("the drain does not end")
+	return nil
 }
 
 func first(steps []sent, op plan.Op) time.Duration {
@@ -97,6 +99,38 @@ func TestWhenEachStepOfTheFallbackComes(t *testing.T) {
 
 		if first(steps, plan.Delete) != c.wantDelete || first(steps, plan.Force) != c.wantForce {
 			t.Errorf("%s: want %s and %s, got %v", name, c.wantDelete, c.wantForce, steps)
+		}
+	}
+}
+
+func TestAnOutageAtTheTimeoutEndsTheDrainAfterAFewTries(t *testing.T) {
+	for _, outage := range []plan.AnswerKind{plan.Unavailable, plan.WebhookDown} {
+		steps := play(t, &v1.DrainNode{Fallback: v1.Fallback_FALLBACK_FORCE_DELETE}, nil, 0, outage)
+
+		if last := steps[len(steps)-1]; last.at < 10*time.Minute || last.at > 10*time.Minute+5*time.Second || first(steps, plan.Delete) >= 0 {
+			t.Errorf("answer %d: got %v", outage, steps)
+		}
+	}
+}
+
+func TestErrorsInOneStepOfTheFallbackDoNotCountAgainstTheNext(t *testing.T) {
+	options, err := plan.NewOptions(&v1.DrainNode{SkipEviction: true, Fallback: v1.Fallback_FALLBACK_FORCE_DELETE})
+	if err != nil {
+		t.Fatal(err)
+	}
+	drain, now := plan.New(options, epoch, epoch, nil), epoch
+	drain.Observe([]*plan.Pod{{Name: "p", UID: "p"}}, now)
+	drain.Allow(options.Fallback, now)
+
+	for _, op := range []plan.Op{plan.Delete, plan.Force} {
+		for _, answer := range []plan.AnswerKind{plan.Unavailable, plan.Unavailable, plan.Granted} {
+			now = now.Add(time.Minute)
+			p := drain.Next(func(string) []plan.Budget { return nil }, now)
+			if len(p.Steps) != 1 || p.Steps[0].Op != op {
+				t.Fatalf("want step %d, got %v", op, drain.Status(p))
+			}
+			drain.Sent(p.Steps[0], now)
+			drain.Answered(p.Steps[0], plan.Answer{Kind: answer}, now)
 		}
 	}
 }
