@@ -223,7 +223,7 @@ func (e *engine) getLeave(ctx context.Context) error {
 	if err := e.recheck(ctx); err != nil {
 		return err
 	}
-	e.state.Allow(e.plan.Leave, time.Now())
+	e.state.Allow(e.plan.Leave)
 	return nil
 }
 

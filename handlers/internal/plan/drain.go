@@ -35,7 +35,6 @@ type Drain struct {
 	start, deadline time.Time
 	began           time.Time         // When this attempt did.
 	leave           sluicev1.Fallback // The strongest fallback step that has been confirmed.
-	fallbackSince   time.Time
 
 	observed bool
 	pods     []*tracked // On the node, by namespace and name.
@@ -204,12 +203,16 @@ func (d *Drain) Adopt(p Plan, now time.Time) {
 }
 
 // Allow records the backend's leave to take the fallback step that a plan asked for.
-func (d *Drain) Allow(step sluicev1.Fallback, now time.Time) {
+func (d *Drain) Allow(step sluicev1.Fallback) {
+	if !d.inFallback() {
+		for _, t := range d.pods {
+			t.startAfresh() // Whatever was answered before the timeout, each eviction is tried again at once.
+		}
+	}
 	d.leave = step
-	d.fallbackSince = cmp.Or(d.fallbackSince, now)
 }
 
-func (d *Drain) inFallback() bool { return !d.fallbackSince.IsZero() }
+func (d *Drain) inFallback() bool { return d.leave >= sluicev1.Fallback_FALLBACK_DELETE }
 
 // ObserveVolumes takes in the volumes that have yet to be detached from the node.
 func (d *Drain) ObserveVolumes(names []string) {

@@ -71,6 +71,9 @@ func (p *pass) retryAt(t *tracked) time.Time {
 	}
 	// A short timeout still gets a few tries.
 	longest := min(max(p.Options.EvictionTimeout/4, time.Second), slowRetry)
+	if p.inFallback() {
+		longest = time.Second // Past the timeout, an outage has to show quickly.
+	}
 	pause = min(pause<<min(2*(t.setbacks-1), 10), longest)
 	if t.last.Kind == Unavailable {
 		pause = max(pause, min(t.last.RetryAfter, longest))

@@ -38,9 +38,6 @@ func (p *pass) judgeFallback(t *tracked) Verdict {
 	case mayDelete && (t.refusal != nil || p.Options.SkipEviction || t.OptOut.waits(p.now)):
 		step.Op = Delete
 		verdict = p.pursue(t, step)
-	case t.lastAt.Before(p.fallbackSince):
-		p.offer(t, step) // Whatever was answered before the timeout, this try does not wait.
-		verdict = setbackVerdict(t)
 	default:
 		verdict = p.pursue(t, step)
 	}

@@ -85,7 +85,7 @@ func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, err
 		case p.Phase == Drained || p.Phase == Failed:
 			return m.forecast(p, pods), nil
 		case p.Phase == NeedsLeave:
-			d.Allow(p.Leave, m.now)
+			d.Allow(p.Leave)
 		case p.Phase == NeedsVolumes:
 			d.ObserveVolumes(nil)
 		case len(p.Steps) > 0:

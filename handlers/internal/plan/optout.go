@@ -9,11 +9,13 @@ import (
 )
 
 // The keys by which pods opt out: Sluice's own, and those that users have already set for other tools.
+//
+//nolint:gosec // They are not credentials.
 const (
 	sluiceKey     = "sluice/drain"
 	clusterAPIKey = "cluster.x-k8s.io/drain"
 	karpenterKey  = "karpenter.sh/do-not-disrupt"
-	autoscalerKey = "cluster-autoscaler.kubernetes.io/safe-to-evict" //nolint:gosec // An annotation, not a credential.
+	autoscalerKey = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 )
 
 // OptOut is a pod's wish to be left, or to be waited for. The zero value is neither.

@@ -92,7 +92,7 @@ func (tr *trial) turn() (p plan.Plan, over bool) {
 		over, tr.listed, tr.seenPods = tr.listed, true, slices.Clone(tr.pods)
 	case plan.NeedsLeave:
 		tr.leave = p.Leave
-		tr.drain.Allow(p.Leave, tr.now)
+		tr.drain.Allow(p.Leave)
 	case plan.NeedsVolumes:
 		tr.drain.ObserveVolumes(tr.volumes)
 	case plan.Working:

@@ -40,7 +40,7 @@ func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.D
 		case p.Phase == plan.Failed:
 			return steps
 		case p.Phase == plan.NeedsLeave:
-			drain.Allow(p.Leave, now)
+			drain.Allow(p.Leave)
 		case len(p.Steps) == 0:
 			now = p.Wake
 		default:
@@ -120,7 +120,7 @@ func TestErrorsInOneStepOfTheFallbackDoNotCountAgainstTheNext(t *testing.T) {
 	}
 	drain, now := plan.New(options, epoch, epoch, nil), epoch
 	drain.Observe([]*plan.Pod{{Name: "p", UID: "p"}}, now)
-	drain.Allow(options.Fallback, now)
+	drain.Allow(options.Fallback)
 
 	for _, op := range []plan.Op{plan.Delete, plan.Force} {
 		for _, answer := range []plan.AnswerKind{plan.Unavailable, plan.Unavailable, plan.Granted} {
