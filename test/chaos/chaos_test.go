@@ -77,6 +77,7 @@ func TestChaos(t *testing.T) {
 
 	actions := w.ledger.checkOneResultEach(t, w.agents)
 	requests := w.cluster.Requests(t)
+	w.pods.explainBreaches(t, requests)
 	w.checkDeletesHadAFallback(t, actions, requests)
 	w.checkSafeWasTrue(t, actions, requests)
 	t.Logf("Seed %d, %s, %d faults: %s", *seed, time.Since(began).Round(time.Second), w.faults.Load(), summarize(actions, requests))

@@ -3,6 +3,7 @@ package chaos_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/sluice/sluice/test/harness"
+	"github.com/sluice/sluice/test/localcluster"
 )
 
 // podHistory is the cluster's side of the story. Only follow touches it while that runs.
@@ -22,6 +24,8 @@ type podHistory struct {
 	floors  map[types.NamespacedName]int
 	present map[types.NamespacedName]*corev1.Pod
 	stays   map[types.NamespacedName]stay
+	// breaches are when workloads first fell under their floors.
+	breaches map[types.NamespacedName]time.Time
 }
 
 // A stay is a pod's time on a node.
@@ -33,10 +37,11 @@ type stay struct {
 
 func newPodHistory(client kubernetes.Interface) *podHistory {
 	return &podHistory{
-		client:  client,
-		floors:  map[types.NamespacedName]int{},
-		present: map[types.NamespacedName]*corev1.Pod{},
-		stays:   map[types.NamespacedName]stay{},
+		client:   client,
+		floors:   map[types.NamespacedName]int{},
+		present:  map[types.NamespacedName]*corev1.Pod{},
+		stays:    map[types.NamespacedName]stay{},
+		breaches: map[types.NamespacedName]time.Time{},
 	}
 }
 
@@ -91,11 +96,21 @@ func (h *podHistory) checkBudgets(t *testing.T) {
 		}
 	}
 	for workload, floor := range h.floors {
-		if ready[workload] < floor {
+		if ready[workload] < floor && h.breaches[workload].IsZero() {
 			t.Errorf("BUDGET: at %s %s had %d Ready pods, under its minAvailable of %d, and no action there has a fallback",
 				stamp(time.Now()), workload, ready[workload], floor)
-			delete(h.floors, workload) // Once is enough.
+			h.breaches[workload] = time.Now()
 		}
+	}
+}
+
+// explainBreaches logs who did what to a workload's pods just before it fell under its floor.
+func (h *podHistory) explainBreaches(t *testing.T, requests localcluster.Requests) {
+	t.Helper()
+	for workload, at := range h.breaches {
+		t.Logf("Before %s fell under its budget:\n%s", workload, requests.Since(at.Add(-15*time.Second)).Where(func(r localcluster.Request) bool {
+			return r.Time.Before(at) && r.Resource == "pods" && r.Namespace == workload.Namespace && strings.HasPrefix(r.Name, workload.Name)
+		}))
 	}
 }
 
