@@ -54,7 +54,7 @@ func buildWithout(t *testing.T, name string) (binary string) {
 	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: edited}})
 	harness.Check(t, err)
 	harness.Check(t, os.WriteFile(overlay, replacements, 0o600))
-	build := exec.CommandContext(t.Context(), "go", "build", "-overlay", overlay, "-o", binary, "./cmd/sluice-agent")
+	build := exec.CommandContext(t.Context(), "go", "build", "-tags=grpcnotrace", "-overlay", overlay, "-o", binary, "./cmd/sluice-agent")
 	build.Dir = harness.Root(t)
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v:\n%s", err, output)

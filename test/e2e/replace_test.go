@@ -292,6 +292,34 @@ func TestCancelGivesADetachedPodBack(t *testing.T) {
 	s.wantGivenBack("web", old)
 }
 
+// Left to the ReplicaSet, the replacement would go without spending the room that it made, and the next
+// drain could spend that on the old pod.
+func TestAReadyReplacementLeavesThroughItsBudgetWhenThePodIsGivenBack(t *testing.T) {
+	s := newScene(t)
+	deployment := s.NewDeployment("web", s.node, 1)
+	deployment.Spec.MinReadySeconds = 500 // It keeps the drain waiting with both pods Ready.
+	s.Create(deployment)
+	old := s.AwaitPods("web", s.node, 1)[0]
+	s.Budget("web", "web", harness.MinAvailable("1"))
+	id := s.startDrain(&v1.DrainNode{ReplaceFirst: true})
+	replacement := s.AwaitPods("web", s.spare, 1)[0]
+	harness.Eventually(t, "room in the budget", func() bool {
+		budget, err := s.client.PolicyV1().PodDisruptionBudgets(s.Namespace).Get(t.Context(), "web", metav1.GetOptions{})
+		return err == nil && budget.Status.DisruptionsAllowed == 1
+	})
+
+	s.cancel(id)
+
+	if got := s.evictions(""); len(got) != 1 || got[0].Name != replacement.Name || got[0].Code != 201 {
+		t.Errorf("want only %s evicted; got:\n%s", replacement.Name, got)
+	}
+	s.wantNoneDetached("web")
+	harness.Eventually(t, "only the old pod to remain", func() bool {
+		pods := s.Pods("web")
+		return len(pods) == 1 && pods[0].UID == old.UID
+	})
+}
+
 func TestAKilledAgentsSuccessorSeesToItsDetachedPod(t *testing.T) {
 	t.Parallel()
 	crash := func(t *testing.T) (s *scene, id string, old corev1.Pod) {

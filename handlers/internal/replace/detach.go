@@ -40,6 +40,7 @@ func onlyDetached(pod *corev1.Pod) (*plan.Pod, bool) {
 // Reattach gives detached pods back to their ReplicaSets, which then remove the surplus.
 func Reattach(ctx context.Context, api *kube.Client, pods []*plan.Pod) error {
 	for _, pod := range pods {
+		evictSurplus(ctx, api, pod)
 		if err := api.Reattach(ctx, pod); err != nil {
 			return err
 		}

@@ -100,7 +100,7 @@ func (s *Sweeper) visit(ctx context.Context, pod *plan.Pod, due bool) (unheld bo
 		return true
 	}
 	log := s.log.WithFields(logrus.Fields{"action": pod.Detached.Action, "node": pod.Node, "pod": pod.String()})
-	if err := s.api.Reattach(ctx, pod); err != nil {
+	if err := Reattach(ctx, s.api, []*plan.Pod{pod}); err != nil {
 		log.WithError(err).Warn("Cannot give an abandoned pod back to its ReplicaSet")
 	} else {
 		log.Info("Gave an abandoned pod back to its ReplicaSet")
