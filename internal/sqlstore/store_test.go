@@ -190,6 +190,21 @@ func TestReplicasMigrateTogether(t *testing.T) {
 	replicas.Wait()
 }
 
+func TestFrozenReplicaLosesItsLockAndItsTransaction(t *testing.T) {
+	t.Parallel()
+	database := postgres.Database(t)
+	frozen, _ := open(t, database)
+	_, q := open(t, database)
+	err := frozen.withCluster(t.Context(), "a", func(ctx context.Context, tx *clusterTx) error {
+		// This waits for the lock that is held here.
+		check(t, only(q.Create(t.Context(), drain("n1", ""), "tester")))
+		return tx.dropCluster(ctx)
+	})
+	if err == nil {
+		t.Error("the frozen replica committed")
+	}
+}
+
 func TestSchemaOfALaterReleaseIsRefused(t *testing.T) {
 	postgres.OnBoth(t, func(t *testing.T, database string) {
 		s, _ := open(t, database)
