@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -32,7 +33,13 @@ func (q *Queue) Ack(ctx context.Context, acks []*sluicev1.AckActionsRequest, all
 		}
 	}
 	for cluster, claims := range claims {
-		err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) (err error) {
+		var selection Selection
+		for _, c := range claims {
+			if !slices.Contains(selection.IDs, c.id) {
+				selection.IDs = append(selection.IDs, c.id)
+			}
+		}
+		err := q.edit(ctx, cluster, selection, func(ctx context.Context, e *edit) (err error) {
 			for _, c := range claims {
 				if answers[c.index], err = q.ack(ctx, e, c.id, acks[c.index]); err != nil {
 					return err
@@ -57,9 +64,9 @@ func (q *Queue) Ack(ctx context.Context, acks []*sluicev1.AckActionsRequest, all
 }
 
 func (q *Queue) ack(ctx context.Context, e *edit, id string, ack *sluicev1.AckActionsRequest) (answer, error) {
-	r, err := e.Get(ctx, id)
-	if err != nil || r == nil {
-		return unknownLease, err
+	r := e.selected(id)
+	if r == nil {
+		return unknownLease, nil
 	}
 	if err := e.catchUp(ctx, r); err != nil {
 		return answer{}, err
@@ -67,10 +74,10 @@ func (q *Queue) ack(ctx context.Context, e *edit, id string, ack *sluicev1.AckAc
 	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)
 	switch effect {
 	case changed:
-		err = e.save(ctx, r)
+		return reply, e.save(ctx, r)
 	case renewed:
-		err = e.Renew(ctx, r)
-	case untouched:
+		return reply, e.Renew(ctx, r)
+	default:
+		return reply, nil
 	}
-	return reply, err
 }

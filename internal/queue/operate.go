@@ -38,17 +38,16 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 		},
 	}
 	action := r.Action
-	err := q.edit(ctx, request.GetCluster(), func(ctx context.Context, e *edit) error {
+	err := q.edit(ctx, request.GetCluster(), Selection{RequestID: r.RequestID}, func(ctx context.Context, e *edit) error {
 		// A repeat comes first: it is answered even when the queue is full.
-		if earlier, err := e.repeatOf(ctx, r, ttl); err != nil || earlier != nil {
-			action = earlier
-			return err
+		if earlier := e.Selected().Records; len(earlier) > 0 {
+			action = earlier[0].Action
+			return checkRepeat(action, r, ttl)
 		}
 		if e.Unfinished() >= q.options.MaxUnfinished {
 			return Refuse(Exhausted, "cluster %q has %d unfinished actions, which is the limit; wait for some, or cancel them",
 				request.GetCluster(), e.Unfinished())
 		}
-		action = r.Action
 		action.CreateTime, action.ExpireTime = timestamppb.New(e.Now()), timestamppb.New(e.Now().Add(ttl))
 		e.change.Actions, e.change.Work = []string{action.GetId()}, true
 		e.observe(Created, r)
@@ -60,20 +59,11 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 	return action, nil
 }
 
-// repeatOf returns the stored action that r repeats, if any.
-func (e *edit) repeatOf(ctx context.Context, r *Record, ttl time.Duration) (*sluicev1.Action, error) {
-	if r.RequestID == "" {
-		return nil, nil
+func checkRepeat(earlier *sluicev1.Action, r *Record, ttl time.Duration) error {
+	if !proto.Equal(earlier.GetSpec(), r.Action.GetSpec()) || earlier.GetExpireTime().AsTime().Sub(earlier.GetCreateTime().AsTime()) != ttl {
+		return Refuse(Exists, "request_id %q belongs to action %s, which has another spec or ttl", r.RequestID, earlier.GetId())
 	}
-	earlier, err := e.GetByRequest(ctx, r.RequestID)
-	if err != nil || earlier == nil {
-		return nil, err
-	}
-	action := earlier.Action
-	if !proto.Equal(action.GetSpec(), r.Action.GetSpec()) || action.GetExpireTime().AsTime().Sub(action.GetCreateTime().AsTime()) != ttl {
-		return nil, Refuse(Exists, "request_id %q belongs to action %s, which has another spec or ttl", r.RequestID, action.GetId())
-	}
-	return action, nil
+	return nil
 }
 
 // Get returns an action of any cluster.
@@ -113,11 +103,8 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
 // Cancel stores the wish that an action stop, and returns the action.
 func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
 	var action *sluicev1.Action
-	err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) error {
-		r, err := e.Get(ctx, id)
-		if err != nil {
-			return err
-		}
+	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(ctx context.Context, e *edit) error {
+		r := e.selected(id)
 		if r == nil {
 			return NoAction(id)
 		}

@@ -38,10 +38,8 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 		leases []*sluicev1.Lease
 		page   Page
 	)
-	err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) (err error) {
-		if page, err = e.Claimable(ctx, limit); err != nil {
-			return err
-		}
+	err := q.edit(ctx, cluster, Selection{Claimable: true, Limit: limit}, func(ctx context.Context, e *edit) error {
+		page = e.Selected()
 		for _, r := range page.Records {
 			if err := e.catchUp(ctx, r); err != nil {
 				return err
@@ -72,12 +70,13 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 
 // unclaim takes back leases whose poller left during the commit, so that the next one need not wait for them to lapse.
 func (q *Queue) unclaim(ctx context.Context, cluster string, leases []*sluicev1.Lease) {
-	err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) error {
+	var selection Selection
+	for _, lease := range leases {
+		selection.IDs = append(selection.IDs, lease.GetActionId())
+	}
+	err := q.edit(ctx, cluster, selection, func(ctx context.Context, e *edit) error {
 		for _, lease := range leases {
-			r, err := e.Get(ctx, lease.GetActionId())
-			if err != nil {
-				return err
-			}
+			r := e.selected(lease.GetActionId())
 			if r == nil || r.Token != lease.GetToken() || r.state() != sluicev1.State_STATE_RUNNING {
 				continue
 			}

@@ -61,9 +61,9 @@ type observation struct {
 	action *sluicev1.Action
 }
 
-func (q *Queue) edit(ctx context.Context, cluster string, fn func(context.Context, *edit) error) error {
+func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, fn func(context.Context, *edit) error) error {
 	e := &edit{change: Change{Cluster: cluster}}
-	err := q.store.Update(ctx, cluster, func(ctx context.Context, tx Tx) error {
+	err := q.store.Update(ctx, cluster, selection, func(ctx context.Context, tx Tx) error {
 		e.Tx = tx
 		return fn(ctx, e)
 	})
@@ -76,6 +76,16 @@ func (q *Queue) edit(ctx context.Context, cluster string, fn func(context.Contex
 	}
 	for _, o := range e.events {
 		q.options.Observe(o.event, o.action)
+	}
+	return nil
+}
+
+// selected returns the selected record with this id, or nil.
+func (e *edit) selected(id string) *Record {
+	for _, r := range e.Selected().Records {
+		if r.Action.GetId() == id {
+			return r
+		}
 	}
 	return nil
 }

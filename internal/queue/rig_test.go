@@ -72,7 +72,7 @@ func (s *spy) Now(ctx context.Context) (time.Time, error) {
 	return now.Add(time.Duration(s.skew.Load())), err
 }
 
-func (s *spy) Update(ctx context.Context, cluster string, fn func(context.Context, queue.Tx) error) error {
+func (s *spy) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, queue.Tx) error) error {
 	s.updates.Add(1)
 	if hook := s.beforeUpdate.Swap(nil); hook != nil {
 		if err := (*hook)(); err != nil {
@@ -82,7 +82,7 @@ func (s *spy) Update(ctx context.Context, cluster string, fn func(context.Contex
 	if hook := s.afterUpdate.Swap(nil); hook != nil {
 		defer (*hook)()
 	}
-	return s.Store.Update(ctx, cluster, func(ctx context.Context, tx queue.Tx) error {
+	return s.Store.Update(ctx, cluster, selection, func(ctx context.Context, tx queue.Tx) error {
 		return fn(ctx, skewedTx{tx, time.Duration(s.skew.Load())})
 	})
 }

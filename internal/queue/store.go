@@ -9,9 +9,9 @@ import (
 
 // Store keeps records. A missing cluster or action is a RefusalError of kind NotFound.
 type Store interface {
-	// Update runs fn in a transaction that excludes all others on the cluster.
-	// It returns nil only once the commit is durable.
-	Update(ctx context.Context, cluster string, fn func(context.Context, Tx) error) error
+	// Update reads the selected records and runs fn, in a transaction that excludes
+	// all others on the cluster. It returns nil only once the commit is durable.
+	Update(ctx context.Context, cluster string, selection Selection, fn func(context.Context, Tx) error) error
 
 	// Now reads the clock that all replicas share.
 	Now(ctx context.Context) (time.Time, error)
@@ -36,22 +36,27 @@ type Store interface {
 	Listen(ctx context.Context, hear func(Change))
 }
 
-// Tx reads and writes one cluster's records.
+// Selection is all that a transaction reads: one of these, or nothing. Saying so
+// beforehand lets a store lock and read in one round trip.
+type Selection struct {
+	// IDs are distinct. Those that the cluster lacks are left out.
+	IDs       []string
+	RequestID string
+	// Claimable selects, oldest first, the pending records that no earlier unfinished one on the same node holds up.
+	Claimable bool
+	DueBy     time.Time
+	// Limit goes with Claimable and DueBy.
+	Limit int
+}
+
+// Tx writes one cluster's records.
 type Tx interface {
 	// Now is the shared clock, read once the transaction had its turn.
 	Now() time.Time
 	// Unfinished counts the pending and running actions.
 	Unfinished() int
-
-	// Get returns the record with this id, or nil.
-	Get(ctx context.Context, id string) (*Record, error)
-	// GetByRequest returns the record with this request id, or nil.
-	GetByRequest(ctx context.Context, requestID string) (*Record, error)
-	// Claimable returns, oldest first, the pending records that no earlier
-	// unfinished one on the same node holds up.
-	Claimable(ctx context.Context, limit int) (Page, error)
-	// Due returns the records that are due by then.
-	Due(ctx context.Context, by time.Time, limit int) (Page, error)
+	// Selected returns the records that the transaction asked for.
+	Selected() Page
 
 	// Insert stores a new record, and sets its Position and revision.
 	Insert(ctx context.Context, r *Record) error

@@ -65,7 +65,7 @@ func (q *Queue) sweep(ctx context.Context) error {
 	clusters, err := q.store.ClustersDue(ctx, now)
 	// One cluster's trouble must not hold up the leases of the others.
 	for _, cluster := range clusters {
-		if failure := q.sweepCluster(ctx, cluster); err == nil && !Refused(failure, NotFound) {
+		if failure := q.sweepCluster(ctx, cluster, now); err == nil && !Refused(failure, NotFound) {
 			err = failure
 		}
 		if ctx.Err() != nil {
@@ -75,12 +75,10 @@ func (q *Queue) sweep(ctx context.Context) error {
 	return err
 }
 
-func (q *Queue) sweepCluster(ctx context.Context, cluster string) error {
+func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time) error {
 	for page := (Page{More: true}); page.More; {
-		err := q.edit(ctx, cluster, func(ctx context.Context, e *edit) (err error) {
-			if page, err = e.Due(ctx, e.Now(), dueAtOnce); err != nil {
-				return err
-			}
+		err := q.edit(ctx, cluster, Selection{DueBy: now, Limit: dueAtOnce}, func(ctx context.Context, e *edit) error {
+			page = e.Selected()
 			for _, r := range page.Records {
 				if err := e.catchUp(ctx, r); err != nil {
 					return err

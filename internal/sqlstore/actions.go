@@ -50,22 +50,17 @@ func scanRecord(from row) (r *queue.Record, size int, err error) {
 	return r, len(spec) + len(status) + recordOverhead, nil
 }
 
-// record returns the one record that matches, or nil.
-func record(ctx context.Context, db reader, where string, args ...any) (r *queue.Record, err error) {
-	err = db.query(ctx, func(from row) (err error) {
-		r, _, err = scanRecord(from)
+func appendTo(p *queue.Page) func(row) error {
+	return func(from row) error {
+		r, _, err := scanRecord(from)
+		p.Records = append(p.Records, r)
 		return err
-	}, selectRecords+where, args...)
-	return r, err
+	}
 }
 
-func page(ctx context.Context, db reader, limit int, where string, args params) (queue.Page, error) {
-	var (
-		p     queue.Page
-		bytes int
-	)
-	text := selectRecords + where + ` LIMIT ` + args.add(limit+1)
-	err := db.query(ctx, func(from row) error {
+func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, where string, args params) error {
+	text, bytes := selectRecords+where+` LIMIT `+args.add(limit+1), 0
+	return read(ctx, func(from row) error {
 		r, size, err := scanRecord(from)
 		if err != nil {
 			return err
@@ -77,16 +72,24 @@ func page(ctx context.Context, db reader, limit int, where string, args params) 
 		p.Records = append(p.Records, r)
 		return nil
 	}, text, args...)
+}
+
+func (s *Store) page(ctx context.Context, limit int, where string, args params) (queue.Page, error) {
+	var p queue.Page
+	err := fillPage(ctx, s.engine.query, &p, limit, where, args)
 	return p, err
 }
 
 // Get implements queue.Store.
 func (s *Store) Get(ctx context.Context, id string) (*queue.Record, error) {
-	r, err := record(ctx, s.engine, `WHERE id = $1`, id)
-	if err == nil && r == nil {
+	var p queue.Page
+	if err := s.engine.query(ctx, appendTo(&p), selectRecords+`WHERE id = $1`, id); err != nil {
+		return nil, err
+	}
+	if len(p.Records) == 0 {
 		return nil, queue.NoAction(id)
 	}
-	return r, err
+	return p.Records[0], nil
 }
 
 // List implements queue.Store.
@@ -120,16 +123,16 @@ func (s *Store) List(ctx context.Context, f queue.Filter) (queue.Page, error) {
 		}
 		where, order = `id IN (`+strings.Join(parts, ` UNION ALL `)+`)`, `position + 0`
 	}
-	return page(ctx, s.engine, f.Limit, `WHERE `+where+` ORDER BY `+order+` DESC`, args)
+	return s.page(ctx, f.Limit, `WHERE `+where+` ORDER BY `+order+` DESC`, args)
 }
 
 // Changes implements queue.Store.
 func (s *Store) Changes(ctx context.Context, f queue.ChangeFilter) (queue.Page, error) {
 	if f.UnfinishedUpTo > 0 {
-		return page(ctx, s.engine, f.Limit, `WHERE cluster = $1 AND state IN (1, 2) AND revision + 0 > $2 AND revision + 0 <= $3 ORDER BY revision + 0`,
+		return s.page(ctx, f.Limit, `WHERE cluster = $1 AND state IN (1, 2) AND revision + 0 > $2 AND revision + 0 <= $3 ORDER BY revision + 0`,
 			params{f.Cluster, f.After, f.UnfinishedUpTo})
 	}
-	return page(ctx, s.engine, f.Limit, `WHERE cluster = $1 AND revision > $2 ORDER BY revision`, params{f.Cluster, f.After})
+	return s.page(ctx, f.Limit, `WHERE cluster = $1 AND revision > $2 ORDER BY revision`, params{f.Cluster, f.After})
 }
 
 // Revisions implements queue.Store.

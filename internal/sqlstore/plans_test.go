@@ -22,6 +22,12 @@ type explainer struct {
 
 func (e *explainer) exec(context.Context, string, ...any) error { return nil }
 
+func (e *explainer) flush(context.Context) error { return nil }
+
+func (e *explainer) gather(ctx context.Context, each func(row) error, text string, args ...any) error {
+	return e.query(ctx, each, text, args...)
+}
+
 func (e *explainer) query(ctx context.Context, _ func(row) error, text string, args ...any) error {
 	return e.engine.query(ctx, func(r row) error {
 		var line string
@@ -63,10 +69,10 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			name, indexes string
 			query         func() error
 		}{
-			{"claim", unfinished, func() error { return only(tx.Claimable(ctx, 10)) }},
-			{"due", unfinished, func() error { return only(tx.Due(ctx, time.Now(), 10)) }},
-			{"get", key, func() error { return only(tx.Get(ctx, "id")) }},
-			{"request id", "actions_by_request", func() error { return only(tx.GetByRequest(ctx, "key")) }},
+			{"claim", unfinished, func() error { return tx.read(ctx, queue.Selection{Claimable: true, Limit: 10}) }},
+			{"due", unfinished, func() error { return tx.read(ctx, queue.Selection{DueBy: time.Now(), Limit: 10}) }},
+			{"get", key, func() error { return tx.read(ctx, queue.Selection{IDs: []string{"id"}}) }},
+			{"request id", "actions_by_request", func() error { return tx.read(ctx, queue.Selection{RequestID: "key"}) }},
 			{"clusters due", "actions_due", func() error { return only(explained.ClustersDue(ctx, time.Now())) }},
 			{"clusters pending", "actions_due", func() error { return only(explained.ClustersPending(ctx)) }},
 			{"backlogs", "actions_due", func() error { return only(explained.Backlogs(ctx)) }},

@@ -137,8 +137,8 @@ func (e *postgresEngine) close() error {
 	return nil
 }
 
-// pipeline sends statements that return nothing along with the next query or the commit.
-// Most transactions then take three round trips.
+// pipeline sends statements in batches. The queue's transactions take two round
+// trips: one to begin, lock and read, and one to write and commit.
 type pipeline struct {
 	conn  *pgxpool.Conn
 	batch *pgx.Batch
@@ -149,9 +149,13 @@ func (p *pipeline) exec(_ context.Context, text string, args ...any) error {
 	return nil
 }
 
-func (p *pipeline) query(ctx context.Context, each func(row) error, text string, args ...any) error {
+func (p *pipeline) gather(_ context.Context, each func(row) error, text string, args ...any) error {
 	p.batch.Queue(text, args...).Query(func(rows pgx.Rows) error { return visit(rows, each) })
-	return p.flush(ctx)
+	return nil
+}
+
+func (p *pipeline) query(ctx context.Context, each func(row) error, text string, args ...any) error {
+	return cmp.Or(p.gather(ctx, each, text, args...), p.flush(ctx))
 }
 
 func (p *pipeline) flush(ctx context.Context) error {

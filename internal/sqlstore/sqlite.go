@@ -130,7 +130,7 @@ func (e *sqliteEngine) write(ctx context.Context) {
 	for {
 		select {
 		case first := <-e.jobs:
-			group := e.gather(first)
+			group := e.group(first)
 			results := make([]error, len(group))
 			err := e.commit(ctx, group, results)
 			if err != nil {
@@ -147,7 +147,7 @@ func (e *sqliteEngine) write(ctx context.Context) {
 	}
 }
 
-func (e *sqliteEngine) gather(first job) []job {
+func (e *sqliteEngine) group(first job) []job {
 	group := []job{first}
 	for len(group) < maxGroup {
 		select {
@@ -245,6 +245,13 @@ func (s *statements) query(ctx context.Context, each func(row) error, text strin
 	}
 	return nameSQLiteFault(cmp.Or(err, rows.Err()))
 }
+
+// In one process there are no round trips to save.
+func (s *statements) gather(ctx context.Context, each func(row) error, text string, args ...any) error {
+	return s.query(ctx, each, text, args...)
+}
+
+func (*statements) flush(context.Context) error { return nil }
 
 func nameSQLiteFault(err error) error {
 	if fault, ok := errors.AsType[*sqlite.Error](err); ok {

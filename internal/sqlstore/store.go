@@ -56,9 +56,15 @@ type session interface {
 	reader
 	// exec may hold the statement back for the next round trip, which then reports its error.
 	exec(ctx context.Context, text string, args ...any) error
+	// gather is a query that may be held back likewise. flush makes that round trip.
+	gather(ctx context.Context, each func(row) error, text string, args ...any) error
+	flush(ctx context.Context) error
 }
 
 type row interface{ Scan(into ...any) error }
+
+// reading is the type of query and gather.
+type reading func(ctx context.Context, each func(row) error, text string, args ...any) error
 
 var errEnough = errors.New("enough rows")
 

@@ -119,7 +119,7 @@ func (s *Store) CreateToken(ctx context.Context, t *sluicev1.Token, hash Hash, t
 	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
 		// The locks keep a token from slipping past the deletion of its cluster.
 		for _, cluster := range t.GetClusters() {
-			if _, err := s.lockCluster(ctx, db, cluster); err != nil {
+			if _, err := s.lockCluster(ctx, db, cluster, queue.Selection{}); err != nil {
 				return err
 			}
 		}
@@ -157,7 +157,7 @@ func (s *Store) RotateToken(ctx context.Context, id string, successor *sluicev1.
 		}
 		if len(old.GetClusters()) == 1 {
 			// As in CreateToken. If the cluster is gone, the token has been revoked.
-			if _, err := s.lockCluster(ctx, db, old.GetClusters()[0]); err != nil && !queue.Refused(err, queue.NotFound) {
+			if _, err := s.lockCluster(ctx, db, old.GetClusters()[0], queue.Selection{}); err != nil && !queue.Refused(err, queue.NotFound) {
 				return err
 			}
 		}

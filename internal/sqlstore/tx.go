@@ -1,7 +1,9 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -18,22 +20,27 @@ type clusterTx struct {
 	now        time.Time
 	revision   int64
 	unfinished int
+	selected   queue.Page
 }
 
 // Update implements queue.Store.
-func (s *Store) Update(ctx context.Context, cluster string, fn func(context.Context, queue.Tx) error) error {
-	return s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error {
+func (s *Store) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, queue.Tx) error) error {
+	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
+		tx, err := s.lockCluster(ctx, db, cluster, selection)
+		if err != nil {
+			return err
+		}
 		before := tx.revision
 		if err := fn(ctx, tx); err != nil || tx.revision == before {
 			return err
 		}
-		return tx.session.exec(ctx, `UPDATE clusters SET revision = $2, unfinished = $3 WHERE name = $1`, cluster, tx.revision, tx.unfinished)
+		return db.exec(ctx, `UPDATE clusters SET revision = $2, unfinished = $3 WHERE name = $1`, cluster, tx.revision, tx.unfinished)
 	})
 }
 
 func (s *Store) withCluster(ctx context.Context, cluster string, fn func(context.Context, *clusterTx) error) error {
 	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
-		tx, err := s.lockCluster(ctx, db, cluster)
+		tx, err := s.lockCluster(ctx, db, cluster, queue.Selection{})
 		if err != nil {
 			return err
 		}
@@ -41,49 +48,50 @@ func (s *Store) withCluster(ctx context.Context, cluster string, fn func(context
 	})
 }
 
-func (s *Store) lockCluster(ctx context.Context, db session, cluster string) (*clusterTx, error) {
+func (s *Store) lockCluster(ctx context.Context, db session, cluster string, selection queue.Selection) (*clusterTx, error) {
 	tx := &clusterTx{session: db, cluster: cluster}
-	var now int64
-	// The subquery has the clock read after the wait for the lock.
-	found, err := one(ctx, db, []any{&tx.revision, &tx.unfinished, &now}, `
+	var now sql.NullInt64
+	// The subquery has the clock read after the wait for the lock. The selection is a
+	// statement of its own, so that it sees what the lock's last holder wrote.
+	err := db.gather(ctx, func(r row) error { return r.Scan(&tx.revision, &tx.unfinished, &now) }, `
 		SELECT revision, unfinished, now_micros()
 		FROM (SELECT revision, unfinished FROM clusters WHERE name = $1 `+s.dialect.lock+`) AS locked`, cluster)
-	if err != nil {
+	if err := cmp.Or(err, tx.read(ctx, selection), db.flush(ctx)); err != nil {
 		return nil, err
 	}
-	if !found {
+	if !now.Valid {
 		return nil, queue.NoCluster(cluster)
 	}
-	tx.now = time.UnixMicro(now)
+	tx.now = time.UnixMicro(now.Int64)
 	return tx, nil
 }
 
-func (tx *clusterTx) Now() time.Time  { return tx.now }
-func (tx *clusterTx) Unfinished() int { return tx.unfinished }
-
-func (tx *clusterTx) Get(ctx context.Context, id string) (*queue.Record, error) {
-	r, err := record(ctx, tx.session, `WHERE id = $1`, id)
-	if r != nil && r.Action.GetCluster() != tx.cluster {
-		r = nil
+func (tx *clusterTx) read(ctx context.Context, selection queue.Selection) error {
+	gather, into := tx.session.gather, &tx.selected
+	switch {
+	case selection.Claimable:
+		return fillPage(ctx, gather, into, selection.Limit, `
+			WHERE cluster = $1 AND state = 1 AND position = (
+				SELECT min(position) FROM actions AS line
+				WHERE line.cluster = actions.cluster AND line.node = actions.node AND line.state <= 2)
+			ORDER BY position`, params{tx.cluster})
+	case !selection.DueBy.IsZero():
+		return fillPage(ctx, gather, into, selection.Limit,
+			`WHERE cluster = $1 AND state IN (1, 2) AND due_at + 0 <= $2`, params{tx.cluster, selection.DueBy.UnixMicro()})
+	case selection.RequestID != "":
+		return gather(ctx, appendTo(into), selectRecords+`WHERE cluster = $1 AND request_id = $2 AND request_id <> ''`, tx.cluster, selection.RequestID)
 	}
-	return r, err
+	for _, id := range selection.IDs {
+		if err := gather(ctx, appendTo(into), selectRecords+`WHERE id = $1 AND cluster || '' = $2`, id, tx.cluster); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (tx *clusterTx) GetByRequest(ctx context.Context, requestID string) (*queue.Record, error) {
-	return record(ctx, tx.session, `WHERE cluster = $1 AND request_id = $2 AND request_id <> ''`, tx.cluster, requestID)
-}
-
-func (tx *clusterTx) Claimable(ctx context.Context, limit int) (queue.Page, error) {
-	return page(ctx, tx.session, limit, `
-		WHERE cluster = $1 AND state = 1 AND position = (
-			SELECT min(position) FROM actions AS line
-			WHERE line.cluster = actions.cluster AND line.node = actions.node AND line.state <= 2)
-		ORDER BY position`, params{tx.cluster})
-}
-
-func (tx *clusterTx) Due(ctx context.Context, by time.Time, limit int) (queue.Page, error) {
-	return page(ctx, tx.session, limit, `WHERE cluster = $1 AND state IN (1, 2) AND due_at + 0 <= $2`, params{tx.cluster, by.UnixMicro()})
-}
+func (tx *clusterTx) Now() time.Time       { return tx.now }
+func (tx *clusterTx) Unfinished() int      { return tx.unfinished }
+func (tx *clusterTx) Selected() queue.Page { return tx.selected }
 
 func (tx *clusterTx) Insert(ctx context.Context, r *queue.Record) error {
 	a := r.Action

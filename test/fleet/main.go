@@ -32,7 +32,7 @@ func main() {
 	flag.IntVar(&s.clusters, "clusters", 10_000, "long-polling clusters, each on its own TLS connection")
 	flag.IntVar(&s.rate, "rate", 200, "actions a second")
 	flag.DurationVar(&s.idle, "idle", 50*time.Second, "how long to measure the idle fleet; two polls store each agent's last-seen time once")
-	flag.DurationVar(&s.load, "load", 30*time.Second, "how long to hold -rate")
+	flag.DurationVar(&s.load, "load", 90*time.Second, "how long to hold -rate; it should span several garbage collections")
 	flag.DurationVar(&s.step, "step", 8*time.Second, "how long to hold each higher rate; 0 tries none")
 	flag.IntVar(&s.history, "history", 1_000_000, "finished actions to compare with 1,000")
 	flag.IntVar(&s.samples, "samples", 500, "calls of each kind in that comparison")
