@@ -44,6 +44,9 @@ func (c comparison) time(contender string) string {
 		return "-"
 	}
 	s := measured.Seconds
+	if contender == sluice && len(s) == 1 {
+		return fmt.Sprintf("%.2f s (one run)", s[0])
+	}
 	if contender == sluice {
 		return fmt.Sprintf("%.2f s (%.2f to %.2f)", s.median(), s.min(), s.max())
 	}
