@@ -65,6 +65,7 @@ func TestWhichOfTheUsersKubectlsIsTaken(t *testing.T) {
 			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
+	t.Setenv(KubernetesVariable, other)
 	if _, err := Path(t.Context(), KubeScheduler); err == nil {
 		t.Error("a folder that lacks the program was accepted")
 	}
