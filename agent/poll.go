@@ -89,7 +89,7 @@ func (a *Agent) pollOnce(ctx context.Context, free int, probing bool, accept fun
 		ClusterUid:   a.options.ClusterUID,
 		AgentId:      a.options.ID,
 		AgentVersion: a.options.Version,
-		MaxActions:   int32(min(free, maxHeld)), //nolint:gosec // maxHeld fits.
+		MaxActions:   int32(free),
 		Wait:         durationpb.New(wait),
 	}, grpc.MaxCallRecvMsgSize(transport.MaxResponseBytes))
 	if status.Code(err) == codes.DeadlineExceeded {
