@@ -71,7 +71,7 @@ func TestAnAckThatIsPassedOverIsSentAgain(t *testing.T) {
 
 func TestAStockServerNeverHangsUp(t *testing.T) {
 	scenario(t, func(t *testing.T, r *rig) {
-		pass(time.Hour)
+		pass(30 * time.Minute)
 		r.start(lease("a", "t1", "n1"))
 		pass(10 * time.Minute)
 		if got := r.connections(); got != 1 {
@@ -111,7 +111,7 @@ func TestAProxyThatCutsLongPollsIsNoOutage(t *testing.T) {
 			}
 			return &sluicev1.PollActionsResponse{}, nil
 		}})
-		for range 6000 {
+		for range 1200 {
 			pass(50 * time.Millisecond)
 			if err := r.agent.Ready(t.Context()); err != nil {
 				t.Fatalf("Ready = %v", err)

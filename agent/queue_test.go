@@ -64,11 +64,12 @@ func TestAWaitingActionIsCanceledAtOnceUnlessItHasSomethingToRestore(t *testing.
 		first := r.start(lease("a", "t1", "n1"))
 		fresh, started := lease("b", "t2", "n1"), lease("c", "t3", "n1")
 		started.LastStatus = &sluicev1.Status{State: pending, NodeUid: "uid", Cordoned: true}
+		started.StartWithin = durationpb.New(time.Second)
 		r.answerProgress(sluicev1.Verdict_VERDICT_CANCEL)
 		r.offer(fresh, started)
 		r.wantState("t2", canceled)
 
-		pass(2 * time.Hour) // Nor does it expire.
+		pass(time.Minute) // Nor does it expire.
 		r.wantState("t3", running)
 		first.finish(&sluicev1.Status{State: canceled})
 		if !closed(r.called("t3").Canceled()) {

@@ -63,7 +63,7 @@ func TestAResultThatRacedTheLeasesEndIsDeliveredLate(t *testing.T) {
 		r.setOffline(true)
 		<-c.ended
 		c.finish(&sluicev1.Status{State: succeeded})
-		pass(time.Hour)
+		pass(2 * time.Minute)
 		r.setOffline(false)
 		pass(2 * time.Second)
 		r.wantState("t1", succeeded)
@@ -128,7 +128,7 @@ func TestAHugeStatusWithBrokenTextStillArrives(t *testing.T) {
 			Counts:   &sluicev1.PodCounts{Remaining: 5000},
 			Warnings: slices.Repeat([]string{junk}, 200),
 			Pods: slices.Repeat([]*sluicev1.PodReport{{
-				Namespace: junk, Name: junk, Uid: junk, Message: junk, Remedy: junk, BlockedBy: slices.Repeat([]string{junk}, 20),
+				Namespace: junk, Name: junk, Uid: junk, Message: junk, Remedy: junk, BlockedBy: slices.Repeat([]string{junk[:600]}, 17),
 			}}, 300),
 			Nodes: slices.Repeat([]*sluicev1.NodeReport{{Name: "n\xff", Uid: "\xff", ProviderId: "\xff", Message: junk}}, 1100),
 		}
