@@ -55,7 +55,7 @@ lint: ## Compile, vet and lint every module, and check the API's style
 # compatible with it, so no series of changes can break a client.
 generate: ## Regenerate the API's Go code and the plain manifests
 	@$(call with,buf protoc-gen-go protoc-gen-go-grpc) set -x && \
-		buf breaking --against proto/baseline.binpb && buf build --exclude-source-info --exclude-imports -o proto/baseline.binpb && \
+		buf breaking --against proto/baseline.binpb && buf build --exclude-source-info -o proto/baseline.binpb && \
 		rm -f proto/sluice/v1/*.pb.go && buf generate
 	@$(call with,helm) set -x && deploy/render.sh deploy/agent
 
