@@ -27,7 +27,7 @@ type action struct {
 	spec    *sluicev1.ActionSpec
 	lease   *sluicev1.Lease
 	session Session
-	api     *kube.Client
+	api     *kube.Client // The cluster, with the patience that suits this action.
 	log     logrus.FieldLogger
 	events  *kube.Events
 	began   time.Time
@@ -43,6 +43,8 @@ type action struct {
 	wrote    bool
 
 	windUp windUp
+	// pool is set for the drain of one of a pool's nodes.
+	pool *round
 }
 
 func (h *Handlers) newAction(lease *sluicev1.Lease, session Session) *action {
@@ -50,15 +52,15 @@ func (h *Handlers) newAction(lease *sluicev1.Lease, session Session) *action {
 	last := lease.GetLastStatus()
 	a := &action{
 		Handlers: h, id: lease.GetActionId(), kind: spec.Kind(s), spec: s, lease: lease, session: session,
-		api: h.api, began: time.Now(), progress: &sluicev1.Status{},
-		log:     h.log.WithFields(logrus.Fields{"action": lease.GetActionId(), "node": s.GetNodeName()}),
+		api: h.cluster, began: time.Now(), progress: &sluicev1.Status{},
+		log:     h.logger.WithFields(logrus.Fields{"action": lease.GetActionId(), "node": s.GetNodeName()}),
 		resumed: !s.GetDryRun() && (last.GetNodeUid() != "" || len(last.GetNodes()) > 0),
 	}
 	if a.started = a.resumed; a.resumed {
 		a.progress = proto.CloneOf(last)
 		a.progress.SafeToPowerOff = false
 	}
-	a.events = h.api.Events(a.log, a.id, s.GetNote())
+	a.events = h.cluster.Events(a.log, a.id, s.GetNote())
 	return a
 }
 

@@ -19,8 +19,9 @@ type intent struct {
 	vet func(pods []*plan.Pod) error
 }
 
-// admit is the one way to a handler's first write. It checks the policy, waits for room under its limits,
-// and gets the sender's leave to start. It returns the node's pods if the request affects them.
+// admit comes before a handler's first write; only an attempt that finds that write done may go without.
+// It checks the policy, waits for room under its limits, and gets the sender's leave to start. It returns
+// the node's pods if the request affects them.
 func (a *action) admit(ctx context.Context, in intent) ([]*plan.Pod, error) {
 	pods, err := a.clear(ctx, in)
 	if err != nil {
@@ -68,6 +69,9 @@ func (a *action) clear(ctx context.Context, in intent) ([]*plan.Pod, error) {
 func (a *action) check(ctx context.Context, in intent) (gate.Request, error) {
 	request := in.request()
 	request.Kind, request.Node = a.kind, a.node
+	if a.pool != nil {
+		request.PoolLimit = &a.pool.limit
+	}
 	if request.AffectsPods() {
 		var err error
 		if request.Pods, err = a.pods(ctx); err != nil {

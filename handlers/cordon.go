@@ -89,17 +89,17 @@ func (a *action) leaveNode(ctx context.Context, outcome error) error {
 		return nil
 	}
 	stop := *asHalt(outcome)
+	if stop.State == sluicev1.State_STATE_SKIPPED || stop.Reason == sluicev1.Reason_REASON_UNSUPPORTED {
+		return outcome // The node is not there, or not this action's to touch.
+	}
 	canceled := stop.State == sluicev1.State_STATE_CANCELED
 	restore := canceled || a.windUp.restore || stop.Reason == sluicev1.Reason_REASON_UNCORDONED
-	a.api = a.Handlers.api
+	a.api = a.cluster
 	if !canceled {
 		a.api = a.api.WithPatience(drain.MinPatience) // The result is not held up for long by an outage.
 	}
 	// Pods first: once the node is uncordoned, a replacement that is about to be surplus could land on it.
 	given := a.giveBackPods(ctx)
-	if stop.State == sluicev1.State_STATE_SKIPPED || stop.Reason == sluicev1.Reason_REASON_UNSUPPORTED {
-		return outcome
-	}
 	err := a.release(ctx, restore)
 	if gone, ok := errors.AsType[*halt.Error](err); ok && gone.State == sluicev1.State_STATE_SKIPPED {
 		return outcome

@@ -64,7 +64,7 @@ func (a *action) deleteNode(ctx context.Context, d *sluicev1.DeleteNode) error {
 		a.progress.Message = "the node would be deleted"
 		return nil
 	}
-	a.api = a.Handlers.api
+	a.api = a.cluster // The eviction timeout no longer applies.
 	if pods, err = a.sendDelete(ctx, d); err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -53,13 +54,8 @@ func (a *action) finishDelete(ctx context.Context, d *sluicev1.DeleteNode, pods 
 }
 
 func (a *action) awaitGone(ctx context.Context, timeout time.Duration) error {
-	changed := make(chan struct{}, 1)
-	mirror := kube.NewMirror(a.api.NodeNamed(a.node.Name), kube.Whole[*corev1.Node], func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	})
+	changed := wake.New()
+	mirror := kube.NewMirror(a.api.NodeNamed(a.node.Name), kube.Whole[*corev1.Node], changed.Raise)
 	if err := mirror.List(ctx, a.api); err != nil {
 		return err
 	}

@@ -46,15 +46,15 @@ func (a *action) drain(ctx context.Context, options plan.Options, kills bool) ([
 	if err != nil {
 		return nil, err
 	}
-	narrowed := func() plan.Options {
-		now := a.gate.Narrow(gate.Request{Kind: a.kind, Node: a.node, Drain: &options})
+	narrowed := func(node *corev1.Node) plan.Options {
+		now := a.gate.Narrow(gate.Request{Kind: a.kind, Node: node, Drain: &options})
 		if now.Fallback < options.Fallback {
-			a.warn("the policy has been holding back the fallback")
+			a.warn("the policy, or the node's opt-out, has been holding back the fallback")
 		}
 		return now
 	}
 	if a.spec.GetDryRun() {
-		status, staying, err := drain.Predict(ctx, a.api, a.node, pods, narrowed())
+		status, staying, err := drain.Predict(ctx, a.api, a.node, pods, narrowed(a.node), a.pool.alongside(a.node.Name))
 		if status != nil {
 			a.progress = status
 		}

@@ -56,12 +56,12 @@ type Options struct {
 
 // Handlers runs actions, any number at once. The caller must not run two on the same node at once.
 type Handlers struct {
-	api     *kube.Client
+	cluster *kube.Client
 	gate    *gate.Gate
 	drainer *drain.Drainer
 	sweeper *replace.Sweeper
 	meter   *meter.Meter
-	log     logrus.FieldLogger
+	logger  logrus.FieldLogger
 	self    types.NamespacedName
 }
 
@@ -88,8 +88,8 @@ func New(options Options) (*Handlers, error) {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
 	return &Handlers{
-		api: api, gate: gate.New(api, options.Policy), drainer: drain.New(api, metrics),
-		sweeper: replace.NewSweeper(api, options.Log), meter: metrics, log: options.Log, self: options.Self,
+		cluster: api, gate: gate.New(api, options.Policy), drainer: drain.New(api, metrics),
+		sweeper: replace.NewSweeper(api, options.Log), meter: metrics, logger: options.Log, self: options.Self,
 	}, nil
 }
 

@@ -69,7 +69,7 @@ func (m *member) fail(err error) {
 }
 
 func (m *member) tryLock() bool {
-	unlock, ok := m.round.pool.session.TryLock(m.node.Name)
+	unlock, ok := m.round.action.session.TryLock(m.node.Name)
 	if ok {
 		m.unlock = unlock
 	}
@@ -92,7 +92,7 @@ func (m *member) run(ctx context.Context) error {
 			return err
 		}
 	}
-	pool := m.round.pool
+	pool := m.round.action
 	a := pool.newAction(&sluicev1.Lease{
 		ActionId: pool.id, LastStatus: m.status,
 		Spec: &sluicev1.ActionSpec{
@@ -100,7 +100,7 @@ func (m *member) run(ctx context.Context) error {
 			Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: m.round.drain},
 		},
 	}, m)
-	a.kind, a.started = pool.kind, true
+	a.kind, a.started, a.pool = pool.kind, true, m.round
 	if status := a.perform(ctx); status != nil {
 		m.Report(status)
 	}
@@ -112,30 +112,38 @@ func (m *member) recheck(ctx context.Context) error {
 	if !m.status.GetSafeToPowerOff() {
 		return nil
 	}
-	api := m.round.pool.api
+	api := m.round.action.api
 	pods, err := kube.List(ctx, api, api.PodsOn(m.node.Name), plan.NewPod)
 	if err != nil {
 		return err
 	}
 	node, err := api.Node(ctx, m.node.Name)
-	if err != nil || node == nil {
-		return err // A node that has been deleted since was drained all the same.
+	if err != nil {
+		return err
 	}
+	// A node that has been deleted or replaced since was drained all the same.
+	same := kube.SameNode(m.node, node) == nil
 	status := proto.CloneOf(m.status)
-	status.Cordoned = node.Spec.Unschedulable
-	if busy := workloads(pods); len(busy) > 0 {
+	status.Cordoned = same && node.Spec.Unschedulable
+	switch busy := workloads(pods); {
+	case node != nil && !same:
+		status.SafeToPowerOff, status.Message = false, "drained, but no longer safe to power off: "+errNameTaken.Error()
+	case len(busy) > 0:
 		status.SafeToPowerOff, status.Message = false, "drained, but no longer safe to power off: it now has "+plan.Names(busy)
 	}
 	m.Report(status)
+	if !same {
+		return nil
+	}
 	return drain.StillCordoned(m.node, node)
 }
 
 func (m *member) Report(status *sluicev1.Status) { m.round.update(m, status) }
 
 func (m *member) Confirm(ctx context.Context, status *sluicev1.Status) error {
-	return m.round.pool.session.Confirm(ctx, m.round.update(m, status))
+	return m.round.action.session.Confirm(ctx, m.round.update(m, status))
 }
 
-func (m *member) Canceled() <-chan struct{} { return m.round.pool.session.Canceled() }
+func (m *member) Canceled() <-chan struct{} { return m.round.action.session.Canceled() }
 
-func (m *member) TryLock(node string) (func(), bool) { return m.round.pool.session.TryLock(node) }
+func (m *member) TryLock(node string) (func(), bool) { return m.round.action.session.TryLock(node) }

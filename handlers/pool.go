@@ -25,13 +25,13 @@ func (a *action) drainPool(ctx context.Context, p *sluicev1.DrainPool) error {
 	if err != nil {
 		return err
 	}
-	r := &round{pool: a, drain: p.GetDrain()}
+	r := &round{action: a, limit: limit, drain: p.GetDrain()}
 	defer r.release()
 	if a.resumed {
 		// Even a canceled round goes on from here, so that each of its nodes is restored.
-		err = r.recall(halt.Uncancelable(ctx), limit)
+		err = r.recall(halt.Uncancelable(ctx))
 	} else {
-		err = r.pick(ctx, p, limit)
+		err = r.pick(ctx, p)
 	}
 	if err != nil {
 		return err
@@ -41,8 +41,8 @@ func (a *action) drainPool(ctx context.Context, p *sluicev1.DrainPool) error {
 }
 
 // pick fixes the round's nodes, and starts the action.
-func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool, limit spec.Limit) error {
-	a := r.pool
+func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
+	a := r.action
 	options, err := plan.NewOptions(p.GetDrain())
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool, limit spec.Limi
 	for _, m := range eligible[min(len(eligible), maxNodeReports):] {
 		m.skip(sluicev1.Reason_REASON_NO_ROOM, "the round is full")
 	}
-	if err := r.reserve(ctx, eligible[:min(len(eligible), maxNodeReports)], limit); err != nil {
+	if err := r.reserve(ctx, eligible[:min(len(eligible), maxNodeReports)]); err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(r.members, (*member).due) {
@@ -88,7 +88,7 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool, limit spec.Limi
 
 // qualify locks a candidate, or says why it is passed over.
 func (m *member) qualify() {
-	a := m.round.pool
+	a := m.round.action
 	if err := a.gate.Check(gate.Request{Kind: a.kind, Node: m.node}); err != nil {
 		m.skip(sluicev1.Reason_REASON_POLICY, err.Error())
 	} else if key := plan.NodeOptOut(m.node); key != "" {
@@ -99,9 +99,9 @@ func (m *member) qualify() {
 }
 
 // recall takes the round's nodes from the last attempt's status.
-func (r *round) recall(ctx context.Context, limit spec.Limit) error {
+func (r *round) recall(ctx context.Context) error {
 	var untouched []*member
-	for _, report := range r.pool.lease.GetLastStatus().GetNodes() {
+	for _, report := range r.action.lease.GetLastStatus().GetNodes() {
 		m := recalled(r, report)
 		r.members = append(r.members, m)
 		if m.due() && !report.GetCordoned() {
@@ -109,26 +109,26 @@ func (r *round) recall(ctx context.Context, limit spec.Limit) error {
 		}
 	}
 	// Their room was held only in the last agent's memory.
-	return r.reserve(ctx, untouched, limit)
+	return r.reserve(ctx, untouched)
 }
 
 // reserve takes room for the members that fit, in order, and skips the rest.
-func (r *round) reserve(ctx context.Context, members []*member, limit spec.Limit) error {
+func (r *round) reserve(ctx context.Context, members []*member) error {
 	if len(members) == 0 {
 		return nil
 	}
 	requests := make([]gate.Request, len(members))
 	for i, m := range members {
-		requests[i] = gate.Request{Node: m.node, Cordons: true}
+		requests[i] = gate.Request{Node: m.node, Cordons: true, PoolLimit: &r.limit}
 	}
-	tickets, whyNot, err := r.pool.gate.Reserve(ctx, r.pool.api, requests, limit)
+	tickets, whyNot, err := r.action.gate.Reserve(ctx, r.action.api, requests)
 	if err != nil {
 		return err
 	}
 	for i, m := range members {
 		if m.room = tickets[i]; m.room == nil {
 			m.skip(sluicev1.Reason_REASON_NO_ROOM, whyNot)
-		} else if r.pool.spec.GetDryRun() {
+		} else if r.action.spec.GetDryRun() {
 			m.room.Release()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -19,9 +20,12 @@ const dryRunsAtOnce = 2
 
 // round is a pool's nodes on their way. Its status is the sum of theirs.
 type round struct {
-	pool    *action
+	action  *action
+	limit   spec.Limit
 	drain   *sluicev1.DrainNode
 	members []*member
+	// picked names the members that are drained. It is fixed before they run.
+	picked []string
 
 	// mu guards the members' statuses and the pool's progress while the members run.
 	mu sync.Mutex
@@ -29,10 +33,14 @@ type round struct {
 
 func (r *round) run(ctx context.Context) {
 	var group errgroup.Group
-	if r.pool.spec.GetDryRun() {
+	if r.action.spec.GetDryRun() {
 		group.SetLimit(dryRunsAtOnce)
 	}
-	for _, m := range slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return !m.due() }) {
+	due := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return !m.due() })
+	for _, m := range due {
+		r.picked = append(r.picked, m.node.Name)
+	}
+	for _, m := range due {
 		group.Go(func() error {
 			if err := halt.Contain(func() error { return m.run(ctx) }); err != nil && ctx.Err() == nil {
 				m.fail(err)
@@ -41,6 +49,14 @@ func (r *round) run(ctx context.Context) {
 		})
 	}
 	_ = group.Wait() // Each member keeps its own result.
+}
+
+// alongside names the other nodes that the round drains. It accepts a nil round.
+func (r *round) alongside(node string) []string {
+	if r == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.picked), func(name string) bool { return name == node })
 }
 
 func (r *round) release() {
@@ -54,9 +70,9 @@ func (r *round) update(m *member, status *sluicev1.Status) *sluicev1.Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m.status = status
-	r.pool.progress = r.summary()
-	whole := r.pool.status(true)
-	r.pool.session.Report(whole)
+	r.action.progress = r.summary()
+	whole := r.action.status(true)
+	r.action.session.Report(whole)
 	return whole
 }
 
@@ -111,7 +127,7 @@ func (r *round) conclude(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	a := r.pool
+	a := r.action
 	a.progress = r.summary()
 	first := func(state sluicev1.State, reasons ...sluicev1.Reason) *sluicev1.NodeReport {
 		for _, report := range a.progress.GetNodes() {

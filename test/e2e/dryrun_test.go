@@ -157,3 +157,53 @@ func TestADryRunWarnsOfPodsThatNoOtherNodeCanTake(t *testing.T) {
 		t.Errorf("got %q", status.GetWarnings())
 	}
 }
+
+func TestADryRunEndsAsTheDrainDoes(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		setUp  func(*scene)
+		drain  *v1.DrainNode
+		state  v1.State
+		reason v1.Reason
+	}{
+		"a pod is stuck on a finalizer": {
+			func(s *scene) { s.stop(s.Pod("stuck", s.node, finalizer("example.com/hold")).Name) },
+			&v1.DrainNode{EvictionTimeout: seconds(1)}, failed, v1.Reason_REASON_FINALIZER,
+		},
+		"a dead node's pod is given up on": {
+			func(s *scene) { s.Pod("app", s.node, harness.Grace(1)); s.KillKubelet(s.node) },
+			&v1.DrainNode{SkipWaitForDeleteTimeout: seconds(1)}, succeeded, noReason,
+		},
+		"a replacement has nowhere to go": {
+			func(s *scene) { s.Deployment("web", s.node, 1, s.onlyFits(s.node)) },
+			&v1.DrainNode{EvictionTimeout: seconds(2), ReplaceFirst: true}, failed, v1.Reason_REASON_REPLACEMENT,
+		},
+		"a budget cannot recover": {
+			func(s *scene) {
+				s.Deployment("web", s.node, 2, s.onlyFits(s.node))
+				s.Budget("web", "web", harness.MaxUnavailable("1"))
+			},
+			&v1.DrainNode{EvictionTimeout: seconds(4)}, failed, v1.Reason_REASON_DISRUPTION_BUDGET,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			c.setUp(s)
+
+			s.run(dry(harness.Drain(s.node, c.drain)), c.state, c.reason)
+			s.drain(c.drain, c.state, c.reason)
+		})
+	}
+}
+
+func TestAPoolsDryRunKnowsThatItsNodesGoTogether(t *testing.T) {
+	s := alone(t, "")
+	s.Deployment("web", s.node, 1)
+	s.scaleOntoSpare("web")
+	s.adminUncordons()
+
+	status := s.run(dry(harness.DrainPool(&v1.DrainPool{NodeSelector: s.NodeSelector, MaxUnavailable: "100%"})), succeeded, noReason)
+
+	s.wantWarning(status, "no ready replica")
+	s.wantWarning(status, "no other node can take it")
+}

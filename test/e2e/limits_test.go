@@ -239,6 +239,46 @@ func TestAPool(t *testing.T) {
 		s.wantNodes(status, skipped, v1.Reason_REASON_NO_ROOM, later)
 	})
 
+	scenario("skips a node whose room has gone by the time that it gets a slot", func(s *scene, pool func(string, *v1.DrainNode) *v1.ActionSpec) {
+		for _, name := range []string{"a", "b", "c"} {
+			s.Pod(name, s.Node(name, zone("a")), harness.Annotation("sluice/drain", "wait"))
+		}
+		mostOut := s.watchNodes()
+		id := s.start(pool("3", nil))
+		s.Operator.WaitFor(s.t, id, "two drains", func(st *v1.Status) bool {
+			return len(nodesIn(st, v1.State_STATE_RUNNING, v1.Reason_REASON_OPTED_OUT)) == 2
+		})
+
+		s.SetNodeReady(s.spare, corev1.ConditionFalse)
+		for _, name := range []string{"a", "b", "c"} {
+			s.finish(name)
+		}
+
+		status := s.result(id, succeeded, noReason)
+		if most := mostOut(); most != 3 || len(nodesIn(status, skipped, v1.Reason_REASON_NO_ROOM)) != 1 {
+			s.t.Errorf("%d nodes were out at once: %v", most, status)
+		}
+	})
+
+	scenario("does not call a node safe that was deleted with a pod, or replaced, since its drain", func(s *scene, pool func(string, *v1.DrainNode) *v1.ActionSpec) {
+		s.node = s.Node("old", zone("a"))
+		deleted, slow := s.Node("deleted", zone("a")), s.Node("slow", zone("a"))
+		s.Pod("job", slow, harness.Annotation("sluice/drain", "wait"))
+		id := s.start(pool("3", nil))
+		s.Operator.WaitFor(s.t, id, "two nodes drained", func(st *v1.Status) bool { return len(nodesIn(st, succeeded, noReason)) == 2 })
+
+		s.replaceNode()
+		s.Pod("late", deleted, finalizer("example.com/keep"))
+		harness.Check(s.t, s.client.CoreV1().Nodes().Delete(s.t.Context(), deleted, metav1.DeleteOptions{}))
+		s.finish("job")
+
+		for _, node := range s.result(id, succeeded, noReason).GetNodes() {
+			if node.GetState() != succeeded || node.GetSafeToPowerOff() != (node.GetName() == slow) {
+				s.t.Errorf("got %v", node)
+			}
+		}
+	})
+
 	scenario("that matches nothing is skipped", func(s *scene, pool func(string, *v1.DrainNode) *v1.ActionSpec) {
 		s.run(pool("1", nil), skipped, v1.Reason_REASON_NODE_NOT_FOUND)
 	})

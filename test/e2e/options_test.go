@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -199,4 +200,18 @@ func TestTheLoadBalancerHold(t *testing.T) {
 	if held := action.GetFinishTime().AsTime().Sub(s.requests().Writes()[before].Time); held < seconds(2).AsDuration() || !action.GetStatus().GetSafeToPowerOff() {
 		t.Errorf("after %s: %v", held, action.GetStatus())
 	}
+}
+
+func TestAPodThatLandsAfterTheTimeoutDuringTheVolumeWaitIsStillEvicted(t *testing.T) {
+	s := newScene(t)
+	s.attach(s.Namespace+"-data", s.node)
+	const timeout = 5
+	id := s.startDrain(&v1.DrainNode{EvictionTimeout: seconds(timeout)})
+	s.waitsAs(id, v1.Reason_REASON_VOLUME_ATTACHED)
+	time.Sleep(timeout * time.Second) // Nothing shows when a timeout passes that no pod is subject to.
+
+	s.Create(s.NewPod("late", s.node))
+	harness.Check(t, s.client.StorageV1().VolumeAttachments().Delete(t.Context(), s.Namespace+"-data", metav1.DeleteOptions{}))
+
+	s.emptied(id, &v1.PodCounts{Evicted: 1})
 }

@@ -117,13 +117,23 @@ func TestProtectedPodsAreEvictedButNeverDeleted(t *testing.T) {
 
 func TestAPolicyTightenedMidDrainStopsItsFallback(t *testing.T) {
 	t.Parallel()
-	for _, policy := range []string{"maxFallback: none", "paused: true", "actions: [taint]"} {
-		t.Run(policy, func(t *testing.T) {
+	policy := func(text string) func(*scene) { return func(s *scene) { s.Agent.SetPolicy(s.t, text) } }
+	label := func(key string) func(*scene) {
+		return func(s *scene) { s.patchNode(s.node, `{"metadata":{"labels":{"`+key+`":""}}}`) }
+	}
+	for name, tighten := range map[string]func(*scene){
+		"no fallback":           policy("maxFallback: none"),
+		"paused":                policy("paused: true"),
+		"no drains":             policy("actions: [taint]"),
+		"the node is protected": label("node-role.kubernetes.io/control-plane"),
+		"the node opts out":     label("sluice/skip-drain"),
+	} {
+		t.Run(name, func(t *testing.T) {
 			s := underPolicy(t, "{}")
 			s.blocker("db")
 			id := s.startBlockedDrain(&v1.DrainNode{EvictionTimeout: seconds(8), Fallback: forceFallback})
 
-			s.Agent.SetPolicy(t, policy)
+			tighten(s)
 
 			s.wantWarning(s.result(id, failed, v1.Reason_REASON_DISRUPTION_BUDGET), "holding back the fallback")
 			s.wantNone("deletes", s.deletes(""))

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -356,4 +357,56 @@ func TestWithoutTheRightToPatchPodsReplaceFirstSaysWhatToGrant(t *testing.T) {
 
 	s.wantText(status.GetMessage(), "patch pods", "rbac.replaceFirst")
 	s.wantNone("evictions", s.evictions(""))
+}
+
+func TestAnotherDeploymentsPodIsNoReplicaThoughTheSelectorMatches(t *testing.T) {
+	s := newScene(t)
+	s.Deployment("web", s.node, 1)
+	worker := s.NewDeployment("web", "", 1, harness.Label("component", "worker"), func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = s.spare })
+	worker.Name, worker.Spec.Selector.MatchLabels["component"] = "web-worker", "worker"
+	s.Create(worker)
+	s.AwaitPods("web", s.spare, 1)
+
+	status := s.emptied(s.startDrain(&v1.DrainNode{ReplaceFirst: true}), &v1.PodCounts{Evicted: 1})
+
+	s.wantPod(status, "web", v1.Outcome_OUTCOME_EVICTED, v1.Reason_REASON_REPLACEMENT)
+}
+
+func TestAReplicaOnADoomedNodeIsNotReliedOn(t *testing.T) {
+	t.Parallel()
+	for name, doom := range map[string]func(*scene){
+		"not Ready": func(s *scene) { s.SetNodeReady(s.spare, corev1.ConditionFalse) },
+		"tainted by an autoscaler": func(s *scene) {
+			s.patchNode(s.spare, `{"spec":{"taints":[{"key":"karpenter.sh/disrupted","effect":"NoSchedule"}]}}`)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.Deployment("web", s.node, 1)
+			s.scaleOntoSpare("web")
+			s.Node("third")
+			doom(s)
+
+			status := s.emptied(s.startDrain(&v1.DrainNode{ReplaceFirst: true}), &v1.PodCounts{Evicted: 1})
+
+			s.wantPod(status, "web", v1.Outcome_OUTCOME_EVICTED, v1.Reason_REASON_REPLACEMENT)
+		})
+	}
+}
+
+func TestTheReplacementIsKeptIfTheNodeIsDeletedMidDrain(t *testing.T) {
+	s := newScene(t)
+	deployment := s.NewDeployment("web", s.node, 1)
+	deployment.Spec.MinReadySeconds = 500
+	s.createOnNode(deployment)
+	id := s.startDrain(&v1.DrainNode{ReplaceFirst: true})
+	s.AwaitPods("web", s.spare, 1)
+
+	harness.Check(t, s.client.CoreV1().Nodes().Delete(t.Context(), s.node, metav1.DeleteOptions{}))
+
+	s.result(id, skipped, v1.Reason_REASON_NODE_NOT_FOUND)
+	s.wantNone("evictions", s.evictions(""))
+	if patches := s.requests().Of("patch", "pods"); len(patches.Where(func(r localcluster.Request) bool { return r.Code == http.StatusOK })) != 1 {
+		t.Errorf("want the detach alone; got:\n%s", patches)
+	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/wake"
 )
 
 // stagger is how long an eviction has its budget to itself. Evictions that race to update one budget
@@ -24,7 +25,7 @@ type budgets struct {
 
 	mu      sync.Mutex
 	mirror  *kube.Mirror[*policyv1.PodDisruptionBudget, plan.Budget]
-	readers map[*signal]bool
+	readers map[wake.Signal]bool
 	claims  map[string]*claims
 }
 
@@ -38,11 +39,11 @@ type claims struct {
 }
 
 func newBudgets(api *kube.Client) *budgets {
-	return &budgets{api: api, opening: make(chan struct{}, 1), readers: map[*signal]bool{}}
+	return &budgets{api: api, opening: make(chan struct{}, 1), readers: map[wake.Signal]bool{}}
 }
 
 // join starts the watch if need be, and raises changed on every change until leave.
-func (b *budgets) join(ctx context.Context, api *kube.Client, changed *signal) error {
+func (b *budgets) join(ctx context.Context, api *kube.Client, changed wake.Signal) error {
 	select {
 	case b.opening <- struct{}{}:
 		defer func() { <-b.opening }()
@@ -70,7 +71,7 @@ func (b *budgets) join(ctx context.Context, api *kube.Client, changed *signal) e
 }
 
 // leave stops the watch after its last reader, so that an idle agent holds nothing of the cluster.
-func (b *budgets) leave(changed *signal) {
+func (b *budgets) leave(changed wake.Signal) {
 	b.mu.Lock()
 	mirror := b.mirror
 	last := b.readers[changed] && len(b.readers) == 1
@@ -88,7 +89,7 @@ func (b *budgets) announce() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for reader := range b.readers {
-		reader.raise()
+		reader.Raise()
 	}
 }
 
@@ -150,16 +151,4 @@ func (b *budgets) claim(wanted *plan.Budget) (release func(granted bool), ok boo
 		b.mu.Unlock()
 		b.announce()
 	}, true
-}
-
-// signal is a wake-up call that never blocks and never queues.
-type signal struct{ raised chan struct{} }
-
-func newSignal() *signal { return &signal{raised: make(chan struct{}, 1)} }
-
-func (s *signal) raise() {
-	select {
-	case s.raised <- struct{}{}:
-	default:
-	}
 }

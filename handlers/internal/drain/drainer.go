@@ -43,8 +43,8 @@ type Job struct {
 	// Node is as the cordon left it, and Start is when this action first cordoned it.
 	Node  *corev1.Node
 	Start time.Time
-	// Options is asked before every plan, because the policy can narrow them at any time.
-	Options func() plan.Options
+	// Options is asked before every plan, because the policy, or a change to the node, can narrow them.
+	Options func(*corev1.Node) plan.Options
 	// Last is the previous attempt's status, if any.
 	Last *sluicev1.Status
 

@@ -21,13 +21,13 @@ import (
 // send dry-run evictions: they spend nothing, so they cannot show a budget running out.
 //
 // Besides the status, it returns the error that the drain would end with, and the pods that it would
-// leave running.
-func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*plan.Pod, options plan.Options) (*sluicev1.Status, []*plan.Pod, error) {
+// leave running. Alongside names other nodes that would be drained at the same time.
+func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*plan.Pod, options plan.Options, alongside []string) (*sluicev1.Status, []*plan.Pod, error) {
 	budgets := kube.NewMirror(api.Budgets(), plan.NewBudget, nil)
 	if err := budgets.List(ctx, api); err != nil {
 		return nil, nil, err
 	}
-	cluster, err := placement.Survey(ctx, api, node.Name)
+	cluster, err := placement.Survey(ctx, api, node.Name, alongside...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -38,7 +38,7 @@ func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*p
 		if step.Op == plan.Locate {
 			return locate(ctx, cluster, step.Pod)
 		}
-		detachment, obstacle, err := replace.Study(ctx, api, step)
+		detachment, obstacle, err := replace.Study(ctx, api, step, alongside...)
 		return plan.Answer{Kind: plan.Granted, Detached: detachment != nil, Obstacle: obstacle}, err
 	})
 	if err != nil {

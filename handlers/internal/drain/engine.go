@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -32,13 +33,14 @@ type engine struct {
 	state *plan.Drain
 	plan  plan.Plan
 
-	changed  *signal
+	changed  wake.Signal
 	answers  chan answered
 	node     *kube.Mirror[*corev1.Node, *corev1.Node]
 	pods     *kube.Mirror[*corev1.Pod, *plan.Pod]
 	volumes  *Volumes
 	standIns *replace.StandIns
 
+	watched  *corev1.Node // The node's last version from its mirror.
 	podCount int
 	// listed is set while the pods come from a live list made after every wait was over.
 	listed bool
@@ -48,14 +50,14 @@ type engine struct {
 }
 
 func newEngine(d *Drainer, job Job) *engine {
-	changed := newSignal()
+	changed := wake.New()
 	return &engine{
 		Drainer: d, Job: job, changed: changed,
-		state:    plan.New(job.Options(), job.Start, time.Now(), job.Last),
+		state:    plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
 		answers:  make(chan answered, maxInFlight),
-		node:     kube.NewMirror(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.raise),
-		pods:     kube.NewMirror(job.API.PodsOn(job.Node.Name), plan.NewPod, changed.raise),
-		standIns: replace.NewStandIns(job.API, changed.raise),
+		node:     kube.NewMirror(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
+		pods:     kube.NewMirror(job.API.PodsOn(job.Node.Name), plan.NewPod, changed.Raise),
+		standIns: replace.NewStandIns(job.API, changed.Raise),
 		progress: progress{last: job.Last},
 	}
 }
@@ -105,8 +107,8 @@ func (e *engine) run(ctx, requests context.Context) error {
 		case plan.NeedsLeave:
 			err = e.getLeave(ctx)
 		case plan.NeedsVolumes:
-			e.volumes = NewVolumes(e.API, e.Node.Name, e.changed.raise)
-			err = e.volumes.List(ctx, e.api())
+			e.volumes = NewVolumes(e.API, e.Node.Name, e.changed.Raise)
+			err = e.volumes.List(ctx, e.API.WithPatience(max(e.state.Options.VolumeTimeout, MinPatience)))
 		case plan.Failed:
 			return e.failure()
 		case plan.Drained:
@@ -125,8 +127,12 @@ func (e *engine) run(ctx, requests context.Context) error {
 
 // observe brings the state up to date with all that has been watched and answered.
 func (e *engine) observe(ctx context.Context) error {
-	if err := e.check(e.node.Get("", e.Node.Name)); err != nil {
-		return err
+	// Only news from the watch replaces a node that has been read live since.
+	if node := e.node.Get("", e.Node.Name); node == nil || node != e.watched {
+		if err := e.check(node); err != nil {
+			return err
+		}
+		e.watched = node
 	}
 	if stop := e.trouble(); stop != nil && stop.Reason == sluicev1.Reason_REASON_FORBIDDEN {
 		return stop
@@ -134,7 +140,7 @@ func (e *engine) observe(ctx context.Context) error {
 	if err := e.collect(ctx); err != nil {
 		return err
 	}
-	e.state.Options = e.Options()
+	e.state.Options = e.Options(e.Node)
 	pods := e.pods.Items()
 	e.podCount = len(pods)
 	if e.state.Observe(pods, time.Now()) {
@@ -200,15 +206,15 @@ func (e *engine) work(ctx, requests context.Context) error {
 	e.volumes.Follow(ctx)
 
 	planned := time.Now()
-	wake := earliest(e.plan.Wake, e.report(ctx, planned))
+	next := earliest(e.plan.Wake, e.report(ctx, planned))
 	var alarm <-chan time.Time
-	if !wake.IsZero() {
-		alarm = time.After(time.Until(wake))
+	if !next.IsZero() {
+		alarm = time.After(time.Until(next))
 	}
 	select {
 	case <-ctx.Done():
 	case <-alarm:
-	case <-e.changed.raised:
+	case <-e.changed:
 		time.Sleep(min(time.Duration(e.podCount)*pausePerPod, maxPause) - time.Since(planned))
 	}
 	return nil

@@ -48,7 +48,7 @@ func (e *engine) send(ctx, requests context.Context) {
 			})
 			release(result.answer.Kind == plan.Granted)
 			e.answers <- result
-			e.changed.raise()
+			e.changed.Raise()
 		}()
 	}
 }
@@ -78,12 +78,12 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 	}
 }
 
-// locate finds out whether the agent would come back after evicting itself.
-func locate(ctx context.Context, cluster *placement.Cluster, agent *plan.Pod) (plan.Answer, error) {
-	if agent.Unmanaged() {
+// locate finds out whether a pod would come back elsewhere.
+func locate(ctx context.Context, cluster *placement.Cluster, pod *plan.Pod) (plan.Answer, error) {
+	if pod.Unmanaged() {
 		return plan.Answer{Kind: plan.Granted, Obstacle: "it has no controller"}, nil
 	}
-	obstacle, err := cluster.Place(ctx, agent)
+	obstacle, err := cluster.Place(ctx, pod)
 	return plan.Answer{Kind: plan.Granted, Obstacle: obstacle}, err
 }
 

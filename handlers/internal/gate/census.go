@@ -48,8 +48,8 @@ func takeCensus(ctx context.Context, api *kube.Client) (census, error) {
 // tally is what counts against the limits at one moment.
 type tally struct {
 	nodes int
-	// out and draining hold node names.
-	out, draining map[string]bool
+	// These hold node names. Down is those that are out now, and out adds those that have been promised room.
+	down, out, draining map[string]bool
 	// lastTaint and tainting say when each zone last had a NoExecute taint, and whether one is being written.
 	lastTaint map[string]time.Time
 	tainting  map[string]bool

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -85,14 +84,14 @@ func (t *Ticket) Release() {
 }
 
 // Reserve is for a pool. It goes through the requests in order, and gives each a ticket for room if that
-// fits under both the pool's limit and the policy's, or else says why not. It does not wait.
-func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request, limit policy.Limit) (tickets []*Ticket, whyNot string, err error) {
+// fits under both its PoolLimit and the policy's limit, or else says why not. It does not wait.
+func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request) (tickets []*Ticket, whyNot string, err error) {
 	tickets = make([]*Ticket, len(requests))
 	err = g.judge(ctx, api, true, func(t *tally) {
 		for i, r := range requests {
 			n := r.need()
 			n.slot = false // Each node queues for its own.
-			if why := cmp.Or(t.lacksRoom("max_unavailable", &limit, n), t.lacksRoom("the policy's maxUnavailable", g.policy().MaxUnavailable, n)); why != "" {
+			if why := t.lacksRoom(g.policy(), n); why != "" {
 				whyNot = why
 			} else {
 				tickets[i] = g.admit(t, n)
@@ -105,7 +104,7 @@ func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request
 // Obstacle says why a request would have to wait, or "". It takes nothing.
 func (g *Gate) Obstacle(ctx context.Context, api *kube.Client, r Request) (why string, err error) {
 	p, n := g.policy(), r.need()
-	err = g.judge(ctx, api, needsCensus(p, n), func(t *tally) { why, _ = t.obstacle(p, n, time.Now()) }, n)
+	err = g.judge(ctx, api, needsCensus(p, n), func(t *tally) { why = t.obstacle(p, n, time.Now()).why }, n)
 	return why, err
 }
 
@@ -118,7 +117,7 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, withCensus bool, dec
 		return context.Cause(ctx)
 	}
 	// Tickets are counted before the list: one that is released meanwhile may have cordoned too late for it.
-	t := &tally{out: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
+	t := &tally{down: map[string]bool{}, out: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
 	g.mu.Lock()
 	for ticket := range g.tickets {
 		t.add(ticket.need)
@@ -154,7 +153,7 @@ func (g *Gate) learn(nodes census, t *tally) {
 	first, stillDraining := g.inherited == nil, map[string]bool{}
 	for _, node := range nodes {
 		if node.out {
-			t.out[node.name] = true
+			t.down[node.name], t.out[node.name] = true, true
 		}
 		if node.draining && (first || g.inherited[node.name]) {
 			stillDraining[node.name] = true

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -25,7 +26,7 @@ const (
 type waiter struct {
 	need need
 	// news is signalled when ticket, why or err has changed.
-	news   chan struct{}
+	news   wake.Signal
 	ticket *Ticket
 	why    string
 	err    error
@@ -34,7 +35,7 @@ type waiter struct {
 // Enter returns a ticket once the limits leave room for the request, first come, first served. While it
 // waits it calls waiting with each new reason.
 func (g *Gate) Enter(ctx context.Context, r Request, waiting func(why string)) (*Ticket, error) {
-	w := &waiter{need: r.need(), news: make(chan struct{}, 1)}
+	w := &waiter{need: r.need(), news: wake.New()}
 	if n := w.need; !n.room && !n.slot && !n.turn && !g.policy().Paused {
 		return &Ticket{gate: g, need: n}, nil
 	}
@@ -63,7 +64,7 @@ func (g *Gate) join(ctx context.Context, w *waiter) {
 	if g.usher == nil {
 		// It ends with the queue, not with the request that found the queue empty.
 		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-		g.usher = &usher{gate: g, roused: make(chan struct{}, 1), stop: stop}
+		g.usher = &usher{gate: g, roused: wake.New(), stop: stop}
 		go g.usher.run(ctx)
 	}
 	g.usher.rouse()
@@ -89,28 +90,21 @@ func (g *Gate) dequeue(leaves func(*waiter) bool) {
 // usher admits waiters. It runs only while there are any, so that an idle agent watches nothing.
 type usher struct {
 	gate   *Gate
-	roused chan struct{}
+	roused wake.Signal
 	stop   func()
 }
 
 // rouse accepts a nil usher.
 func (u *usher) rouse() {
 	if u != nil {
-		signal(u.roused)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		u.roused.Raise()
 	}
 }
 
 func (u *usher) run(ctx context.Context) {
 	g := u.gate
-	stirred := make(chan struct{}, 1)
-	nodes := kube.NewMirror(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return Out(node), true }, func() { signal(stirred) })
+	stirred := wake.New()
+	nodes := kube.NewMirror(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return Out(node), true }, stirred.Raise)
 	defer nodes.Stop()
 	ticker := time.NewTicker(policyCheck)
 	defer ticker.Stop()
@@ -166,15 +160,20 @@ func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
 			if !slices.Contains(g.queue, w) {
 				continue
 			}
-			why, until := t.obstacle(p, w.need, now)
-			if why == "" {
+			o := t.obstacle(p, w.need, now)
+			var err error
+			switch {
+			case o.why == "":
 				w.ticket = g.admit(t, w.need)
-			} else if until.After(now) {
-				next = minTime(next, until)
+			case o.final:
+				err = halt.Skipped(sluicev1.Reason_REASON_NO_ROOM, "%s", o.why)
+				delete(t.out, w.need.node) // The room that it was promised is for the next.
+			case o.until.After(now):
+				next = minTime(next, o.until)
 			}
-			w.tell(why, nil)
+			w.tell(o.why, err)
 		}
-		g.dequeue(func(w *waiter) bool { return w.ticket != nil })
+		g.dequeue(func(w *waiter) bool { return w.ticket != nil || w.err != nil })
 	}, needs...)
 	if err == nil || ctx.Err() != nil {
 		return next, watch
@@ -197,6 +196,6 @@ func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
 func (w *waiter) tell(why string, err error) {
 	if w.ticket != nil || err != nil || why != w.why {
 		w.why, w.err = why, err
-		signal(w.news)
+		w.news.Raise()
 	}
 }

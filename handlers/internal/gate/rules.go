@@ -37,6 +37,9 @@ type Request struct {
 	Taints []corev1.Taint
 	// Swap is set if the only new NoExecute taint trades not-ready for unreachable, or the reverse.
 	Swap bool
+	// PoolLimit is set for a node of a pool. If its room has gone by the time that it may start, it is
+	// skipped and does not wait.
+	PoolLimit *policy.Limit
 }
 
 // AffectsPods reports whether Check needs the request's Pods.
@@ -57,7 +60,7 @@ func (g *Gate) Check(r Request) error {
 func (g *Gate) Narrow(r Request) plan.Options {
 	p, o := g.policy(), *r.Drain
 	o.Fallback = min(o.Fallback, p.MaxFallback)
-	if p.Paused || cmp.Or(checkKinds(p, r), checkNode(p, r)) != nil {
+	if p.Paused || plan.NodeOptOut(r.Node) != "" || cmp.Or(checkKinds(p, r), checkNode(p, r)) != nil {
 		o.Fallback = sluicev1.Fallback_FALLBACK_NONE
 	}
 	o.EvictOnly, o.MinEviction = p.ProtectedNamespaces, p.MinEvictionTimeout
@@ -203,6 +206,7 @@ type need struct {
 	node, zone string
 	// room is one of maxUnavailable, slot one of maxConcurrentDrains, and turn the zone's next NoExecute taint.
 	room, slot, turn bool
+	poolLimit        *policy.Limit
 }
 
 func (r Request) need() need {
@@ -212,6 +216,6 @@ func (r Request) need() need {
 	paced := len(r.noExecute()) > 0 && !r.Swap
 	return need{
 		node: r.Node.Name, zone: kube.Zone(r.Node),
-		room: r.Cordons || paced, slot: r.Drain != nil, turn: paced,
+		room: r.Cordons || paced, slot: r.Drain != nil, turn: paced, poolLimit: r.PoolLimit,
 	}
 }

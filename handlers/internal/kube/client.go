@@ -75,15 +75,29 @@ func newBackoff() *backoff.ExponentialBackOff {
 	)
 }
 
+var errNoAnswer = errors.New("the API server did not answer in time")
+
+type headwayKey struct{}
+
+// madeHeadway renews the patience of the call under way, so that a long list is not taken for an outage.
+func madeHeadway(ctx context.Context) {
+	if renew, ok := ctx.Value(headwayKey{}).(func()); ok {
+		renew()
+	}
+}
+
 // call repeats request until it succeeds, fails for good, or the client's patience runs out.
 func call[T any](ctx context.Context, c *Client, right Right, request func(context.Context) (T, error)) (T, error) {
-	bounded, cancel := context.WithTimeout(ctx, c.patience)
-	defer cancel()
-	var last error
+	bounded, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(c.patience, func() { cancel(errNoAnswer) })
+	defer timer.Stop()
+	bounded = context.WithValue(bounded, headwayKey{}, func() { timer.Reset(c.patience) })
+	last := errNoAnswer
 	result, err := backoff.RetryWithData(func() (T, error) {
 		result, err := request(bounded)
-		if last == nil || bounded.Err() == nil {
-			last = err // The cause says more than "deadline exceeded".
+		if bounded.Err() == nil {
+			last = err
 		}
 		if err != nil && !transient(err) {
 			return result, backoff.Permanent(err)
@@ -95,7 +109,7 @@ func call[T any](ctx context.Context, c *Client, right Right, request func(conte
 		return result, nil
 	case ctx.Err() != nil:
 		return result, context.Cause(ctx)
-	case errors.Is(err, context.DeadlineExceeded):
+	case bounded.Err() != nil:
 		err = last
 	}
 	return result, explain(right, err)

@@ -72,6 +72,12 @@ func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
 		listAttachments, watchAttachments, metav1.ListOptions{Limit: pageSize})
 }
 
+// Cached makes lists cheap for the API server, and no longer consistent.
+func (s Source[T]) Cached() Source[T] {
+	s.options.ResourceVersion, s.options.Limit = "0", 0
+	return s
+}
+
 // A Digest reduces an object to the part worth keeping, or drops it by returning false.
 type Digest[T, V any] func(T) (V, bool)
 
@@ -115,5 +121,6 @@ func (s Source[T]) each(ctx context.Context, visit func(T)) (string, error) {
 		if options.Continue = list.GetContinue(); options.Continue == "" {
 			return list.GetResourceVersion(), nil
 		}
+		madeHeadway(ctx)
 	}
 }

@@ -5,6 +5,7 @@ package placement
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -38,11 +39,12 @@ type resident struct {
 	labels    labels.Set
 }
 
-// Survey reads the cluster's nodes and pods, a page at a time.
-func Survey(ctx context.Context, api *kube.Client, draining string) (*Cluster, error) {
+// Survey reads the cluster's nodes and pods, a page at a time. Nodes that are drained alongside take no pods,
+// and theirs do not count as Ready.
+func Survey(ctx context.Context, api *kube.Client, draining string, alongside ...string) (*Cluster, error) {
 	hosts, err := kube.List(ctx, api, api.Nodes(""), func(node *corev1.Node) (*host, bool) {
 		node.ManagedFields, node.Annotations, node.Status.Images = nil, nil, nil
-		return &host{node: node, free: node.Status.Allocatable.DeepCopy()}, node.Name != draining
+		return &host{node: node, free: node.Status.Allocatable.DeepCopy()}, node.Name != draining && !slices.Contains(alongside, node.Name)
 	})
 	if err != nil {
 		return nil, err
@@ -57,7 +59,7 @@ func Survey(ctx context.Context, api *kube.Client, draining string) (*Cluster, e
 	sightings, err := kube.List(ctx, api, api.Pods(corev1.NamespaceAll, ""), func(pod *corev1.Pod) (sighting, bool) {
 		digest, _ := plan.NewPod(pod)
 		s := sighting{resident: resident{pod.Namespace, pod.Labels}, node: pod.Spec.NodeName, requests: requests(pod)}
-		if digest.Ready && !digest.Terminating() {
+		if digest.Ready && !digest.Terminating() && !slices.Contains(alongside, s.node) {
 			s.readyFor = digest.Owner.UID
 		}
 		if s.node == draining {

@@ -57,6 +57,19 @@ func (b *Budget) Key() string { return b.Namespace + "/" + b.Name }
 // shut reports whether the budget would have no room even with every pod healthy.
 func (b *Budget) shut() bool { return b.Allowed <= 0 && b.Expected > 0 && b.Desired >= b.Expected }
 
+func (b *Budget) squeeze(pod *Pod) Squeeze {
+	switch {
+	case b.Allowed > 0 || b.waives(pod):
+		return 0
+	case b.shut():
+		return Shut
+	case b.Healthy >= b.Desired:
+		return Full
+	default:
+		return 0
+	}
+}
+
 // waives reports whether Kubernetes evicts this pod without taking room from the budget.
 func (b *Budget) waives(pod *Pod) bool {
 	return !pod.Ready && (b.EvictsUnready || b.Desired > 0 && b.Healthy >= b.Desired)

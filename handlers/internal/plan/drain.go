@@ -3,7 +3,7 @@
 // A Drain holds what is known: the pods on the node, and what was sent for each and answered. Next is a
 // pure function from that, the budgets and the time to a Plan. The engine carries plans out against a
 // cluster, Forecast carries them out against a model of one, and Status puts a plan into words, so a
-// drain, its dry run and its live status cannot disagree.
+// drain, its dry run and its live status follow the same rules.
 package plan
 
 import (
@@ -18,9 +18,8 @@ import (
 
 const (
 	// Settle is how long after a cordon a binding that was already under way may still land.
-	Settle = 500 * time.Millisecond
-	// resumeAllowance is the time to evict in that a drain gets when it resumes after its timeout.
-	resumeAllowance = 30 * time.Second
+	Settle       = 500 * time.Millisecond
+	maxAllowance = 30 * time.Second
 	// schedulerLag is the longest that a scheduler is taken to go on using a node after its cordon.
 	schedulerLag = 5 * time.Second
 )
@@ -33,7 +32,8 @@ type Drain struct {
 	Unreachable bool
 
 	start, deadline time.Time
-	began           time.Time         // When this attempt did.
+	began           time.Time // When this attempt did.
+	extended        bool
 	leave           sluicev1.Fallback // The strongest fallback step that has been confirmed.
 
 	observed bool
@@ -83,8 +83,8 @@ type tracked struct {
 
 // ownerMemo is why a ReplicaSet's pods are drained the ordinary way.
 type ownerMemo struct {
-	obstacle   string
-	budgetShut bool
+	obstacle string
+	squeeze  Squeeze // The worst that was considered.
 }
 
 // New starts, or resumes, a drain whose clock began at start. Last is the status of the previous attempt.
@@ -102,10 +102,13 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 	}
 	// Time in which nobody was evicting says nothing about whether eviction works.
 	if now.After(d.deadline) {
-		d.deadline = now.Add(min(resumeAllowance, options.EvictionTimeout))
+		d.deadline = now.Add(d.allowance())
 	}
 	return d
 }
+
+// allowance is the time to evict in that a drain gets when its timeout ran out while it was not evicting.
+func (d *Drain) allowance() time.Duration { return min(maxAllowance, d.Options.EvictionTimeout) }
 
 // Deadline is when eviction times out.
 func (d *Drain) Deadline() time.Time {
@@ -154,6 +157,10 @@ func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
 	for _, t := range added {
 		// A pod that respects the cordon and lands just after it came by a race, and will not again.
 		t.returned = d.removedFrom[t.origin()] && (t.IgnoresCordon || now.Sub(d.start) > schedulerLag)
+	}
+	// A pod that lands while the drain only waits for volumes or load balancers gets time to be evicted, once.
+	if len(added) > 0 && !d.clearSince.IsZero() && !d.extended {
+		d.deadline, d.extended = latest(d.deadline, now.Add(d.allowance())), true
 	}
 	return len(added) > 0
 }
@@ -259,7 +266,7 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 	case Replace:
 		t.detaching = answer.Detached
 		if !answer.Detached {
-			d.ordinary[t.Owner.UID] = ownerMemo{obstacle: answer.Obstacle, budgetShut: step.BudgetShut}
+			d.ordinary[t.Owner.UID] = ownerMemo{obstacle: answer.Obstacle, squeeze: step.Squeeze}
 		}
 	case Locate:
 		t.located, t.stranded = true, answer.Obstacle

@@ -13,7 +13,7 @@ const (
 	// finalizerWait is how long controllers get to clear their finalizers from a force-deleted pod.
 	finalizerWait = 30 * time.Second
 	// maxFailures is how many errors about one pod the fallback puts up with.
-	maxFailures = 3
+	maxFailures = 5
 )
 
 // mayUse reports whether this step of the fallback is open to the pod.

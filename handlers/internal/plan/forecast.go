@@ -50,9 +50,10 @@ type Forecast struct {
 }
 
 // model is a cluster in which nothing happens but what the drain causes: webhooks agree, pods stop at
-// once if the node is Ready, and those with a controller are healthy elsewhere before long.
+// once if the node is Ready, and those with a controller are healthy elsewhere before long, if they fit.
 type model struct {
 	*Drain
+	ask      func(Step) (Answer, error)
 	now      time.Time
 	present  map[types.UID]*Pod
 	source   Budgets
@@ -63,19 +64,22 @@ type model struct {
 	covered  map[types.UID]bool
 }
 
-// Predict runs the drain against a model. Ask answers the Replace and Locate steps, and must not write.
+// Predict runs the drain against a model. Ask answers Replace, and Locate for any pod. It must not write.
 func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, error)) (Forecast, error) {
 	m := model{
-		Drain: d, now: d.start, source: budgets,
+		Drain: d, ask: ask, now: d.start, source: budgets,
 		present: map[types.UID]*Pod{}, budgets: map[string][]Budget{},
 		waited: map[types.UID]*sluicev1.PodReport{}, covered: map[types.UID]bool{},
 	}
 	for _, pod := range pods {
-		if !pod.Terminating() || d.Unreachable || !pod.Workload() {
+		overdue := m.now.After(pod.DueBy.Add(kubeletSlack)) || len(pod.Finalizers) > 0 && m.now.After(pod.DueBy)
+		if !pod.Terminating() || overdue || d.Unreachable || !pod.Workload() {
 			m.present[pod.UID] = pod
 		}
 		if pod.Detached != nil {
-			m.standIns = append(m.standIns, pod)
+			if err := m.replace(pod, func() { m.standIns = append(m.standIns, pod) }); err != nil {
+				return Forecast{}, err
+			}
 		}
 	}
 	d.Observe(pods, m.now)
@@ -89,8 +93,10 @@ func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, err
 		case p.Phase == NeedsVolumes:
 			d.ObserveVolumes(nil)
 		case len(p.Steps) > 0:
-			if err := m.carryOut(p.Steps, ask); err != nil {
-				return Forecast{}, err
+			for _, step := range p.Steps {
+				if err := m.carryOut(step); err != nil {
+					return Forecast{}, err
+				}
 			}
 		default:
 			m.wait(p)
@@ -116,50 +122,57 @@ func (m *model) budgetsIn(namespace string) []Budget {
 	return m.budgets[namespace]
 }
 
-func (m *model) carryOut(steps []Step, ask func(Step) (Answer, error)) error {
-	for _, step := range steps {
-		answer := Answer{Kind: Granted}
-		switch step.Op {
-		case Evict:
-			answer = m.evict(step.Pod)
-		case Delete:
-			m.stop(step.Pod)
-		case Force:
-			delete(m.present, step.Pod.UID)
-		case Replace, Locate:
-			var err error
-			if answer, err = ask(step); err != nil {
-				return err
-			}
+func (m *model) carryOut(step Step) (err error) {
+	pod, answer := step.Pod, Answer{Kind: Granted}
+	switch step.Op {
+	case Evict:
+		answer, err = m.evict(step)
+	case Delete:
+		m.stop(step)
+	case Force:
+		if !pod.Terminating() || len(pod.Finalizers) == 0 {
+			delete(m.present, pod.UID)
 		}
-		if answer.Detached {
-			detached := *step.Pod
-			detached.Detached = &record.Detached{}
-			m.present[detached.UID] = &detached
-			m.standIns = append(m.standIns, &detached)
-		}
-		m.Sent(step, m.now)
-		m.Answered(step, answer, m.now)
+	case Replace, Locate:
+		answer, err = m.ask(step)
 	}
-	return nil
+	if answer.Detached && err == nil {
+		detached := *pod
+		detached.Detached = &record.Detached{}
+		m.present[pod.UID] = &detached
+		err = m.replace(pod, func() { m.standIns = append(m.standIns, &detached) })
+	}
+	m.Sent(step, m.now)
+	m.Answered(step, answer, m.now)
+	return err
 }
 
-func (m *model) evict(pod *Pod) Answer {
+// replace calls comes if a pod made in this one's place would find a node.
+func (m *model) replace(pod *Pod, comes func()) error {
+	answer, err := m.ask(Step{Op: Locate, Pod: pod})
+	if err == nil && answer.Obstacle == "" {
+		comes()
+	}
+	return err
+}
+
+func (m *model) evict(step Step) (answer Answer, err error) {
+	pod := step.Pod
 	budgets := covering(m.budgetsIn(pod.Namespace), pod)
 	switch {
 	case len(budgets) == 0 || len(budgets) == 1 && budgets[0].waives(pod):
 	case len(budgets) > 1 || budgets[0].Allowed <= 0:
-		return Answer{Kind: BudgetRefused}
+		return Answer{Kind: BudgetRefused}, nil
 	default:
 		b := budgets[0]
 		b.adjust(-1)
 		m.covered[pod.UID] = m.covered[pod.UID] || b.Desired > 0
-		if !pod.Unmanaged() && pod.Detached == nil {
-			m.returns = append(m.returns, b)
+		if pod.Detached == nil {
+			err = m.replace(pod, func() { m.returns = append(m.returns, b) })
 		}
 	}
-	m.stop(pod)
-	return Answer{Kind: Granted}
+	m.stop(step)
+	return Answer{Kind: Granted}, err
 }
 
 // adjust changes the number of the budget's pods that are healthy.
@@ -169,10 +182,17 @@ func (b *Budget) adjust(by int) {
 	b.Version += "'"
 }
 
-func (m *model) stop(pod *Pod) {
+func (m *model) stop(step Step) {
 	if !m.Unreachable {
-		delete(m.present, pod.UID)
+		delete(m.present, step.Pod.UID)
+		return
 	}
+	stopping := *step.Pod
+	if step.Grace != nil {
+		stopping.Grace = time.Duration(*step.Grace) * time.Second
+	}
+	stopping.DueBy = m.now.Add(stopping.Grace)
+	m.present[stopping.UID] = &stopping
 }
 
 // wait lets replacements become healthy or, with none on their way, lets time pass.
@@ -205,8 +225,10 @@ func (m *model) nextChange(p Plan) time.Time {
 	}
 	next := m.Deadline()
 	for _, t := range m.pods {
-		if until := t.OptOut.Until; until.After(m.now) && until.Before(next) {
-			next = until
+		for _, moment := range []time.Time{t.OptOut.Until, t.DueBy.Add(m.Options.SkipOverdue)} {
+			if moment.After(m.now) && moment.Before(next) {
+				next = moment
+			}
 		}
 	}
 	return next

@@ -17,18 +17,18 @@ func (p *pass) judgeReplacement(t *tracked, budgets []*Budget) (verdict Verdict,
 	}
 	step := Step{Op: Replace, circumstances: replaceCircumstances}
 	for _, b := range budgets {
-		step.BudgetShut = step.BudgetShut || b.shut() && !b.waives(t.Pod)
+		step.Squeeze, step.Required = max(step.Squeeze, b.squeeze(t.Pod)), max(step.Required, b.Desired)
 		if b.selectsHash() {
 			step.BudgetOnHash = b.Name
 		}
 	}
 	memo, studied := p.ordinary[t.Owner.UID]
 	switch {
-	case !t.Ready && !step.BudgetShut:
+	case !t.Ready && step.Squeeze != Shut:
 		return Verdict{}, false // It serves nobody.
 	case p.replacing[t.Owner.UID] != nil:
 		return verdict, true
-	case studied && (memo.obstacle != "" || memo.budgetShut || !step.BudgetShut):
+	case studied && (memo.obstacle != "" || memo.squeeze >= step.Squeeze):
 		return Verdict{}, false
 	}
 	p.replacing[t.Owner.UID] = t

@@ -15,7 +15,7 @@ const (
 	Force
 	// Replace detaches the pod from its ReplicaSet, if that is needed and safe.
 	Replace
-	// Locate asks whether another node can run the agent's own pod.
+	// Locate asks whether another node can run the pod. A real drain asks only about the agent's own.
 	Locate
 )
 
@@ -27,14 +27,28 @@ type Step struct {
 	Grace *int64
 	// Budget is the budget from which an eviction is expected to take room.
 	Budget *Budget
-	// For Replace: the pod's budget cannot open by itself; a budget selects on the label to be removed.
-	BudgetShut   bool
+	// For Replace: how little room the pod's budget has, how many healthy pods it requires, and the name of
+	// a budget that selects on the label to be removed.
+	Squeeze      Squeeze
+	Required     int
 	BudgetOnHash string
 
 	// longShot marks an eviction that the budgets, as they are seen, would refuse.
 	longShot      bool
 	circumstances string
 }
+
+// Squeeze is how a budget stands to one more eviction. The zero value is that it allows it, or is short of
+// healthy pods that may yet recover.
+type Squeeze int
+
+// The degrees of squeeze.
+const (
+	// Full means that it has no room although it has the healthy pods that it requires.
+	Full Squeeze = iota + 1
+	// Shut means that it would have none even with every pod healthy.
+	Shut
+)
 
 // AnswerKind sorts the API server's answers by what they mean for a drain.
 type AnswerKind int

@@ -20,9 +20,9 @@ func Detach(ctx context.Context, api *kube.Client, pod *plan.Pod, detachment rec
 	return answer, err
 }
 
-// Detached lists the cluster's detached pods.
-func Detached(ctx context.Context, api *kube.Client) ([]*plan.Pod, error) {
-	return kube.List(ctx, api, api.Pods(corev1.NamespaceAll, record.DetachedLabel), onlyDetached)
+// detachedAnywhere lists the cluster's detached pods, perhaps a little late.
+func detachedAnywhere(ctx context.Context, api *kube.Client) ([]*plan.Pod, error) {
+	return kube.List(ctx, api, api.Pods(corev1.NamespaceAll, record.DetachedLabel).Cached(), onlyDetached)
 }
 
 // DetachedOn lists a node's detached pods.
@@ -40,7 +40,15 @@ func onlyDetached(pod *corev1.Pod) (*plan.Pod, bool) {
 // Reattach gives detached pods back to their ReplicaSets, which then remove the surplus.
 func Reattach(ctx context.Context, api *kube.Client, pods []*plan.Pod) error {
 	for _, pod := range pods {
-		evictSurplus(ctx, api, pod)
+		node, err := api.Node(ctx, pod.Node)
+		switch {
+		case err != nil:
+			return err
+		case node == nil:
+			continue // It still shows Ready, but is about to be collected: the replacement is all that there is.
+		case kube.ReadyStatus(node) == corev1.ConditionTrue:
+			evictSurplus(ctx, api, pod)
+		}
 		if err := api.Reattach(ctx, pod); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,7 +26,8 @@ const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
 // Study decides, without writing, whether a pod's replacement should come first. It returns the record to
 // detach it with; or the obstacle, if that is needed but unsafe; or neither, if it is not needed.
-func Study(ctx context.Context, api *kube.Client, step plan.Step) (detachment *record.Detached, obstacle string, err error) {
+// Replicas on the nodes in leaving, which a dry run has not cordoned, are not relied on.
+func Study(ctx context.Context, api *kube.Client, step plan.Step, leaving ...string) (detachment *record.Detached, obstacle string, err error) {
 	pod := step.Pod
 	deployment, set, err := ownersOf(ctx, api, pod)
 	if err != nil {
@@ -40,14 +42,20 @@ func Study(ctx context.Context, api *kube.Client, step plan.Step) (detachment *r
 	}
 	// Asking for the hash label keeps detached pods from standing in for each other.
 	attached := selector.String() + "," + hashLabel
+	detachment = &record.Detached{
+		Hash: pod.Labels[hashLabel], ReplicaSet: set.Name, ReplicaSetUID: set.UID,
+		Selector: attached, MinReadySeconds: deployment.Spec.MinReadySeconds,
+	}
 	ready, err := kube.List(ctx, api, api.Pods(pod.Namespace, attached), func(p *corev1.Pod) (string, bool) {
-		return p.Spec.NodeName, p.Spec.NodeName != pod.Node && !readySince(p).IsZero()
+		return p.Spec.NodeName, isReplica(p, detachment) && p.Spec.NodeName != pod.Node && !readySince(p).IsZero()
 	})
 	if err != nil {
 		return nil, "", err
 	}
-	if !step.BudgetShut {
-		if safe, err := anySchedulable(ctx, api, ready); safe || err != nil {
+	detachment.Want = len(ready) + 1
+	// Failed pods count among a budget's expected ones, so its status alone can hide that it never opens.
+	if shut := step.Squeeze == plan.Shut || step.Squeeze == plan.Full && step.Required >= replicas(deployment.Spec.Replicas); !shut {
+		if safe, err := anyStays(ctx, api, ready, leaving); safe || err != nil {
 			return nil, "", err
 		}
 	}
@@ -57,10 +65,23 @@ func Study(ctx context.Context, api *kube.Client, step plan.Step) (detachment *r
 	if obstacle != "" || err != nil {
 		return nil, obstacle, err
 	}
-	return &record.Detached{
-		Hash: pod.Labels[hashLabel], ReplicaSet: set.Name, ReplicaSetUID: set.UID,
-		Selector: attached, Want: len(ready) + 1, MinReadySeconds: deployment.Spec.MinReadySeconds,
-	}, "", nil
+	return detachment, "", nil
+}
+
+// isReplica reports whether a pod is of the same Deployment. Matching its selector is not enough:
+// selectors overlap, as those of a canary or of a chart's other component often do.
+func isReplica(pod *corev1.Pod, r *record.Detached) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && (owner.UID == r.ReplicaSetUID || owner.Name == deploymentName(r)+"-"+pod.Labels[hashLabel])
+}
+
+func deploymentName(r *record.Detached) string { return strings.TrimSuffix(r.ReplicaSet, "-"+r.Hash) }
+
+func replicas(count *int32) int {
+	if count == nil {
+		return 1
+	}
+	return int(*count)
 }
 
 // ownersOf returns a nil Deployment if the pod has none.
@@ -80,19 +101,27 @@ func ownersOf(ctx context.Context, api *kube.Client, pod *plan.Pod) (*appsv1.Dep
 	return deployment, set, nil
 }
 
-// anySchedulable reports whether a replica is somewhere that it will stay. One on a cordoned node does not
-// count: two drains would each evict their replica, trusting in the other's.
-func anySchedulable(ctx context.Context, api *kube.Client, nodes []string) (bool, error) {
+// anyStays reports whether one of the nodes will go on running its replica. A cordoned one does not count:
+// two drains would each evict their replica, trusting in the other's.
+func anyStays(ctx context.Context, api *kube.Client, nodes, leaving []string) (bool, error) {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
 		node, err := api.Node(ctx, name)
 		if err != nil {
 			return false, err
 		}
-		if node != nil && !node.Spec.Unschedulable {
+		if node != nil && !doomed(node) && !slices.Contains(leaving, name) {
 			return true, nil
 		}
 	}
 	return false, nil
+}
+
+// doomed also knows the taints that autoscalers set in place of a cordon.
+func doomed(node *corev1.Node) bool {
+	return node.Spec.Unschedulable || node.DeletionTimestamp != nil || kube.ReadyStatus(node) != corev1.ConditionTrue ||
+		slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return t.Key == "karpenter.sh/disrupted" || t.Key == "ToBeDeletedByClusterAutoscaler"
+		})
 }
 
 // obstacleIn looks at the workload itself.

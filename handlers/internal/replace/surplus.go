@@ -28,13 +28,13 @@ func evictSurplus(ctx context.Context, api *kube.Client, old *plan.Pod) {
 	ctx, cancel := context.WithTimeout(ctx, surplusTimeout)
 	defer cancel()
 	set, err := api.ReplicaSet(ctx, old.Namespace, old.Detached.ReplicaSet)
-	if err != nil || set == nil || set.UID != old.Detached.ReplicaSetUID || set.Spec.Replicas == nil {
+	if err != nil || set == nil || set.UID != old.Detached.ReplicaSetUID {
 		return
 	}
 	ready, err := kube.List(ctx, api, api.Pods(old.Namespace, old.Detached.Selector), func(pod *corev1.Pod) (*corev1.Pod, bool) {
 		return pod, metav1.IsControlledBy(pod, set) && !readySince(pod).IsZero()
 	})
-	if err != nil || len(ready) < max(int(*set.Spec.Replicas), 1) {
+	if err != nil || len(ready) < max(replicas(set.Spec.Replicas), 1) {
 		return
 	}
 	newest, _ := plan.NewPod(slices.MaxFunc(ready, func(a, b *corev1.Pod) int { return readySince(a).Compare(readySince(b)) }))

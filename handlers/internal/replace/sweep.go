@@ -2,6 +2,7 @@ package replace
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,7 +67,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 
 // sweep takes and returns since when each detached pod has been held by no action.
 func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]time.Time, now time.Time) map[types.UID]time.Time {
-	pods, err := Detached(ctx, s.api)
+	pods, err := detachedAnywhere(ctx, s.api)
 	if err != nil {
 		if ctx.Err() == nil {
 			s.log.WithError(err).Warn("Cannot look for abandoned detached pods")
@@ -100,7 +101,11 @@ func (s *Sweeper) visit(ctx context.Context, pod *plan.Pod, due bool) (unheld bo
 		return true
 	}
 	log := s.log.WithFields(logrus.Fields{"action": pod.Detached.Action, "node": pod.Node, "pod": pod.String()})
-	if err := Reattach(ctx, s.api, []*plan.Pod{pod}); err != nil {
+	live, err := DetachedOn(ctx, s.api, pod.Node)
+	if err == nil {
+		err = Reattach(ctx, s.api, slices.DeleteFunc(live, func(other *plan.Pod) bool { return other.UID != pod.UID }))
+	}
+	if err != nil {
 		log.WithError(err).Warn("Cannot give an abandoned pod back to its ReplicaSet")
 	} else {
 		log.Info("Gave an abandoned pod back to its ReplicaSet")

@@ -40,7 +40,7 @@ func TestTheSweeperGivesBackPodsThatNoActionHasHeldForTwoMinutes(t *testing.T) {
 		t.Helper()
 		now = now.Add(d)
 		unheld = sweeper.sweep(t.Context(), unheld, now)
-		if pods, err := Detached(t.Context(), api); err != nil || len(pods) != want {
+		if pods, err := DetachedOn(t.Context(), api, node); err != nil || len(pods) != want {
 			t.Fatalf("want %d detached pods, got %v, %v", want, pods, err)
 		}
 	}

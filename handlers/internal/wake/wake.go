@@ -1,0 +1,16 @@
+// Package wake tells a loop to look again.
+package wake
+
+// Signal is a wake-up call that never blocks and never queues. Receive from it to wait.
+type Signal chan struct{}
+
+// New returns a Signal that has not been raised.
+func New() Signal { return make(Signal, 1) }
+
+// Raise wakes the receiver, now or at its next receive.
+func (s Signal) Raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
