@@ -18,7 +18,8 @@ import (
 
 const (
 	// Settle is how long after a cordon a binding that was already under way may still land.
-	Settle       = 500 * time.Millisecond
+	Settle = 500 * time.Millisecond
+	// maxAllowance caps Drain.allowance.
 	maxAllowance = 30 * time.Second
 	// schedulerLag is the longest that a scheduler is taken to go on using a node after its cordon.
 	schedulerLag = 5 * time.Second
@@ -32,8 +33,8 @@ type Drain struct {
 	Unreachable bool
 
 	start, deadline time.Time
-	began           time.Time // When this attempt did.
-	extended        bool
+	began           time.Time         // When this attempt did.
+	extended        bool              // The deadline has been moved for a late pod.
 	leave           sluicev1.Fallback // The strongest fallback step that has been confirmed.
 
 	observed bool
@@ -232,70 +233,4 @@ func (d *Drain) ObserveStandIn(pod *Pod, from time.Time, why string) {
 	if t := d.byUID[pod.UID]; t != nil {
 		t.standInAt, t.standInWhy = from, why
 	}
-}
-
-// Sent records that a step is under way.
-func (d *Drain) Sent(step Step, now time.Time) {
-	t := d.byUID[step.Pod.UID]
-	t.inFlight, t.lastSeen = true, step.circumstances
-	d.inFlight++
-	if step.Budget != nil {
-		d.drawnOn[step.Budget.Key()] = now
-	}
-}
-
-// Answered records how a step ended.
-func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
-	t := d.byUID[step.Pod.UID]
-	t.inFlight = false
-	d.inFlight--
-	if answer.Kind != Granted {
-		d.setBack(t, step, answer, now)
-		return
-	}
-	t.startAfresh()
-	switch step.Op {
-	case Evict:
-		t.removal = evicted
-		d.stopping(t, evicted, now)
-	case Delete:
-		t.removal = deleted
-		d.stopping(t, deleted, now)
-	case Force:
-		t.removal, t.forcedAt = forceDeleted, now
-	case Replace:
-		t.detaching = answer.Detached
-		if !answer.Detached {
-			d.ordinary[t.Owner.UID] = ownerMemo{obstacle: answer.Obstacle, squeeze: step.Squeeze}
-		}
-	case Locate:
-		t.located, t.stranded = true, answer.Obstacle
-	}
-}
-
-// startAfresh keeps the setbacks of one step from counting against the next.
-func (t *tracked) startAfresh() { t.last, t.setbacks, t.failures = Answer{}, 0, 0 }
-
-func (d *Drain) setBack(t *tracked, step Step, answer Answer, now time.Time) {
-	t.last, t.lastAt = answer, now
-	t.setbacks++
-	switch {
-	case !d.inFallback() || answer.Kind == NamespaceTerminating:
-	case step.Op == Evict && (answer.Kind == BudgetRefused || answer.Kind == WebhookRefused):
-		t.refusal, t.refusedBy = &answer, names(t.verdict.budgets)
-		t.startAfresh()
-	default:
-		t.failures++
-	}
-}
-
-// Staying returns the pods that a plan leaves running on the node.
-func (p Plan) Staying() []*Pod {
-	var pods []*Pod
-	for _, v := range p.verdicts {
-		if v.Outcome == left && !v.pod.Finished {
-			pods = append(pods, v.pod.Pod)
-		}
-	}
-	return pods
 }

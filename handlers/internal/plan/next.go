@@ -252,3 +252,14 @@ func (p *pass) concludeClear() {
 		p.Phase = Drained
 	}
 }
+
+// Staying returns the pods that a plan leaves running on the node.
+func (p Plan) Staying() []*Pod {
+	var pods []*Pod
+	for _, v := range p.verdicts {
+		if v.Outcome == left && !v.pod.Finished {
+			pods = append(pods, v.pod.Pod)
+		}
+	}
+	return pods
+}

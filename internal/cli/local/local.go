@@ -14,21 +14,14 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Session is a running action's line to whoever started it.
-type Session = interface {
-	Report(*sluicev1.Status)
-	Confirm(context.Context, *sluicev1.Status) error
-	Canceled() <-chan struct{}
-	TryLock(node string) (unlock func(), ok bool)
-}
-
 // Handler runs one action to its final status.
 type Handler interface {
-	Handle(ctx context.Context, lease *sluicev1.Lease, s Session) *sluicev1.Status
+	Handle(ctx context.Context, lease *sluicev1.Lease, s handlers.Session) *sluicev1.Status
 }
 
 // Runner runs actions at once, but those of one node one at a time, in creation order.

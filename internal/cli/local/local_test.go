@@ -10,13 +10,14 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/internal/cli/local"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-type handlerFunc func(context.Context, *sluicev1.Lease, local.Session) *sluicev1.Status
+type handlerFunc func(context.Context, *sluicev1.Lease, handlers.Session) *sluicev1.Status
 
-func (h handlerFunc) Handle(ctx context.Context, lease *sluicev1.Lease, s local.Session) *sluicev1.Status {
+func (h handlerFunc) Handle(ctx context.Context, lease *sluicev1.Lease, s handlers.Session) *sluicev1.Status {
 	return h(ctx, lease, s)
 }
 
@@ -55,7 +56,7 @@ func runAll(ctx context.Context, t *testing.T, handler handlerFunc, nodes ...str
 func TestANodesActionsTakeTurnsWhileOtherNodesRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		states := runAll(t.Context(), t, func(context.Context, *sluicev1.Lease, local.Session) *sluicev1.Status {
+		states := runAll(t.Context(), t, func(context.Context, *sluicev1.Lease, handlers.Session) *sluicev1.Status {
 			time.Sleep(time.Minute)
 			return &sluicev1.Status{State: succeeded}
 		}, "a", "a", "a", "b")
@@ -70,7 +71,7 @@ func TestAnInterruptCancelsAndLeavesTimeToRestore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		handled := 0
-		states := runAll(ctx, t, func(ctx context.Context, _ *sluicev1.Lease, s local.Session) *sluicev1.Status {
+		states := runAll(ctx, t, func(ctx context.Context, _ *sluicev1.Lease, s handlers.Session) *sluicev1.Status {
 			handled++
 			running := &sluicev1.Status{State: sluicev1.State_STATE_RUNNING}
 			if err := s.Confirm(ctx, running); err != nil {
@@ -91,7 +92,7 @@ func TestAnInterruptCancelsAndLeavesTimeToRestore(t *testing.T) {
 }
 
 func TestAPoolCannotLockABusyNode(t *testing.T) {
-	runAll(t.Context(), t, func(_ context.Context, _ *sluicev1.Lease, s local.Session) *sluicev1.Status {
+	runAll(t.Context(), t, func(_ context.Context, _ *sluicev1.Lease, s handlers.Session) *sluicev1.Status {
 		_, own := s.TryLock("a")
 		unlock, free := s.TryLock("b")
 		_, twice := s.TryLock("b")
@@ -104,7 +105,7 @@ func TestAPoolCannotLockABusyNode(t *testing.T) {
 }
 
 func TestAFaultyHandlerFailsOnlyItsAction(t *testing.T) {
-	states := runAll(t.Context(), t, func(_ context.Context, lease *sluicev1.Lease, _ local.Session) *sluicev1.Status {
+	states := runAll(t.Context(), t, func(_ context.Context, lease *sluicev1.Lease, _ handlers.Session) *sluicev1.Status {
 		switch lease.GetSpec().GetNodeName() {
 		case "panics":
 			panic("boom")
