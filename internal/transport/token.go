@@ -27,7 +27,7 @@ func (o ClientOptions) bearer() (credentials.PerRPCCredentials, error) {
 	case o.TokenFile != "":
 		file, err := load(o.Log, func(contents [][]byte) (string, error) { return parseToken(string(contents[0])) }, o.TokenFile)
 		if err != nil {
-			return nil, fmt.Errorf("--token-file %s: %w", o.TokenFile, err)
+			return nil, fmt.Errorf("token file %s: %w", o.TokenFile, err)
 		}
 		return bearer{file.current, o.Plaintext}, nil
 	case o.Token != "":

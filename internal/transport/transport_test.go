@@ -192,7 +192,7 @@ func TestBadOptionsAreNamedAndSecretsAreNot(t *testing.T) {
 		{ClientOptions{Server: server, CertFile: junk}, []string{"key"}},
 		{ClientOptions{Server: server, Token: "hush\x00"}, []string{"printable"}},
 		{ClientOptions{Server: server, TokenFile: file(t, "\n")}, []string{"empty"}},
-		{ClientOptions{CAFile: junk, CertFile: missing, KeyFile: junk, TokenFile: junk}, []string{"--server", "no PEM", missing, "--token-file"}},
+		{ClientOptions{CAFile: junk, CertFile: missing, KeyFile: junk, TokenFile: junk}, []string{"--server", "no PEM", missing, "token file " + junk}},
 	} {
 		_, err := Dial(c.options)
 		for _, want := range c.want {
