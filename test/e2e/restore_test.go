@@ -1,12 +1,15 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
@@ -214,9 +217,16 @@ func TestANodeReplacedMidDrainIsLeftAlone(t *testing.T) {
 	s.blocker("db")
 	id := s.startBlockedDrain(&v1.DrainNode{})
 
-	// Frozen, the agent finds the new node and its pod already there, and cannot see the gap between the two nodes.
+	// Frozen, the agent wakes with the new node and its pod already there. Bulky news of a budget
+	// between the two events has its watch show the old node gone well before it shows the new one.
 	s.Agent.Process().Signal(syscall.SIGSTOP)
-	s.replaceNode()
+	harness.Check(t, s.client.CoreV1().Nodes().Delete(t.Context(), s.node, metav1.DeleteOptions{}))
+	for _, filler := range "abcdefgh" {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"bulk":%q}}}`, strings.Repeat(string(filler), 100<<10))
+		_, err := s.client.PolicyV1().PodDisruptionBudgets(s.Namespace).Patch(t.Context(), "db", types.MergePatchType, patch, metav1.PatchOptions{})
+		harness.Check(t, err)
+	}
+	s.Node("old")
 	s.Pod("newcomer", s.node)
 	replaced := time.Now()
 	s.Agent.Process().Signal(syscall.SIGCONT)

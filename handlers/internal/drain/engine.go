@@ -128,7 +128,10 @@ func (e *engine) run(ctx, requests context.Context) error {
 // observe brings the state up to date with all that has been watched and answered.
 func (e *engine) observe(ctx context.Context) error {
 	// Only news from the watch replaces a node that has been read live since.
-	if node := e.node.Get("", e.Node.Name); node == nil || node != e.watched {
+	switch node := e.node.Get("", e.Node.Name); {
+	case node == nil:
+		return e.gone(ctx)
+	case node != e.watched:
 		if err := e.check(node); err != nil {
 			return err
 		}
@@ -176,6 +179,15 @@ func (e *engine) recheck(ctx context.Context) error {
 	}
 	e.arrivals = false
 	return e.check(node)
+}
+
+// gone ends the drain of a node that its watch shows deleted. A watch shows a replacement as a deletion
+// first, and callers take a missing node to mean that nothing is left to drain, so it looks again.
+func (e *engine) gone(ctx context.Context) error {
+	if successor, err := e.API.WithPatience(MinPatience).Node(ctx, e.Node.Name); err == nil && successor != nil && successor.UID != e.Node.UID {
+		return kube.SameNode(e.Node, successor)
+	}
+	return kube.SameNode(e.Node, nil)
 }
 
 // StillCordoned returns the error that ends an action whose node has gone, been replaced or been uncordoned.
