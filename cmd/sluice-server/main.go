@@ -100,7 +100,8 @@ func serve(ctx context.Context, s settings, log logrus.FieldLogger) (err error) 
 		return err
 	}
 
-	var config net.ListenConfig
+	// gRPC's pings and the HTTP timeouts find dead peers. TCP's own probes would add one to every poll.
+	config := net.ListenConfig{KeepAlive: -1}
 	grpcListener, err := config.Listen(ctx, "tcp", s.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)

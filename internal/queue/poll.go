@@ -7,6 +7,13 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
+// Long polls that find nothing end together, on a beat. Waking the process for one
+// costs more than answering it, and a fleet ends hundreds every second.
+const (
+	beat     = 100 * time.Millisecond
+	longPoll = 100 * beat
+)
+
 // Poll leases up to limit actions, waiting that long for the first. While it
 // waits it costs the store nothing: it looks only when told of work.
 func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
@@ -15,7 +22,7 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 	}
 	woken, unsubscribe := q.signals.subscribe(topic{work, cluster})
 	defer unsubscribe()
-	timer := time.NewTimer(wait)
+	timer := time.NewTimer(onBeat(time.Now(), wait))
 	defer timer.Stop()
 	for {
 		if q.signals.takeWork(cluster) {
@@ -31,6 +38,14 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// onBeat shortens a long wait, by at most 1%, so that it ends on a beat.
+func onBeat(now time.Time, wait time.Duration) time.Duration {
+	if wait < longPoll {
+		return wait
+	}
+	return now.Add(wait).Truncate(beat).Sub(now)
 }
 
 func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluicev1.Lease, error) {

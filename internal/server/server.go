@@ -25,6 +25,7 @@ import (
 
 	"github.com/sluice/sluice/internal/queue"
 	"github.com/sluice/sluice/internal/sqlstore"
+	"github.com/sluice/sluice/internal/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -108,6 +109,8 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ReadBufferSize(readBufferBytes),
+		grpc.StaticStreamWindowSize(transport.WindowBytes),
+		grpc.StaticConnWindowSize(transport.WindowBytes),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
 		// Pings find the watchers that vanished, and keep proxies from cutting those that are quiet.

@@ -24,6 +24,11 @@ import (
 // response carries many statuses.
 const MaxResponseBytes = 64 << 20
 
+// WindowBytes is the HTTP/2 flow-control window of both ends. It is fixed because gRPC
+// otherwise measures the link with a ping after every message that follows a pause,
+// which doubles the packets of a poll.
+const WindowBytes = 1 << 20
+
 const (
 	// A stock gRPC server hangs up on clients that ping more than once in five
 	// minutes. Callers that must notice a dead link sooner set deadlines.
@@ -104,6 +109,8 @@ func (o ClientOptions) dialOptions() ([]grpc.DialOption, error) {
 		grpc.WithTransportCredentials(security),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(MaxResponseBytes)),
+		grpc.WithStaticStreamWindowSize(WindowBytes),
+		grpc.WithStaticConnWindowSize(WindowBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingTimeout}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           grpcbackoff.Config{BaseDelay: firstRetry, Multiplier: retryGrowth, Jitter: 0.2, MaxDelay: slowestRetry},
