@@ -37,8 +37,15 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 			CreatedBy: creator,
 		},
 	}
-	action := r.Action
-	err := q.edit(ctx, request.GetCluster(), Selection{RequestID: r.RequestID}, func(ctx context.Context, e *edit) error {
+	return q.insert(ctx, r, ttl)
+}
+
+func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*sluicev1.Action, error) {
+	action, cluster := r.Action, r.Action.GetCluster()
+	var lease *sluicev1.Lease
+	handover := make(offer, 1)
+	defer close(handover)
+	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID}, func(ctx context.Context, e *edit) (err error) {
 		// A repeat comes first: it is answered even when the queue is full.
 		if earlier := e.Selected().Records; len(earlier) > 0 {
 			action = earlier[0].Action
@@ -46,16 +53,26 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 		}
 		if e.Unfinished() >= q.options.MaxUnfinished {
 			return Refuse(Exhausted, "cluster %q has %d unfinished actions, which is the limit; wait for some, or cancel them",
-				request.GetCluster(), e.Unfinished())
+				cluster, e.Unfinished())
 		}
 		action.CreateTime, action.ExpireTime = timestamppb.New(e.Now()), timestamppb.New(e.Now().Add(ttl))
-		e.change.Actions, e.change.Work = []string{action.GetId()}, true
 		e.observe(Created, r)
-		return e.Insert(ctx, r)
+		if err := e.Insert(ctx, r); err != nil {
+			return err
+		}
+		// Only an action that is alone in its cluster is sure to be next in line.
+		if e.Unfinished() > 1 || !q.handovers.propose(cluster, handover) {
+			e.change.Actions, e.change.Work = []string{action.GetId()}, true
+			return nil
+		}
+		action = proto.CloneOf(action) // The caller gets it as it was created.
+		lease, err = q.lease(ctx, e, r)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	handover <- lease
 	return action, nil
 }
 

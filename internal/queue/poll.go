@@ -22,6 +22,8 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 	}
 	woken, unsubscribe := q.signals.subscribe(topic{work, cluster})
 	defer unsubscribe()
+	offers, leave := q.handovers.await(cluster)
+	defer leave()
 	timer := time.NewTimer(onBeat(time.Now(), wait))
 	defer timer.Stop()
 	for {
@@ -32,6 +34,10 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 		}
 		select {
 		case <-woken:
+		case offer := <-offers:
+			if lease := <-offer; lease != nil {
+				return q.handOut(ctx, cluster, []*sluicev1.Lease{lease})
+			}
 		case <-timer.C:
 			return nil, nil
 		case <-ctx.Done():
@@ -62,11 +68,11 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 			if r.state() != sluicev1.State_STATE_PENDING {
 				continue
 			}
-			leases = append(leases, r.lease(e.Now(), q.options.LeaseDuration))
-			e.observe(Delivered, r)
-			if err := e.save(ctx, r); err != nil {
+			lease, err := q.lease(ctx, e, r)
+			if err != nil {
 				return err
 			}
+			leases = append(leases, lease)
 		}
 		return nil
 	})
@@ -76,6 +82,17 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 	if err != nil {
 		return nil, err
 	}
+	return q.handOut(ctx, cluster, leases)
+}
+
+func (q *Queue) lease(ctx context.Context, e *edit, r *Record) (*sluicev1.Lease, error) {
+	lease := r.lease(e.Now(), q.options.LeaseDuration)
+	e.observe(Delivered, r)
+	return lease, e.save(ctx, r)
+}
+
+// handOut returns committed leases, unless their poller left during the commit.
+func (q *Queue) handOut(ctx context.Context, cluster string, leases []*sluicev1.Lease) ([]*sluicev1.Lease, error) {
 	if ctx.Err() != nil {
 		q.unclaim(context.WithoutCancel(ctx), cluster, leases)
 		return nil, ctx.Err()
@@ -83,7 +100,7 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 	return leases, nil
 }
 
-// unclaim takes back leases whose poller left during the commit, so that the next one need not wait for them to lapse.
+// unclaim takes back leases that were never sent, so that the next poll need not wait for them to lapse.
 func (q *Queue) unclaim(ctx context.Context, cluster string, leases []*sluicev1.Lease) {
 	var selection Selection
 	for _, lease := range leases {

@@ -39,14 +39,15 @@ const (
 
 // Queue is one replica's view of the actions in a Store.
 type Queue struct {
-	store   Store
-	options Options
-	signals *signals
+	store     Store
+	options   Options
+	signals   *signals
+	handovers *handovers
 }
 
 // New returns a queue on store. Nothing lapses or expires unless Run is running.
 func New(store Store, options Options) *Queue {
-	return &Queue{store: store, options: options, signals: newSignals()}
+	return &Queue{store: store, options: options, signals: newSignals(), handovers: &handovers{desks: map[string]*desk{}}}
 }
 
 // edit is a transaction on one cluster, with what to announce once it commits.

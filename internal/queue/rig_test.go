@@ -57,6 +57,7 @@ type spy struct {
 	updates, reads atomic.Int64
 	mute           atomic.Bool
 	beforeUpdate   atomic.Pointer[func() error]
+	beforeCommit   atomic.Pointer[func() error]
 	afterUpdate    atomic.Pointer[func()]
 }
 
@@ -83,7 +84,11 @@ func (s *spy) Update(ctx context.Context, cluster string, selection queue.Select
 		defer (*hook)()
 	}
 	return s.Store.Update(ctx, cluster, selection, func(ctx context.Context, tx queue.Tx) error {
-		return fn(ctx, skewedTx{tx, time.Duration(s.skew.Load())})
+		err := fn(ctx, skewedTx{tx, time.Duration(s.skew.Load())})
+		if hook := s.beforeCommit.Swap(nil); hook != nil && err == nil {
+			return (*hook)()
+		}
+		return err
 	})
 }
 
