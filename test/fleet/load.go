@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -56,6 +57,8 @@ func measureLoad(t harness.TB, s settings, db database, out io.Writer) {
 			}
 			return cpuTime(pid), database
 		}
+		// Real agents do not share a collector. Go runs one every two minutes, which would stall them all mid-phase.
+		runtime.GC()
 		server, database := used()
 		start := time.Now()
 		phase()
