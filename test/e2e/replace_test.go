@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,6 +22,10 @@ import (
 )
 
 const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
+
+// slowStart makes a pod that is given back the one that its ReplicaSet keeps. Of two pods that turned
+// Ready in the same second, it would remove either.
+var slowStart = harness.StartsIn(3 * time.Second)
 
 func readyOn(slice *discoveryv1.EndpointSlice) (nodes []string) {
 	for _, endpoint := range slice.Endpoints {
@@ -81,18 +86,35 @@ func (s *scene) wantNoneDetached(app string) {
 // wantGivenBack checks that the old pod serves on, and waits for its ReplicaSet to remove the replacement.
 func (s *scene) wantGivenBack(app string, old corev1.Pod) {
 	s.t.Helper()
-	s.wantNoneDetached(app)
-	harness.Eventually(s.t, "only the old pod to remain, with its owner", func() bool {
-		pods := s.Pods(app)
-		return len(pods) == 1 && pods[0].UID == old.UID && metav1.GetControllerOf(&pods[0]) != nil
-	})
+	s.awaitOnly(app, old)
 	s.wantNone("evictions", s.evictions(""))
+}
+
+// awaitOnly waits until a pod is back with its owner, and every other is gone or going.
+func (s *scene) awaitOnly(app string, old corev1.Pod) {
+	s.t.Helper()
+	s.wantNoneDetached(app)
+	harness.Await(s.t, func() error {
+		var staying []string
+		for _, pod := range s.Pods(app) {
+			if pod.DeletionTimestamp == nil {
+				staying = append(staying, pod.Name)
+			}
+			if metav1.GetControllerOf(&pod) == nil {
+				return fmt.Errorf("pod %s has no owner", pod.Name)
+			}
+		}
+		if !slices.Equal(staying, []string{old.Name}) {
+			return fmt.Errorf("want only %s to stay; got %v", old.Name, staying)
+		}
+		return nil
+	})
 }
 
 // startHopelessReplacement detaches a pod whose replacement has nowhere to go.
 func (s *scene) startHopelessReplacement() (string, corev1.Pod) {
 	s.t.Helper()
-	old := s.Deployment("web", s.node, 1, s.onlyFits(s.node))[0]
+	old := s.Deployment("web", s.node, 1, s.onlyFits(s.node), slowStart)[0]
 	id := s.startDrain(&v1.DrainNode{ReplaceFirst: true})
 	s.Operator.WaitFor(s.t, id, "a replacement with no node", func(status *v1.Status) bool {
 		return strings.Contains(reportOf(status, "web").GetMessage(), "has no node")
@@ -297,7 +319,7 @@ func TestCancelGivesADetachedPodBack(t *testing.T) {
 // drain could spend that on the old pod.
 func TestAReadyReplacementLeavesThroughItsBudgetWhenThePodIsGivenBack(t *testing.T) {
 	s := newScene(t)
-	deployment := s.NewDeployment("web", s.node, 1)
+	deployment := s.NewDeployment("web", s.node, 1, slowStart)
 	deployment.Spec.MinReadySeconds = 500 // It keeps the drain waiting with both pods Ready.
 	s.Create(deployment)
 	old := s.AwaitPods("web", s.node, 1)[0]
@@ -314,11 +336,7 @@ func TestAReadyReplacementLeavesThroughItsBudgetWhenThePodIsGivenBack(t *testing
 	if got := s.evictions(""); len(got) != 1 || got[0].Name != replacement.Name || got[0].Code != 201 {
 		t.Errorf("want only %s evicted; got:\n%s", replacement.Name, got)
 	}
-	s.wantNoneDetached("web")
-	harness.Eventually(t, "only the old pod to remain", func() bool {
-		pods := s.Pods("web")
-		return len(pods) == 1 && pods[0].UID == old.UID
-	})
+	s.awaitOnly("web", old)
 }
 
 func TestAKilledAgentsSuccessorSeesToItsDetachedPod(t *testing.T) {
