@@ -90,22 +90,13 @@ func (s *scene) wantGivenBack(app string, old corev1.Pod) {
 	s.wantNone("evictions", s.evictions(""))
 }
 
-// awaitOnly waits until a pod is back with its owner, and every other is gone or going.
+// awaitOnly waits until a pod is back with its owner, and every other is gone.
 func (s *scene) awaitOnly(app string, old corev1.Pod) {
 	s.t.Helper()
 	s.wantNoneDetached(app)
 	harness.Await(s.t, func() error {
-		var staying []string
-		for _, pod := range s.Pods(app) {
-			if pod.DeletionTimestamp == nil {
-				staying = append(staying, pod.Name)
-			}
-			if metav1.GetControllerOf(&pod) == nil {
-				return fmt.Errorf("pod %s has no owner", pod.Name)
-			}
-		}
-		if !slices.Equal(staying, []string{old.Name}) {
-			return fmt.Errorf("want only %s to stay; got %v", old.Name, staying)
+		if pods := s.Pods(app); len(pods) != 1 || pods[0].UID != old.UID || metav1.GetControllerOf(&pods[0]) == nil {
+			return fmt.Errorf("want only %s, with its owner; got %v", old.Name, pods)
 		}
 		return nil
 	})
