@@ -32,6 +32,9 @@ var specs = map[string]string{
 	"drain n1 --timeout 90s --fallback force-delete --delete-timeout 1m --grace-period 30 --pod-selector app=web" + unprotected: `
 		{"nodeName": "n1", "drainNode": {"evictionTimeout": "90s", "fallback": "FALLBACK_FORCE_DELETE", "deleteTimeout": "60s",
 		"maxGracePeriod": "30s", "podSelector": "app=web"}}`,
+	"drain n1 --replace-first --settle-time 5s --connection-drain 3s": `
+		{"nodeName": "n1", "drainNode": {"replaceFirst": true, "settleTime": "5s", "connectionDrain": "3s",
+		 "fallback": "FALLBACK_NONE", "protectUnmanaged": true, "protectLocalData": true}}`,
 	"drain n1 --replace-first --restore-on-failure --volume-timeout 5s --skip-volume-wait --load-balancer-hold 20s": `
 		{"nodeName": "n1", "drainNode": {"replaceFirst": true, "restoreOnFailure": true, "volumeTimeout": "5s", "skipVolumeWait": true,
 		"loadBalancerHold": "20s", ` + protections + `}}`,

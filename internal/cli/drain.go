@@ -22,8 +22,8 @@ give --fallback or --disable-eviction.`,
 # See what would happen to each pod
 sluice drain worker-1 --dry-run
 
-# Move one-replica Deployments with no downtime
-sluice drain worker-1 --replace-first
+# Move one-replica Deployments without dropping requests
+sluice drain worker-1 --replace-first --connection-drain 2s
 
 # After five minutes, delete the pods that budgets still hold
 sluice drain worker-1 --timeout 5m --fallback delete
@@ -63,6 +63,7 @@ type drainOptions struct {
 	flags *pflag.FlagSet
 
 	timeout, deleteTimeout, volumeTimeout, loadBalancerHold time.Duration
+	settleTime, connectionDrain                             time.Duration
 	gracePeriod, skipWaitForDelete                          int32
 	fallback, podSelector                                   string
 
@@ -89,8 +90,10 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 		flags.BoolVar(&o.force, "force", false, "also evict pods that have no controller; never bypasses a budget")
 		flags.BoolVar(&o.deleteEmptyDirData, "delete-emptydir-data", false, "also evict pods with emptyDir volumes, whose data is lost")
 		flags.BoolVar(&o.replaceFirst, "replace-first", false, "start a replacement before evicting a Deployment's last ready pod")
+		flags.DurationVar(&o.settleTime, "settle-time", spec.DefaultSettleTime, "with --replace-first, how long proxies get to learn of a replacement")
+		flags.DurationVar(&o.connectionDrain, "connection-drain", 0, "with --replace-first, take the old pod out of its Services this long before evicting it")
 		flags.BoolVar(&o.restoreOnFailure, "restore-on-failure", false, "undo the cordon if the drain fails")
-		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach")
+		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach; unless given, 8m on an unreachable node")
 		flags.BoolVar(&o.skipVolumeWait, "skip-volume-wait", false, "do not wait for volumes to detach")
 		flags.DurationVar(&o.loadBalancerHold, "load-balancer-hold", 0, "leave external load balancers, and take at least this long")
 		flags.Int32Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "leave a pod whose deletion is overdue by this many `seconds`")
@@ -124,6 +127,8 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 		ProtectUnmanaged:         !o.force,
 		ProtectLocalData:         !o.deleteEmptyDirData,
 		ReplaceFirst:             o.replaceFirst,
+		SettleTime:               o.ifSet("settle-time", o.settleTime),
+		ConnectionDrain:          o.ifSet("connection-drain", o.connectionDrain),
 		RestoreOnFailure:         o.restoreOnFailure,
 		VolumeTimeout:            o.ifSet("volume-timeout", o.volumeTimeout),
 		SkipVolumeWait:           o.skipVolumeWait,

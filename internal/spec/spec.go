@@ -18,6 +18,7 @@ const (
 	DefaultEvictionTimeout = 10 * time.Minute
 	DefaultDeleteTimeout   = 5 * time.Minute
 	DefaultVolumeTimeout   = 2 * time.Minute
+	DefaultSettleTime      = 2 * time.Second
 	DefaultStartWithin     = time.Hour
 )
 

@@ -114,6 +114,8 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		validateDuration(path+".volume_timeout", d.GetVolumeTimeout(), "not to wait, set skip_volume_wait"),
 		validateDuration(path+".load_balancer_hold", d.GetLoadBalancerHold(), "for no hold, leave it unset"),
 		validateDuration(path+".skip_wait_for_delete_timeout", d.GetSkipWaitForDeleteTimeout(), "to wait for every pod, leave it unset"),
+		validateDuration(path+".settle_time", d.GetSettleTime(), "to hardly wait, use 1ms"),
+		validateDuration(path+".connection_drain", d.GetConnectionDrain(), "to keep pods in their Services, leave it unset"),
 		validateSelector(path+".pod_selector", d.GetPodSelector()),
 	); err != nil {
 		return err
@@ -125,6 +127,10 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		return invalid(path+".skip_eviction", "needs fallback FALLBACK_DELETE or FALLBACK_FORCE_DELETE")
 	case d.GetSkipEviction() && d.GetReplaceFirst():
 		return invalid(path+".replace_first", "cannot go with skip_eviction, which leaves no time for a replacement")
+	case d.GetSettleTime() != nil && !d.GetReplaceFirst():
+		return invalid(path+".settle_time", "needs replace_first")
+	case d.GetConnectionDrain() != nil && !d.GetReplaceFirst():
+		return invalid(path+".connection_drain", "needs replace_first: only a pod whose replacement serves can leave its Services")
 	}
 	return nil
 }

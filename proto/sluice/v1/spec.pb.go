@@ -294,7 +294,8 @@ type DrainNode struct {
 	ReplaceFirst bool `protobuf:"varint,9,opt,name=replace_first,json=replaceFirst,proto3" json:"replace_first,omitempty"`
 	// On failure, undo the cordon and the load-balancer label that this action set.
 	RestoreOnFailure bool `protobuf:"varint,10,opt,name=restore_on_failure,json=restoreOnFailure,proto3" json:"restore_on_failure,omitempty"`
-	// How long to wait for volumes to detach once the pods are gone. Unset: 2m.
+	// How long to wait for volumes to detach once the pods are gone. Unset: 2m, or 8m on a node whose
+	// kubelet has stopped reporting, where Kubernetes detaches them only after 6m.
 	VolumeTimeout *durationpb.Duration `protobuf:"bytes,11,opt,name=volume_timeout,json=volumeTimeout,proto3" json:"volume_timeout,omitempty"`
 	// Do not wait for volumes to detach.
 	SkipVolumeWait bool `protobuf:"varint,12,opt,name=skip_volume_wait,json=skipVolumeWait,proto3" json:"skip_volume_wait,omitempty"`
@@ -303,8 +304,15 @@ type DrainNode struct {
 	// Set: stop waiting for a pod whose deletion has been overdue for this long. It is left, and the
 	// node is then not safe to power off.
 	SkipWaitForDeleteTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=skip_wait_for_delete_timeout,json=skipWaitForDeleteTimeout,proto3" json:"skip_wait_for_delete_timeout,omitempty"`
-	unknownFields            protoimpl.UnknownFields
-	sizeCache                protoimpl.SizeCache
+	// With replace_first: how long the replacement must have been available before the old pod goes, so
+	// that proxies know of it. Unset: 2s.
+	SettleTime *durationpb.Duration `protobuf:"bytes,15,opt,name=settle_time,json=settleTime,proto3" json:"settle_time,omitempty"`
+	// With replace_first. Set: once its replacement has settled and its PodDisruptionBudget would let it
+	// go, take the old pod out of its Services, and wait this long before evicting it. Pods that need no
+	// replacement first are evicted as usual.
+	ConnectionDrain *durationpb.Duration `protobuf:"bytes,16,opt,name=connection_drain,json=connectionDrain,proto3" json:"connection_drain,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *DrainNode) Reset() {
@@ -435,7 +443,22 @@ func (x *DrainNode) GetSkipWaitForDeleteTimeout() *durationpb.Duration {
 	return nil
 }
 
-// Removes a Node object. It does not touch the machine.
+func (x *DrainNode) GetSettleTime() *durationpb.Duration {
+	if x != nil {
+		return x.SettleTime
+	}
+	return nil
+}
+
+func (x *DrainNode) GetConnectionDrain() *durationpb.Duration {
+	if x != nil {
+		return x.ConnectionDrain
+	}
+	return nil
+}
+
+// Removes a Node object. Sluice does not touch the machine, but Karpenter and Cluster API may then
+// terminate one that they manage; a warning says so.
 type DeleteNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set: drain first, and delete only if that succeeds.
@@ -755,7 +778,7 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\runcordon_node\x18\r \x01(\v2\x17.sluice.v1.UncordonNodeH\x00R\funcordonNode\x125\n" +
 	"\n" +
 	"drain_pool\x18\x0e \x01(\v2\x14.sluice.v1.DrainPoolH\x00R\tdrainPoolB\x06\n" +
-	"\x04kind\"\x8f\x06\n" +
+	"\x04kind\"\x91\a\n" +
 	"\tDrainNode\x12D\n" +
 	"\x10eviction_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x0fevictionTimeout\x12/\n" +
 	"\bfallback\x18\x02 \x01(\x0e2\x13.sluice.v1.FallbackR\bfallback\x12@\n" +
@@ -771,7 +794,10 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x0evolume_timeout\x18\v \x01(\v2\x19.google.protobuf.DurationR\rvolumeTimeout\x12(\n" +
 	"\x10skip_volume_wait\x18\f \x01(\bR\x0eskipVolumeWait\x12G\n" +
 	"\x12load_balancer_hold\x18\r \x01(\v2\x19.google.protobuf.DurationR\x10loadBalancerHold\x12Y\n" +
-	"\x1cskip_wait_for_delete_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x18skipWaitForDeleteTimeout\"f\n" +
+	"\x1cskip_wait_for_delete_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x18skipWaitForDeleteTimeout\x12:\n" +
+	"\vsettle_time\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"settleTime\x12D\n" +
+	"\x10connection_drain\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\x0fconnectionDrain\"f\n" +
 	"\n" +
 	"DeleteNode\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12,\n" +
@@ -835,15 +861,17 @@ var file_sluice_v1_spec_proto_depIdxs = []int32{
 	8,  // 9: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
 	8,  // 10: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
 	8,  // 11: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
-	2,  // 12: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
-	5,  // 13: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
-	5,  // 14: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
-	2,  // 15: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	8,  // 12: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
+	8,  // 13: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
+	2,  // 14: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
+	5,  // 15: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
+	5,  // 16: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
+	2,  // 17: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_spec_proto_init() }

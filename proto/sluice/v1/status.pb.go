@@ -103,7 +103,8 @@ const (
 	Reason_REASON_UNSPECIFIED Reason = 0
 	// The spec is malformed; the message names the field.
 	Reason_REASON_INVALID_SPEC Reason = 1
-	// The agent does not know a kind, field or value in the spec, or the format of a node's record.
+	// The agent does not know a kind, field or value in the spec, or the format of Sluice's annotation
+	// on the node or on one of its pods.
 	Reason_REASON_UNSUPPORTED Reason = 2
 	// The cluster's policy forbids it; the message names the rule.
 	Reason_REASON_POLICY Reason = 3
@@ -149,7 +150,7 @@ const (
 	Reason_REASON_TERMINATING Reason = 23
 	// The pod waits for pods of an earlier wave to go.
 	Reason_REASON_EARLIER_WAVE Reason = 24
-	// The pod waits for its replacement to become available.
+	// The pod waits for its replacement to become available and settle, or for connection_drain to pass.
 	Reason_REASON_REPLACEMENT Reason = 25
 	// The pod belongs to a DaemonSet.
 	Reason_REASON_DAEMON_SET Reason = 26
@@ -376,7 +377,16 @@ type Status struct {
 	// wait for. Never set for a pool: see each NodeReport.
 	SafeToPowerOff bool `protobuf:"varint,10,opt,name=safe_to_power_off,json=safeToPowerOff,proto3" json:"safe_to_power_off,omitempty"`
 	// The node's spec.providerID, which names the machine.
-	ProviderId    string `protobuf:"bytes,11,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	ProviderId string `protobuf:"bytes,11,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	// With safe_to_power_off: when the live check behind it began, on the agent's clock. Agents of the
+	// first release leave it unset.
+	VerifyTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=verify_time,json=verifyTime,proto3" json:"verify_time,omitempty"`
+	// Set while a running action that has failed restores its node: the state that it ends in. Reason and
+	// message are then the result's, so that another agent can finish with the same one.
+	NextState State `protobuf:"varint,13,opt,name=next_state,json=nextState,proto3,enum=sluice.v1.State" json:"next_state,omitempty"`
+	// Set on a drain that was handed back: when it stopped evicting, on the agent's clock. The next agent
+	// tells from it how much of eviction_timeout went unused.
+	StopTime      *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=stop_time,json=stopTime,proto3" json:"stop_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +496,27 @@ func (x *Status) GetProviderId() string {
 		return x.ProviderId
 	}
 	return ""
+}
+
+func (x *Status) GetVerifyTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.VerifyTime
+	}
+	return nil
+}
+
+func (x *Status) GetNextState() State {
+	if x != nil {
+		return x.NextState
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *Status) GetStopTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StopTime
+	}
+	return nil
 }
 
 // How many pods stand where. Each pod counts once, by the last thing done to it.
@@ -602,7 +633,9 @@ type PodReport struct {
 	// The pod's UID.
 	Uid string `protobuf:"bytes,9,opt,name=uid,proto3" json:"uid,omitempty"`
 	// For a pod that has been told to stop and is still there: the outcome that it gets once it is gone.
-	NextOutcome   Outcome `protobuf:"varint,10,opt,name=next_outcome,json=nextOutcome,proto3,enum=sluice.v1.Outcome" json:"next_outcome,omitempty"`
+	NextOutcome Outcome `protobuf:"varint,10,opt,name=next_outcome,json=nextOutcome,proto3,enum=sluice.v1.Outcome" json:"next_outcome,omitempty"`
+	// For a pool: the pod's node.
+	NodeName      string `protobuf:"bytes,11,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -707,6 +740,13 @@ func (x *PodReport) GetNextOutcome() Outcome {
 	return Outcome_OUTCOME_UNSPECIFIED
 }
 
+func (x *PodReport) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
 // One node's part in a pool drain.
 type NodeReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -727,7 +767,11 @@ type NodeReport struct {
 	// For people.
 	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	// Whether the node was cordoned, by anyone, when last seen.
-	Cordoned      bool `protobuf:"varint,9,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
+	Cordoned bool `protobuf:"varint,9,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
+	// As Status.verify_time, for this node.
+	VerifyTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=verify_time,json=verifyTime,proto3" json:"verify_time,omitempty"`
+	// As Status.next_state, for this node.
+	NextState     State `protobuf:"varint,11,opt,name=next_state,json=nextState,proto3,enum=sluice.v1.State" json:"next_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -825,11 +869,25 @@ func (x *NodeReport) GetCordoned() bool {
 	return false
 }
 
+func (x *NodeReport) GetVerifyTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.VerifyTime
+	}
+	return nil
+}
+
+func (x *NodeReport) GetNextState() State {
+	if x != nil {
+		return x.NextState
+	}
+	return State_STATE_UNSPECIFIED
+}
+
 var File_sluice_v1_status_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x99\x03\n" +
+	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x04\n" +
 	"\x06Status\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.sluice.v1.StateR\x05state\x12)\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
@@ -843,14 +901,19 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\x11safe_to_power_off\x18\n" +
 	" \x01(\bR\x0esafeToPowerOff\x12\x1f\n" +
 	"\vprovider_id\x18\v \x01(\tR\n" +
-	"providerId\"\xb2\x01\n" +
+	"providerId\x12;\n" +
+	"\vverify_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"verifyTime\x12/\n" +
+	"\n" +
+	"next_state\x18\r \x01(\x0e2\x10.sluice.v1.StateR\tnextState\x127\n" +
+	"\tstop_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bstopTime\"\xb2\x01\n" +
 	"\tPodCounts\x12\x1c\n" +
 	"\tremaining\x18\x01 \x01(\x05R\tremaining\x12\x18\n" +
 	"\aevicted\x18\x02 \x01(\x05R\aevicted\x12\x18\n" +
 	"\adeleted\x18\x03 \x01(\x05R\adeleted\x12#\n" +
 	"\rforce_deleted\x18\x04 \x01(\x05R\fforceDeleted\x12\x12\n" +
 	"\x04left\x18\x05 \x01(\x05R\x04left\x12\x1a\n" +
-	"\bvanished\x18\x06 \x01(\x05R\bvanished\"\xe2\x02\n" +
+	"\bvanished\x18\x06 \x01(\x05R\bvanished\"\xff\x02\n" +
 	"\tPodReport\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
@@ -863,7 +926,8 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\x06remedy\x18\b \x01(\tR\x06remedy\x12\x10\n" +
 	"\x03uid\x18\t \x01(\tR\x03uid\x125\n" +
 	"\fnext_outcome\x18\n" +
-	" \x01(\x0e2\x12.sluice.v1.OutcomeR\vnextOutcome\"\xb5\x02\n" +
+	" \x01(\x0e2\x12.sluice.v1.OutcomeR\vnextOutcome\x12\x1b\n" +
+	"\tnode_name\x18\v \x01(\tR\bnodeName\"\xa3\x03\n" +
 	"\n" +
 	"NodeReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -875,7 +939,12 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"providerId\x12)\n" +
 	"\x11safe_to_power_off\x18\a \x01(\bR\x0esafeToPowerOff\x12\x18\n" +
 	"\amessage\x18\b \x01(\tR\amessage\x12\x1a\n" +
-	"\bcordoned\x18\t \x01(\bR\bcordoned*\xa5\x01\n" +
+	"\bcordoned\x18\t \x01(\bR\bcordoned\x12;\n" +
+	"\vverify_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"verifyTime\x12/\n" +
+	"\n" +
+	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState*\xa5\x01\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x11\n" +
@@ -962,18 +1031,23 @@ var file_sluice_v1_status_proto_depIdxs = []int32{
 	4,  // 2: sluice.v1.Status.counts:type_name -> sluice.v1.PodCounts
 	5,  // 3: sluice.v1.Status.pods:type_name -> sluice.v1.PodReport
 	6,  // 4: sluice.v1.Status.nodes:type_name -> sluice.v1.NodeReport
-	1,  // 5: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
-	2,  // 6: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
-	7,  // 7: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
-	2,  // 8: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
-	0,  // 9: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
-	1,  // 10: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
-	4,  // 11: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	7,  // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
+	0,  // 6: sluice.v1.Status.next_state:type_name -> sluice.v1.State
+	7,  // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
+	1,  // 8: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
+	2,  // 9: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
+	7,  // 10: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
+	2,  // 11: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
+	0,  // 12: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
+	1,  // 13: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
+	4,  // 14: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
+	7,  // 15: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
+	0,  // 16: sluice.v1.NodeReport.next_state:type_name -> sluice.v1.State
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_status_proto_init() }
