@@ -58,7 +58,7 @@ func (h *Handlers) newAction(lease *sluicev1.Lease, session Session) *action {
 	}
 	if a.started = a.resumed; a.resumed {
 		a.progress = proto.CloneOf(last)
-		a.progress.SafeToPowerOff = false
+		a.progress.SafeToPowerOff, a.progress.VerifyTime = false, nil
 	}
 	a.events = h.cluster.Events(a.log, a.id, s.GetNote())
 	return a
@@ -91,8 +91,14 @@ func (a *action) status(named bool) *sluicev1.Status {
 	status := &sluicev1.Status{
 		State: sluicev1.State_STATE_RUNNING, Reason: p.GetReason(), Message: p.GetMessage(),
 		Counts: p.GetCounts(), Pods: p.GetPods(), Nodes: p.GetNodes(),
-		Warnings: slices.Concat(a.warnings, p.GetWarnings()),
-		NodeUid:  p.GetNodeUid(), ProviderId: p.GetProviderId(), Cordoned: p.GetCordoned(),
+		Warnings: slices.Clone(a.warnings), NextState: p.GetNextState(), StopTime: p.GetStopTime(),
+		NodeUid: p.GetNodeUid(), ProviderId: p.GetProviderId(), Cordoned: p.GetCordoned(),
+	}
+	// The progress may hold the same warnings, from an earlier attempt.
+	for _, warning := range p.GetWarnings() {
+		if !slices.Contains(a.warnings, warning) {
+			status.Warnings = append(status.Warnings, warning)
+		}
 	}
 	if a.node != nil {
 		status.Cordoned = a.node.Spec.Unschedulable
@@ -129,9 +135,12 @@ func (a *action) confirm(ctx context.Context) error {
 
 func (a *action) final(outcome error) *sluicev1.Status {
 	status := a.status(true)
+	status.NextState, status.StopTime = sluicev1.State_STATE_UNSPECIFIED, nil
 	if outcome == nil {
 		status.State, status.Reason = sluicev1.State_STATE_SUCCEEDED, sluicev1.Reason_REASON_UNSPECIFIED
-		status.SafeToPowerOff = a.progress.GetSafeToPowerOff() && !a.spec.GetDryRun()
+		if a.progress.GetSafeToPowerOff() && !a.spec.GetDryRun() {
+			status.SafeToPowerOff, status.VerifyTime = true, a.progress.GetVerifyTime()
+		}
 	} else {
 		stop := asHalt(outcome)
 		status.State, status.Reason, status.Message = stop.State, stop.Reason, stop.Message

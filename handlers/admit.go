@@ -11,7 +11,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// intent is what a handler means to do to a.node. Both functions are called again after a wait.
+// intent is what a handler means to do to a.node. Both functions are called again after every wait.
 type intent struct {
 	// request describes the effects for the policy. The kind, node and pods are filled in.
 	request func() gate.Request
@@ -23,11 +23,22 @@ type intent struct {
 // It checks the policy, waits for room under its limits, and gets the sender's leave to start. It returns
 // the node's pods if the request affects them.
 func (a *action) admit(ctx context.Context, in intent) ([]*plan.Pod, error) {
-	pods, err := a.clear(ctx, in)
-	if err != nil {
-		return nil, err
+	for {
+		pods, err := a.clear(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		if err := a.confirm(ctx); err != nil || a.spec.GetDryRun() {
+			return pods, err
+		}
+		// The backend chooses how long a confirmation takes, so nothing from before it can be relied on.
+		if err := a.find(ctx); err != nil {
+			return nil, err
+		}
+		if request, err := a.check(ctx, in, pods); err != nil || a.ticket.Covers(request) {
+			return request.Pods, err
+		}
 	}
-	return pods, a.confirm(ctx)
 }
 
 // clear is the policy's part of admit.
@@ -39,7 +50,7 @@ func (a *action) clear(ctx context.Context, in intent) ([]*plan.Pod, error) {
 		}
 	}
 	for {
-		request, err := a.check(ctx, in)
+		request, err := a.check(ctx, in, nil)
 		switch {
 		case err != nil:
 			return nil, err
@@ -66,13 +77,14 @@ func (a *action) clear(ctx context.Context, in intent) ([]*plan.Pod, error) {
 	}
 }
 
-func (a *action) check(ctx context.Context, in intent) (gate.Request, error) {
+// check lists the node's pods, unless some are known and the policy has nothing to say about any that are new.
+func (a *action) check(ctx context.Context, in intent, known []*plan.Pod) (gate.Request, error) {
 	request := in.request()
 	request.Kind, request.Node = a.kind, a.node
 	if a.pool != nil {
 		request.PoolLimit = &a.pool.limit
 	}
-	if request.AffectsPods() {
+	if request.Pods = known; request.AffectsPods() && (known == nil || !request.OnlyEvicts()) {
 		var err error
 		if request.Pods, err = a.pods(ctx); err != nil {
 			return request, err
@@ -84,11 +96,11 @@ func (a *action) check(ctx context.Context, in intent) (gate.Request, error) {
 	return request, in.vet(request.Pods)
 }
 
-// enter waits at the gate, for as long as the action may still start.
+// enter waits at the gate. An action that has changed nothing yet waits only as long as it may still start.
 func (a *action) enter(ctx context.Context, request gate.Request) (waited bool, err error) {
 	a.ticket.Release()
 	expired := &halt.Error{State: sluicev1.State_STATE_EXPIRED, Reason: sluicev1.Reason_REASON_NO_ROOM, Message: "no room came in time"}
-	if !a.started {
+	if untouched := !a.resumed && !a.wrote; untouched && a.pool == nil {
 		var cancel func()
 		ctx, cancel = context.WithDeadlineCause(ctx, a.began.Add(spec.DurationOr(a.lease.GetStartWithin(), spec.DefaultStartWithin)), expired)
 		defer cancel()

@@ -3,6 +3,7 @@ package handlers
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,8 +11,11 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/drain"
 	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -47,7 +51,10 @@ func (a *action) cordon(ctx context.Context, draining, leaveLoadBalancers bool) 
 		if r.Action != a.id {
 			r.Action, r.Started, fresh = a.id, time.Now(), true
 		}
-		start, r.Draining = r.Started, draining
+		start, r.Draining, r.Heartbeat = r.Started, draining, time.Time{}
+		if a.windUp.detaches {
+			r.Heartbeat = time.Now()
+		}
 		if !node.Spec.Unschedulable {
 			node.Spec.Unschedulable, r.Cordon = true, a.id
 		}
@@ -62,6 +69,33 @@ func (a *action) cordon(ctx context.Context, draining, leaveLoadBalancers bool) 
 		start = now
 	}
 	return start, err
+}
+
+// keepRecordFresh renews the heartbeat in the node's record until stop. That keeps the sweeper of an agent
+// in another process off this drain's detached pods.
+func (a *action) keepRecordFresh(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	api, node := a.api, a.node
+	running.Go(func() {
+		for wake.Sleep(ctx, replace.HeartbeatEvery) == nil {
+			renewed, err := api.EditNode(ctx, node, func(node *corev1.Node) error {
+				r := record.OfNode(node)
+				if r.Action != a.id || !r.Draining || r.TooNew() {
+					return nil
+				}
+				r.Heartbeat = time.Now()
+				return r.WriteTo(node)
+			})
+			if err == nil { // The drain itself reports whatever is wrong with the node.
+				node = renewed
+			}
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // undo takes back the changes whose claims mine accepts.
@@ -94,6 +128,12 @@ func (a *action) leaveNode(ctx context.Context, outcome error) error {
 	}
 	canceled := stop.State == sluicev1.State_STATE_CANCELED
 	restore := canceled || a.windUp.restore || stop.Reason == sluicev1.Reason_REASON_UNCORDONED
+	if a.windUp.restore && !canceled && a.cordonedBefore() {
+		// Restoring wipes the record, and another attempt would take that for someone's uncordon. A cancel
+		// changes nothing here, and the end of the lease stops the writes below.
+		a.progress.NextState, a.progress.Reason, a.progress.Message = stop.State, stop.Reason, stop.Message
+		_ = a.confirm(ctx)
+	}
 	a.api = a.cluster
 	if !canceled {
 		a.api = a.api.WithPatience(drain.MinPatience) // The result is not held up for long by an outage.
@@ -108,15 +148,27 @@ func (a *action) leaveNode(ctx context.Context, outcome error) error {
 	case err != nil && canceled:
 		return halt.Failed(asHalt(err).Reason, "canceled, but the node could not be restored and may stay cordoned: %v", err)
 	case !given && canceled:
-		return halt.Failed(sluicev1.Reason_REASON_KUBERNETES_ERROR, "canceled, but a pod may stay detached from its ReplicaSet for a few minutes")
+		return halt.Failed(sluicev1.Reason_REASON_KUBERNETES_ERROR, "canceled, but a pod could not be given back to its ReplicaSet, and stays detached")
 	case err != nil:
 		stop.Message += "; the node may stay cordoned"
 	case a.node.Spec.Unschedulable:
 		stop.Message += "; the node stays cordoned"
-	case a.wrote && stop.Reason != sluicev1.Reason_REASON_UNCORDONED:
+	case (a.wrote || a.lease.GetLastStatus().GetCordoned()) && stop.Reason != sluicev1.Reason_REASON_UNCORDONED:
 		stop.Message += "; the node is schedulable again"
 	}
 	return &stop
+}
+
+// findOrFail is find for an action that restores on failure. If an earlier attempt had already failed, and
+// was cut off while it restored the node, it returns that failure.
+func (a *action) findOrFail(ctx context.Context) error {
+	err, last := a.find(ctx), a.lease.GetLastStatus()
+	if !spec.Final(last.GetNextState()) || last.GetNextState() == sluicev1.State_STATE_SUCCEEDED ||
+		err != nil && asHalt(err).State != sluicev1.State_STATE_SKIPPED {
+		return err
+	}
+	a.wrote = a.node != nil
+	return &halt.Error{State: last.GetNextState(), Reason: last.GetReason(), Message: last.GetMessage()}
 }
 
 // release ends the action's hold on the node, which it reads first: a write whose answer was lost may have landed.
@@ -143,10 +195,18 @@ func (a *action) giveBackPods(ctx context.Context) bool {
 	}
 	pods, err := replace.DetachedOn(ctx, a.api, a.node.Name)
 	if err == nil {
-		err = replace.Reattach(ctx, a.api, pods)
+		err = a.giveBack(ctx, pods)
 	}
 	if err != nil {
-		a.warn("a pod may stay detached from its ReplicaSet for a few minutes: %v", err)
+		a.warn("a pod may stay detached from its ReplicaSet until an agent, or the next uncordon, can give it back: %v", err)
 	}
 	return err == nil
+}
+
+func (a *action) giveBack(ctx context.Context, pods []*plan.Pod) error {
+	warnings, err := replace.GiveBack(ctx, a.api, pods...)
+	for _, warning := range warnings {
+		a.warn("%s", warning)
+	}
+	return err
 }

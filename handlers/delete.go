@@ -7,12 +7,15 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sluice/sluice/handlers/internal/drain"
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -33,7 +36,10 @@ func (a *action) deleteNode(ctx context.Context, d *sluicev1.DeleteNode) error {
 			return err
 		}
 	}
-	err := a.find(ctx)
+	err := a.findOrFail(ctx)
+	if manager := machineManager(a.node); manager != "" {
+		a.warn("%s manages this node, so deleting the Node may terminate its machine", manager)
+	}
 	if a.resumed && a.deleteWasSent(err) {
 		ctx = halt.Uncancelable(ctx)
 		pods, err := a.pods(ctx)
@@ -71,6 +77,21 @@ func (a *action) deleteNode(ctx context.Context, d *sluicev1.DeleteNode) error {
 	return a.finishDelete(halt.Uncancelable(ctx), d, pods)
 }
 
+// machineManager names the controller that takes the deletion of this Node, which may be nil, as its cue to
+// do away with the machine. It returns "" if there is none.
+func machineManager(node *corev1.Node) string {
+	switch {
+	case node == nil:
+		return ""
+	case slices.Contains(node.Finalizers, "karpenter.sh/termination"):
+		return "Karpenter"
+	case node.Annotations["cluster.x-k8s.io/machine"] != "":
+		return "Cluster API"
+	default:
+		return ""
+	}
+}
+
 // deleteWasSent tells from the result of find whether the node is gone or going.
 func (a *action) deleteWasSent(found error) bool {
 	if found != nil {
@@ -94,7 +115,7 @@ func (a *action) fence(ctx context.Context, d *sluicev1.DeleteNode) ([]*plan.Pod
 		return nil, err
 	}
 	a.say(sluicev1.Reason_REASON_UNSPECIFIED, "cordoned; making sure that the node is empty")
-	return nil, pause(ctx, time.Until(start.Add(plan.Settle)))
+	return nil, wake.Sleep(ctx, time.Until(start.Add(plan.Settle)))
 }
 
 // mayDelete refuses to delete the node from under these pods, whatever its readiness.
@@ -113,16 +134,18 @@ func (a *action) mayDelete(d *sluicev1.DeleteNode, pods []*plan.Pod) error {
 // sendDelete deletes the node on a fresh confirmation and a fresh list of its pods, which it returns.
 func (a *action) sendDelete(ctx context.Context, d *sluicev1.DeleteNode) ([]*plan.Pod, error) {
 	lease := halt.Uncancelable(ctx)
+	var denial kube.Denial
 	for tries := 1; ; tries++ {
 		pods, err := a.lastLook(ctx, d)
 		if err != nil {
 			return nil, err
 		}
 		sent := a.api.DeleteNode(lease, a.node)
-		if !errors.Is(sent, kube.ErrLookAgain) {
+		unsure, ok := errors.AsType[*kube.LookAgainError](sent)
+		if !ok {
 			return pods, sent
 		}
-		if err := pause(lease, min(time.Duration(tries)*deletePause/10, deletePause)); err != nil {
+		if err := wake.Sleep(lease, min(time.Duration(tries)*deletePause/10, deletePause)); err != nil {
 			return nil, err
 		}
 		// Only the answer may have been lost.
@@ -132,43 +155,38 @@ func (a *action) sendDelete(ctx context.Context, d *sluicev1.DeleteNode) ([]*pla
 			return pods, nil
 		case err != nil:
 			return nil, err
-		case tries == maxDeleteTries:
-			return nil, halt.Failed(sluicev1.Reason_REASON_KUBERNETES_ERROR, "%v", sent)
+		case tries == maxDeleteTries || denial.Lasts(kube.IsForbidden(unsure.Cause)):
+			return nil, unsure.Cause
 		}
 	}
 }
 
 func (a *action) lastLook(ctx context.Context, d *sluicev1.DeleteNode) ([]*plan.Pod, error) {
-	// The cordoned node needs no more room, but a policy that has been paused meanwhile holds the delete back.
-	if _, err := a.enter(ctx, gate.Request{}); err != nil {
-		return nil, err
+	for {
+		// The cordoned node needs no more room, but a policy that has been paused meanwhile holds the delete back.
+		if _, err := a.enter(ctx, gate.Request{}); err != nil {
+			return nil, err
+		}
+		a.progress.Reason, a.progress.Message = sluicev1.Reason_REASON_UNSPECIFIED, "deleting the node"
+		if err := a.confirm(ctx); err != nil {
+			return nil, err
+		}
+		if err := a.find(ctx); err != nil {
+			return nil, err
+		}
+		if err := drain.StillCordoned(a.node, a.node); err != nil {
+			return nil, err
+		}
+		pods, err := a.pods(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := cmp.Or(a.mayDelete(d, pods), context.Cause(ctx)); err != nil || a.ticket.Covers(gate.Request{}) {
+			return pods, err
+		}
 	}
-	a.progress.Reason, a.progress.Message = sluicev1.Reason_REASON_UNSPECIFIED, "deleting the node"
-	if err := a.confirm(ctx); err != nil {
-		return nil, err
-	}
-	if err := a.find(ctx); err != nil {
-		return nil, err
-	}
-	if err := drain.StillCordoned(a.node, a.node); err != nil {
-		return nil, err
-	}
-	pods, err := a.pods(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return pods, cmp.Or(a.mayDelete(d, pods), context.Cause(ctx))
 }
 
 func workloads(pods []*plan.Pod) []*plan.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *plan.Pod) bool { return !pod.Workload() })
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

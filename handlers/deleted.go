@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice/sluice/handlers/internal/drain"
@@ -25,6 +26,11 @@ import (
 const (
 	// finalizerWait is how long a Node's finalizers get, unless the drain has a delete_timeout.
 	finalizerWait = time.Minute
+	// terminationWait takes its place where a finalizer stays until the cloud has terminated the machine.
+	terminationWait = 20 * time.Minute
+	// podFinalizerWait is how long controllers, such as a Job's, get to let go of the removed pods.
+	podFinalizerWait = 10 * time.Second
+	podFinalizerPoll = 250 * time.Millisecond
 	// removalBatch is how many pods are removed between two looks at the node's name.
 	removalBatch = 16
 )
@@ -37,7 +43,11 @@ func (a *action) finishDelete(ctx context.Context, d *sluicev1.DeleteNode, pods 
 	a.windUp = windUp{}
 	if a.node != nil {
 		a.wrote = true
-		if err := a.awaitGone(ctx, spec.DurationOr(d.GetDrain().GetDeleteTimeout(), finalizerWait)); err != nil {
+		timeout := finalizerWait
+		if machineManager(a.node) != "" {
+			timeout = terminationWait
+		}
+		if err := a.awaitGone(ctx, spec.DurationOr(d.GetDrain().GetDeleteTimeout(), timeout)); err != nil {
 			return err
 		}
 	}
@@ -66,7 +76,7 @@ func (a *action) awaitGone(ctx context.Context, timeout time.Duration) error {
 			return nil
 		}
 		held := "the node is being deleted, and is held by finalizer " + strings.Join(node.Finalizers, ", ")
-		a.say(sluicev1.Reason_REASON_FINALIZER, held)
+		a.say(sluicev1.Reason_REASON_FINALIZER, fmt.Sprintf("%s; waiting up to %s", held, timeout))
 		mirror.Follow(ctx)
 		select {
 		case <-changed:
@@ -96,8 +106,15 @@ func (a *action) clearAway(ctx context.Context, d *sluicev1.DeleteNode, pods []*
 	if err != nil {
 		return err
 	}
-	if pods, err = a.pods(ctx); err != nil {
-		return err
+	for giveUp := time.Now().Add(podFinalizerWait); ; {
+		a.progress.VerifyTime = timestamppb.Now()
+		if pods, err = a.pods(ctx); err != nil {
+			return err
+		}
+		held := slices.ContainsFunc(workloads(pods), func(pod *plan.Pod) bool { return pod.Terminating() && len(pod.Finalizers) > 0 })
+		if !held || time.Now().After(giveUp) || wake.Sleep(ctx, podFinalizerPoll) != nil {
+			break
+		}
 	}
 	if err := a.nameIsFree(ctx); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/handlers/internal/replace"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -20,10 +22,16 @@ func (a *action) drainNode(ctx context.Context, d *sluicev1.DrainNode) error {
 	if err != nil {
 		return err
 	}
-	if err := a.find(ctx); err != nil {
+	if err := a.findOrFail(ctx); err != nil {
 		return err
 	}
-	_, err = a.drain(ctx, options, false)
+	if _, err := a.drain(ctx, options, false); err != nil {
+		return err
+	}
+	// An outage can hold up the drain's last write for minutes, while the backend goes on renewing the lease.
+	if a.progress.GetSafeToPowerOff() && time.Since(a.progress.GetVerifyTime().AsTime()) > verifiedFor {
+		a.progress, err = verifyAgain(ctx, a.api, a.node, a.progress)
+	}
 	return err
 }
 
@@ -75,6 +83,9 @@ func (a *action) drain(ctx context.Context, options plan.Options, kills bool) ([
 	if !resuming {
 		a.events.OnNode(ctx, a.node, corev1.EventTypeNormal, "DrainStarted", "Cordoned, and draining")
 	}
+	if a.windUp.detaches {
+		defer a.keepRecordFresh(ctx)()
+	}
 	a.node, err = a.drainer.Run(ctx, drain.Job{
 		API: a.api, Action: a.id, Node: a.node, Start: start, Options: narrowed, Last: last,
 		Confirm: a.confirm, Events: a.events, Log: a.log,
@@ -103,7 +114,7 @@ func (a *action) vetDrain(options plan.Options, pods []*plan.Pod) error {
 		}
 		return end(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", a.node.Name, key)
 	}
-	if err := a.notUncordoned(); err != nil || a.cordonedBefore() {
+	if err := cmp.Or(a.notUncordoned(), replace.CheckRecords(pods...)); err != nil || a.cordonedBefore() {
 		return err
 	}
 	status, protected := plan.Survey(options, pods, time.Now())

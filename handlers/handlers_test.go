@@ -147,6 +147,7 @@ func TestAMissingRightIsNamedAndIsNoRefusal(t *testing.T) {
 	cluster := harness.SharedCluster(t)
 	for _, lacking := range []string{"create pods/eviction", "watch pods", "list poddisruptionbudgets", "patch nodes"} {
 		t.Run(lacking, func(t *testing.T) {
+			t.Parallel() // Each is retried for a while first.
 			name := strings.NewReplacer(" ", "-", "/", "-").Replace("without-" + lacking)
 			role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}}
 			for _, right := range handlers.Rights() {

@@ -3,6 +3,7 @@ package handlers
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -10,10 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/sluice/sluice/handlers/internal/drain"
 	"github.com/sluice/sluice/handlers/internal/gate"
-	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -30,18 +29,27 @@ type member struct {
 	unlock func()
 }
 
-func recalled(r *round, report *sluicev1.NodeReport) *member {
-	return &member{
-		round: r,
-		node: &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: report.GetName(), UID: types.UID(report.GetUid())},
-			Spec:       corev1.NodeSpec{ProviderID: report.GetProviderId()},
-		},
-		status: &sluicev1.Status{
-			State: report.GetState(), Reason: report.GetReason(), Message: report.GetMessage(), NodeUid: report.GetUid(),
-			Counts: report.GetCounts(), Cordoned: report.GetCordoned(), SafeToPowerOff: report.GetSafeToPowerOff(),
-		},
+// recalled takes a node's part out of the pool's last status.
+func recalled(r *round, report *sluicev1.NodeReport, last *sluicev1.Status) *member {
+	status := &sluicev1.Status{
+		State: report.GetState(), NextState: report.GetNextState(), Reason: report.GetReason(), Message: report.GetMessage(),
+		NodeUid: report.GetUid(), Counts: report.GetCounts(), Cordoned: report.GetCordoned(),
+		SafeToPowerOff: report.GetSafeToPowerOff(), VerifyTime: report.GetVerifyTime(),
 	}
+	for _, pod := range last.GetPods() {
+		if pod.GetNodeName() == report.GetName() {
+			status.Pods = append(status.Pods, pod)
+		}
+	}
+	for _, warning := range last.GetWarnings() {
+		if text, own := strings.CutPrefix(warning, report.GetName()+": "); own {
+			status.Warnings = append(status.Warnings, text)
+		}
+	}
+	return &member{round: r, status: status, node: &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: report.GetName(), UID: types.UID(report.GetUid())},
+		Spec:       corev1.NodeSpec{ProviderID: report.GetProviderId()},
+	}}
 }
 
 func (m *member) report() *sluicev1.NodeReport {
@@ -49,7 +57,7 @@ func (m *member) report() *sluicev1.NodeReport {
 	return &sluicev1.NodeReport{
 		Name: m.node.Name, Uid: string(m.node.UID), ProviderId: m.node.Spec.ProviderID,
 		State: cmp.Or(s.GetState(), sluicev1.State_STATE_RUNNING), Reason: s.GetReason(), Message: s.GetMessage(),
-		Counts: s.GetCounts(), Cordoned: s.GetCordoned(), SafeToPowerOff: s.GetSafeToPowerOff(),
+		Counts: s.GetCounts(), Cordoned: s.GetCordoned(), SafeToPowerOff: s.GetSafeToPowerOff(), VerifyTime: s.GetVerifyTime(), NextState: s.GetNextState(),
 	}
 }
 
@@ -65,6 +73,7 @@ func (m *member) fail(err error) {
 	stop, status := asHalt(err), &sluicev1.Status{}
 	proto.Merge(status, m.status)
 	status.State, status.Reason, status.Message, status.SafeToPowerOff = stop.State, stop.Reason, stop.Message, false
+	status.VerifyTime, status.NextState = nil, sluicev1.State_STATE_UNSPECIFIED
 	m.Report(status)
 }
 
@@ -88,7 +97,7 @@ func (m *member) run(ctx context.Context) error {
 	// The node itself shows whether it is out once its drain has ended. Its lock is kept until the round ends.
 	defer m.room.Release()
 	for m.unlock == nil && !m.tryLock() {
-		if err := pause(ctx, lockRetry); err != nil {
+		if err := wake.Sleep(ctx, lockRetry); err != nil {
 			return err
 		}
 	}
@@ -112,30 +121,11 @@ func (m *member) recheck(ctx context.Context) error {
 	if !m.status.GetSafeToPowerOff() {
 		return nil
 	}
-	api := m.round.action.api
-	pods, err := kube.List(ctx, api, api.PodsOn(m.node.Name), plan.NewPod)
-	if err != nil {
-		return err
+	status, err := verifyAgain(ctx, m.round.action.api, m.node, m.status)
+	if ctx.Err() == nil { // Otherwise the next attempt has to find the node still called safe, to check it.
+		m.Report(status)
 	}
-	node, err := api.Node(ctx, m.node.Name)
-	if err != nil {
-		return err
-	}
-	// A node that has been deleted or replaced since was drained all the same.
-	same := kube.SameNode(m.node, node) == nil
-	status := proto.CloneOf(m.status)
-	status.Cordoned = same && node.Spec.Unschedulable
-	switch busy := workloads(pods); {
-	case node != nil && !same:
-		status.SafeToPowerOff, status.Message = false, "drained, but no longer safe to power off: "+errNameTaken.Error()
-	case len(busy) > 0:
-		status.SafeToPowerOff, status.Message = false, "drained, but no longer safe to power off: it now has "+plan.Names(busy)
-	}
-	m.Report(status)
-	if !same {
-		return nil
-	}
-	return drain.StillCordoned(m.node, node)
+	return err
 }
 
 func (m *member) Report(status *sluicev1.Status) { m.round.update(m, status) }

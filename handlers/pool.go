@@ -101,8 +101,14 @@ func (m *member) qualify() {
 // recall takes the round's nodes from the last attempt's status.
 func (r *round) recall(ctx context.Context) error {
 	var untouched []*member
-	for _, report := range r.action.lease.GetLastStatus().GetNodes() {
-		m := recalled(r, report)
+	last := r.action.lease.GetLastStatus()
+	for _, pod := range last.GetPods() {
+		if pod.GetNodeName() == "" && plan.Gone(pod.GetOutcome()) {
+			r.earlierPods = append(r.earlierPods, pod)
+		}
+	}
+	for _, report := range last.GetNodes() {
+		m := recalled(r, report, last)
 		r.members = append(r.members, m)
 		if m.due() && !report.GetCordoned() {
 			untouched = append(untouched, m)

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/plan"
@@ -26,6 +27,8 @@ type round struct {
 	members []*member
 	// picked names the members that are drained. It is fixed before they run.
 	picked []string
+	// earlierPods went under an agent of the first release, which does not say from which node.
+	earlierPods []*sluicev1.PodReport
 
 	// mu guards the members' statuses and the pool's progress while the members run.
 	mu sync.Mutex
@@ -69,7 +72,10 @@ func (r *round) release() {
 func (r *round) update(m *member, status *sluicev1.Status) *sluicev1.Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m.status = status
+	m.status = proto.CloneOf(status)
+	for _, pod := range m.status.GetPods() {
+		pod.NodeName = m.node.Name
+	}
 	r.action.progress = r.summary()
 	whole := r.action.status(true)
 	r.action.session.Report(whole)
@@ -77,7 +83,7 @@ func (r *round) update(m *member, status *sluicev1.Status) *sluicev1.Status {
 }
 
 func (r *round) summary() *sluicev1.Status {
-	status := &sluicev1.Status{Counts: &sluicev1.PodCounts{}}
+	status := &sluicev1.Status{Counts: &sluicev1.PodCounts{}, Pods: slices.Clone(r.earlierPods)}
 	picked, drained := 0, 0
 	for _, m := range r.members {
 		report := m.report()

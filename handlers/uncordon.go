@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,8 +25,9 @@ func (a *action) uncordonNode(ctx context.Context, u *sluicev1.UncordonNode) err
 		}
 	}
 	ctx = halt.Uncancelable(ctx)
+	defer a.sweeper.Hold(a.id, a.node.Name)()
 	detached, err := replace.DetachedOn(ctx, a.api, a.node.Name)
-	if err != nil {
+	if err := cmp.Or(err, replace.CheckRecords(detached...)); err != nil {
 		return err
 	}
 
@@ -39,7 +41,7 @@ func (a *action) uncordonNode(ctx context.Context, u *sluicev1.UncordonNode) err
 	}
 	if a.spec.GetDryRun() {
 		err = lift(a.node.DeepCopy(), new(record.OfNode(a.node)))
-	} else if err = replace.Reattach(ctx, a.api, detached); err == nil {
+	} else if err = a.giveBack(ctx, detached); err == nil {
 		err = a.edit(ctx, lift)
 	}
 

@@ -15,7 +15,8 @@ func (a *app) deleteCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "delete NODE...",
 		Short: "Remove Node objects",
-		Long: `Remove Node objects. The machines are not touched.
+		Long: `Remove Node objects. Sluice does not touch the machines, but Karpenter and
+Cluster API may terminate those that they manage; --dry-run warns of that.
 
 Deleting a Node kills its pods past their budgets, so a node that still runs
 workload pods is refused unless you give --drain or --allow-running-pods.`,

@@ -107,7 +107,8 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 	// A dry run looks at which nodes a replacement's volumes allow.
 	s.Operator.Run(t, &sluicev1.ActionSpec{NodeName: node, DryRun: true, Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: &sluicev1.DrainNode{}}})
 	id := s.Operator.Create(t, harness.Delete(node, &sluicev1.DeleteNode{Drain: &sluicev1.DrainNode{
-		ReplaceFirst: true, EvictionTimeout: durationpb.New(3 * time.Second), Fallback: sluicev1.Fallback_FALLBACK_DELETE,
+		ReplaceFirst: true, SettleTime: durationpb.New(time.Millisecond), ConnectionDrain: durationpb.New(time.Millisecond),
+		EvictionTimeout: durationpb.New(5 * time.Second), Fallback: sluicev1.Fallback_FALLBACK_DELETE,
 	}})).GetId()
 	s.Operator.WaitFor(t, id, "the wait for the volume", func(s *sluicev1.Status) bool { return s.GetReason() == sluicev1.Reason_REASON_VOLUME_ATTACHED })
 	harness.Check(t, c.Client.StorageV1().VolumeAttachments().Delete(t.Context(), node, metav1.DeleteOptions{}))

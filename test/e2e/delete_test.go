@@ -160,6 +160,26 @@ func TestANodesFinalizerIsNamedAndNeverStripped(t *testing.T) {
 	}
 }
 
+func TestADeleteWarnsOfAControllerThatWillTerminateTheMachine(t *testing.T) {
+	t.Parallel()
+	for controller, metadata := range map[string]string{
+		"Karpenter":   `{"finalizers":["karpenter.sh/termination"]}`,
+		"Cluster API": `{"finalizers":["example.com/machine"],"annotations":{"cluster.x-k8s.io/machine":"worker-1"}}`,
+	} {
+		t.Run(controller, func(t *testing.T) {
+			s := newScene(t)
+			s.patchNode(s.node, `{"metadata":`+metadata+`}`)
+			s.wantWarning(s.run(dry(harness.Delete(s.node, &v1.DeleteNode{})), succeeded, noReason), controller, "terminate")
+
+			id := s.startDelete(&v1.DeleteNode{})
+			s.wantText(s.waitsAs(id, v1.Reason_REASON_FINALIZER).GetMessage(), "up to 20m")
+			s.releaseNode()
+
+			s.wantWarning(s.emptied(id, &v1.PodCounts{}), controller, "terminate")
+		})
+	}
+}
+
 func TestOnceTheDeleteIsSentItIsTooLateToCancel(t *testing.T) {
 	s := newScene(t)
 	s.holdNode()

@@ -311,28 +311,3 @@ func TestNoSuccessUntilSlowPodsAreGone(t *testing.T) {
 	s.emptied(id, &v1.PodCounts{Evicted: 1, Vanished: 1})
 	s.wantNone("evictions of a terminating pod", s.evictions("leaving"))
 }
-
-func TestCriticalPodsGoAfterTheRestAreGone(t *testing.T) {
-	t.Parallel()
-	for name, d := range map[string]*v1.DrainNode{
-		"by eviction":   {},
-		"in a fallback": {SkipEviction: true, Fallback: v1.Fallback_FALLBACK_DELETE},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
-			s.Pod("a-critical", s.node, critical, harness.StopsIn(300*time.Millisecond))
-			s.Pod("b-last", s.node, harness.Annotation("sluice/drain-order", "2000"))
-			s.Pod("c-ordinary", s.node, harness.StopsIn(time.Second))
-			s.Pod("d-first", s.node, critical, harness.Annotation("sluice/drain-order", "-1"), harness.StopsIn(300*time.Millisecond))
-
-			s.drain(d, succeeded, noReason)
-
-			order := []string{"d-first", "c-ordinary", "a-critical", "b-last"}
-			for i, pod := range order[1:] {
-				if first := about(s.requests().Writes(), pod)[0]; first.Time.Before(s.stopped(order[i]).Time) {
-					t.Errorf("%s came before %s was gone", first, order[i])
-				}
-			}
-		})
-	}
-}

@@ -23,7 +23,7 @@ func TestSkipEvictionGoesStraightToTheFallback(t *testing.T) {
 func TestTheDeleteFallbackNeverUsesZeroGrace(t *testing.T) {
 	s := newScene(t)
 	s.blocker("db", harness.StopsIn(forever))
-	s.Pod("dns", s.node, critical)
+	s.Pod("dns", s.node, harness.Annotation("sluice/drain-order", "1"))
 
 	status := s.drain(&v1.DrainNode{EvictionTimeout: seconds(1), DeleteTimeout: seconds(1), Fallback: v1.Fallback_FALLBACK_DELETE},
 		failed, v1.Reason_REASON_TERMINATING)
@@ -48,6 +48,18 @@ func TestADeadKubelet(t *testing.T) {
 	s.wantWarning(s.emptied(id, &v1.PodCounts{ForceDeleted: 2}), "containers may still run")
 }
 
+// As in a graceful node shutdown: a kubelet that says that it is not Ready still stops pods.
+func TestANodeThatIsNotReadyIsNotTakenForUnreachable(t *testing.T) {
+	s := newScene(t)
+	s.Pod("slow", s.node, harness.StopsIn(forever))
+	s.SetNodeReady(s.node, corev1.ConditionFalse)
+
+	s.run(dry(harness.Drain(s.node, &v1.DrainNode{})), succeeded, noReason)
+	status := s.drain(&v1.DrainNode{EvictionTimeout: seconds(3)}, failed, v1.Reason_REASON_TERMINATING)
+
+	s.wantPod(status, "slow", v1.Outcome_OUTCOME_TERMINATING, v1.Reason_REASON_TERMINATING)
+}
+
 func TestAPodsFinalizerIsNamedAndNeverStripped(t *testing.T) {
 	s := newScene(t)
 	s.Pod("held", s.node, finalizer("example.com/backup"))
@@ -62,8 +74,9 @@ func TestAPodsFinalizerIsNamedAndNeverStripped(t *testing.T) {
 	}
 }
 
-func TestAJobSeesADisruptionAndNotACrash(t *testing.T) {
-	s := newScene(t)
+// job runs a Job with no retries left, which only a disruption gets another pod. Its node becomes the scene's.
+func (s *scene) job() corev1.Pod {
+	s.t.Helper()
 	template := s.Template("batch", s.node)
 	template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	s.Create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "batch"}, Spec: batchv1.JobSpec{
@@ -75,6 +88,34 @@ func TestAJobSeesADisruptionAndNotACrash(t *testing.T) {
 	}})
 	pod := s.AwaitPods("batch", "", 1)[0]
 	s.node = pod.Spec.NodeName
+	return pod
+}
+
+func TestAJobGetsANewPodWhenItsPodIsForcedOffADeadNode(t *testing.T) {
+	t.Parallel()
+	for name, spec := range map[string]func(node string) *v1.ActionSpec{
+		"by the fallback": func(node string) *v1.ActionSpec {
+			return harness.Drain(node, &v1.DrainNode{EvictionTimeout: seconds(1), DeleteTimeout: seconds(10), Fallback: forceFallback})
+		},
+		"with the node": func(node string) *v1.ActionSpec { return harness.Delete(node, &v1.DeleteNode{AllowRunningPods: true}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			old := s.job()
+			s.KillKubelet(s.node)
+
+			s.emptied(s.start(spec(s.node)), &v1.PodCounts{ForceDeleted: 1})
+
+			if next := s.AwaitPods("batch", "", 1)[0]; next.UID == old.UID {
+				t.Errorf("the old pod still runs")
+			}
+		})
+	}
+}
+
+func TestAJobSeesADisruptionAndNotACrash(t *testing.T) {
+	s := newScene(t)
+	pod := s.job()
 	s.Budget("batch", "batch", harness.MinAvailable("1"))
 
 	s.emptied(s.startDrain(&v1.DrainNode{EvictionTimeout: seconds(1), Fallback: v1.Fallback_FALLBACK_DELETE}), &v1.PodCounts{Deleted: 1})
@@ -84,6 +125,5 @@ func TestAJobSeesADisruptionAndNotACrash(t *testing.T) {
 		t.Fatalf("the condition was not set before the delete:\n%s", s.requests().Writes())
 	}
 	s.wantText(string(marks[0].Body), "DisruptionTarget")
-	// With no retries left, only an ignored failure gets the Job another pod.
 	harness.Eventually(t, "the Job's next pod", func() bool { return len(s.Pods("batch")) > 0 })
 }

@@ -160,6 +160,24 @@ func (s *scene) attach(volume, node string) {
 	}})
 }
 
+func (s *scene) detach(volume string) {
+	s.t.Helper()
+	harness.Check(s.t, s.client.StorageV1().VolumeAttachments().Delete(s.t.Context(), volume, metav1.DeleteOptions{}))
+}
+
+func TestAVolumeOnADeadNodePointsAtTheOutOfServiceTaint(t *testing.T) {
+	s := newScene(t)
+	s.attach(s.Namespace+"-data", s.node)
+	s.KillKubelet(s.node)
+
+	id := s.startDrain(&v1.DrainNode{})
+	s.wantText(s.waitsAs(id, v1.Reason_REASON_VOLUME_ATTACHED).GetMessage(), corev1.TaintNodeOutOfService, "6 minutes")
+	s.cancel(id)
+
+	status := s.drain(&v1.DrainNode{VolumeTimeout: seconds(1)}, failed, v1.Reason_REASON_VOLUME_ATTACHED)
+	s.wantText(status.GetMessage(), corev1.TaintNodeOutOfService)
+}
+
 func TestALingeringVolumeIsWaitedFor(t *testing.T) {
 	s := newScene(t)
 	data, mountsData := s.volume("data")
@@ -176,7 +194,7 @@ func TestALingeringVolumeIsWaitedFor(t *testing.T) {
 
 	id := s.startDrain(&v1.DrainNode{})
 	s.waitsAs(id, v1.Reason_REASON_VOLUME_ATTACHED)
-	harness.Check(t, s.client.StorageV1().VolumeAttachments().Delete(t.Context(), data, metav1.DeleteOptions{}))
+	s.detach(data)
 	s.emptied(id, &v1.PodCounts{Left: 1})
 }
 
@@ -211,7 +229,7 @@ func TestAPodThatLandsAfterTheTimeoutDuringTheVolumeWaitIsStillEvicted(t *testin
 	time.Sleep(timeout * time.Second) // Nothing shows when a timeout passes that no pod is subject to.
 
 	s.Create(s.NewPod("late", s.node))
-	harness.Check(t, s.client.StorageV1().VolumeAttachments().Delete(t.Context(), s.Namespace+"-data", metav1.DeleteOptions{}))
+	s.detach(s.Namespace + "-data")
 
 	s.emptied(id, &v1.PodCounts{Evicted: 1})
 }

@@ -1,12 +1,16 @@
 package e2e
 
 import (
+	"bytes"
+	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,7 +29,7 @@ import (
 type interceptor func(w http.ResponseWriter, r *http.Request, forward http.Handler) bool
 
 // newProxiedScene has an agent that reaches the real API server through a proxy that the test controls.
-func newProxiedScene(t *testing.T) (*scene, func(interceptor)) {
+func newProxiedScene(t *testing.T, serverArgs ...string) (*scene, func(interceptor)) {
 	t.Helper()
 	t.Parallel()
 	cluster := harness.SharedCluster(t)
@@ -49,8 +53,28 @@ func newProxiedScene(t *testing.T) (*scene, func(interceptor)) {
 		Clusters: map[string]*clientcmdapi.Cluster{"proxy": {Server: proxy.URL}},
 		Contexts: map[string]*clientcmdapi.Context{"proxy": {Cluster: "proxy"}}, CurrentContext: "proxy",
 	}, identity.Kubeconfig))
-	s := sceneOn(t, harness.StartStack(t, cluster, harness.AgentOptions{Identity: &identity}))
+	server := harness.StartServer(t, harness.ServerOptions{Args: serverArgs})
+	agent := harness.StartAgent(t, cluster, harness.AgentOptions{Server: server.Addr, Identity: &identity})
+	agent.AwaitReady(t)
+	s := sceneOn(t, &harness.Stack{Cluster: cluster, Server: server, Agent: agent, Operator: server.Operator(t, harness.DefaultCluster)})
 	return s, func(i interceptor) { current.Store(&i) }
+}
+
+// peek returns a request's body, and leaves it to be read again.
+func peek(r *http.Request) string {
+	body, _ := io.ReadAll(r.Body) // The API server refuses one that is cut short.
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return string(body)
+}
+
+// refuse answers 403 as the API server does.
+func refuse(w http.ResponseWriter, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusForbidden)
+	_ = json.NewEncoder(w).Encode(metav1.Status{ // The agent reports an answer that it did not get.
+		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
+		Status:   metav1.StatusFailure, Reason: metav1.StatusReasonForbidden, Code: http.StatusForbidden, Message: message,
+	})
 }
 
 func isEviction(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/eviction") }
@@ -99,6 +123,27 @@ func TestThrottlingAndOutagesNeverLeadToADelete(t *testing.T) {
 			s.AwaitPods("web", s.node, 2)
 		})
 	}
+}
+
+// A starting API server refuses in RBAC's words until it has read the roles.
+func TestEveryRequestOutlastsABriefRefusalByRBAC(t *testing.T) {
+	s, set := newProxiedScene(t)
+	s.Deployment("web", s.node, 1)
+	s.Pod("hung", s.node, harness.StopsIn(forever))
+	var refused sync.Map
+	set(func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		_, again := refused.LoadOrStore(r.Method+r.URL.Path+r.URL.Query().Get("watch"), true)
+		if !again {
+			refuse(w, `pods is forbidden: User "agent" cannot list resource "pods" in API group "" at the cluster scope`)
+		}
+		return !again
+	})
+
+	s.emptied(s.startDelete(&v1.DeleteNode{Drain: &v1.DrainNode{
+		ReplaceFirst: true, EvictionTimeout: seconds(20), DeleteTimeout: seconds(1), Fallback: forceFallback,
+	}}), &v1.PodCounts{Evicted: 1, ForceDeleted: 1})
+
+	s.wantNodeGone()
 }
 
 func TestWritesWhoseAnswersAreLostTakeEffectOnce(t *testing.T) {
@@ -198,4 +243,40 @@ func TestTheListThatSuccessRestsOnIsMadeAfterEveryWait(t *testing.T) {
 	})
 
 	s.emptied(s.startDrain(&v1.DrainNode{}), &v1.PodCounts{Evicted: 1})
+}
+
+func TestASafeResultSaysWhenItWasVerified(t *testing.T) {
+	s := newScene(t)
+	for _, spec := range []*v1.ActionSpec{harness.Drain(s.node, &v1.DrainNode{}), poolOf(nil, s.spare), harness.Delete(s.node, &v1.DeleteNode{})} {
+		action := s.Operator.Run(t, spec)
+
+		verified := action.GetStatus().GetVerifyTime()
+		if nodes := action.GetStatus().GetNodes(); len(nodes) > 0 {
+			verified = nodes[0].GetVerifyTime()
+		}
+		if at := verified.AsTime(); at.Before(action.GetStartTime().AsTime()) || at.After(action.GetFinishTime().AsTime()) {
+			t.Errorf("got %v", action)
+		}
+	}
+}
+
+func TestANodeIsLookedAtAgainIfTheDrainsLastWriteWasHeldUp(t *testing.T) {
+	s, set := newProxiedScene(t)
+	var patches atomic.Int32
+	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if r.Method == http.MethodPatch && !strings.Contains(peek(r), "draining") && patches.Add(1) == 1 {
+			if _, err := s.client.CoreV1().Pods(s.Namespace).Create(t.Context(), s.NewPod("late", s.node), metav1.CreateOptions{}); err != nil {
+				t.Error(err)
+			}
+			time.Sleep(3 * time.Second) // The outage.
+		}
+		return false
+	})
+
+	status := s.drain(&v1.DrainNode{}, succeeded, noReason)
+
+	if status.GetSafeToPowerOff() || status.GetVerifyTime() != nil {
+		t.Errorf("got %v", status)
+	}
+	s.wantText(status.GetMessage(), "/late")
 }

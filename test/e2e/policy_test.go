@@ -41,6 +41,12 @@ func TestNoActionIsAWayRoundALimit(t *testing.T) {
 	type ways = []*v1.ActionSpec
 	kill := func(s *scene) *v1.ActionSpec { return harness.Delete(s.node, &v1.DeleteNode{AllowRunningPods: true}) }
 	noExecute := func(s *scene) *v1.ActionSpec { return taints(s.t, s.node, "go=now:NoExecute") }
+	outOfService := func(s *scene) (all ways) {
+		for _, effect := range []string{"NoSchedule", "PreferNoSchedule", "NoExecute"} {
+			all = append(all, taints(s.t, s.node, corev1.TaintNodeOutOfService+":"+effect))
+		}
+		return all
+	}
 	skipEviction := &v1.DrainNode{SkipEviction: true, Fallback: deleteFallback}
 	tinyGrace := &v1.DrainNode{MaxGracePeriod: seconds(1)}
 
@@ -71,6 +77,8 @@ func TestNoActionIsAWayRoundALimit(t *testing.T) {
 			return slices.Concat(s.everyDrain(&v1.DrainNode{Fallback: forceFallback}), s.everyDrain(tinyGrace),
 				ways{kill(s), harness.Delete(s.node, &v1.DeleteNode{Drain: &v1.DrainNode{PodSelector: "no=pod"}, AllowRunningPods: true})})
 		}},
+		{"maxFallback", "{allowOutOfServiceTaint: true, maxFallback: delete}", outOfService},
+		{"protectedNamespaces", "{allowOutOfServiceTaint: true, protectedNamespaces: [NAMESPACE]}", outOfService},
 		{"minEvictionTimeout", "minEvictionTimeout: 5m", func(s *scene) ways {
 			return slices.Concat(s.everyDrain(&v1.DrainNode{EvictionTimeout: seconds(0.001), Fallback: deleteFallback}), s.everyDrain(skipEviction),
 				ways{kill(s), noExecute(s), harness.Delete(s.node, &v1.DeleteNode{Drain: &v1.DrainNode{PodSelector: "no=pod"}, AllowRunningPods: true})})

@@ -99,6 +99,12 @@ func (b *budgets) trouble() error {
 	return b.mirror.Trouble()
 }
 
+func (b *budgets) forbidden() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.mirror.Forbidden()
+}
+
 // in is a plan.Budgets.
 func (b *budgets) in(namespace string) []plan.Budget {
 	b.mu.Lock()

@@ -33,10 +33,15 @@ func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*p
 	}
 	now := time.Now()
 	state := plan.New(options, now, now, nil)
-	state.Unreachable = kube.ReadyStatus(node) != corev1.ConditionTrue
+	state.Unreachable = kube.Unreachable(node)
+	policies := replace.NewNetworkPolicies(api)
 	forecast, err := plan.Predict(state, pods, budgets.In, func(step plan.Step) (plan.Answer, error) {
 		if step.Op == plan.Locate {
 			return locate(ctx, cluster, step.Pod)
+		}
+		if step.Op == plan.Disconnect {
+			remove, obstacle, err := replace.StudyServices(ctx, api, policies, step)
+			return plan.Answer{Kind: plan.Granted, Disconnected: len(remove) > 0, Obstacle: obstacle}, err
 		}
 		detachment, obstacle, err := replace.Study(ctx, api, step, alongside...)
 		return plan.Answer{Kind: plan.Granted, Detached: detachment != nil, Obstacle: obstacle}, err

@@ -1,12 +1,14 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
@@ -39,11 +41,14 @@ type engine struct {
 	pods     *kube.Mirror[*corev1.Pod, *plan.Pod]
 	volumes  *Volumes
 	standIns *replace.StandIns
+	// networkPolicies is also used by requests in flight.
+	networkPolicies *replace.NetworkPolicies
+	denials         map[types.UID]*kube.Denial
 
 	watched  *corev1.Node // The node's last version from its mirror.
 	podCount int
-	// listed is set while the pods come from a live list made after every wait was over.
-	listed bool
+	// listedAt is set while the pods come from a live list, begun then, after every wait was over.
+	listedAt time.Time
 	// arrivals is set when a pod has appeared since the node was last read.
 	arrivals bool
 	progress progress
@@ -53,12 +58,14 @@ func newEngine(d *Drainer, job Job) *engine {
 	changed := wake.New()
 	return &engine{
 		Drainer: d, Job: job, changed: changed,
-		state:    plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
-		answers:  make(chan answered, maxInFlight),
-		node:     kube.NewMirror(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
-		pods:     kube.NewMirror(job.API.PodsOn(job.Node.Name), plan.NewPod, changed.Raise),
-		standIns: replace.NewStandIns(job.API, changed.Raise),
-		progress: progress{last: job.Last},
+		state:           plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
+		answers:         make(chan answered, maxInFlight),
+		node:            kube.NewMirror(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
+		pods:            kube.NewMirror(job.API.PodsOn(job.Node.Name), plan.NewPod, changed.Raise),
+		standIns:        replace.NewStandIns(job.API, changed.Raise),
+		networkPolicies: replace.NewNetworkPolicies(job.API),
+		denials:         map[types.UID]*kube.Denial{},
+		progress:        progress{last: job.Last},
 	}
 }
 
@@ -112,10 +119,10 @@ func (e *engine) run(ctx, requests context.Context) error {
 		case plan.Failed:
 			return e.failure()
 		case plan.Drained:
-			if e.listed {
+			if !e.listedAt.IsZero() {
 				return nil
 			}
-			e.listed = true
+			e.listedAt = time.Now()
 			err = e.pods.List(ctx, e.api())
 		}
 		if err != nil {
@@ -137,14 +144,17 @@ func (e *engine) observe(ctx context.Context) error {
 		}
 		e.watched = node
 	}
-	if stop := e.trouble(); stop != nil && stop.Reason == sluicev1.Reason_REASON_FORBIDDEN {
-		return stop
+	if err := cmp.Or(e.pods.Forbidden(), e.node.Forbidden(), e.budgets.forbidden(), e.volumes.Forbidden()); err != nil {
+		return err
 	}
 	if err := e.collect(ctx); err != nil {
 		return err
 	}
 	e.state.Options = e.Options(e.Node)
 	pods := e.pods.Items()
+	if err := replace.CheckRecords(pods...); err != nil {
+		return err
+	}
 	e.podCount = len(pods)
 	if e.state.Observe(pods, time.Now()) {
 		e.arrivals = true
@@ -166,7 +176,7 @@ func (e *engine) check(node *corev1.Node) error {
 		return err
 	}
 	e.Node = node
-	e.state.Unreachable = kube.ReadyStatus(node) != corev1.ConditionTrue
+	e.state.Unreachable = kube.Unreachable(node)
 	return nil
 }
 
@@ -212,7 +222,7 @@ func (e *engine) work(ctx, requests context.Context) error {
 		return e.recheck(ctx)
 	}
 	e.send(ctx, requests)
-	e.listed = false
+	e.listedAt = time.Time{}
 	e.pods.Follow(ctx)
 	e.node.Follow(ctx)
 	e.volumes.Follow(ctx)

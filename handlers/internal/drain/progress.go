@@ -4,8 +4,10 @@ import (
 	"context"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -33,6 +35,12 @@ func (e *engine) report(ctx context.Context, now time.Time) (later time.Time) {
 
 func (e *engine) publish(ctx context.Context, now time.Time) {
 	status, blocked := e.state.Status(e.plan), e.plan.Blocked()
+	if status.GetSafeToPowerOff() {
+		status.VerifyTime = timestamppb.New(e.listedAt)
+	}
+	if halt.Uncancelable(ctx).Err() != nil {
+		status.StopTime = timestamppb.New(now)
+	}
 	e.meter.Removed(e.progress.last.GetCounts(), status.GetCounts())
 	e.meter.Blocked(e.progress.blocked, blocked)
 	if len(blocked) > 0 && !e.progress.announced {

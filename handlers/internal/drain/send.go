@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -46,7 +47,7 @@ func (e *engine) send(ctx, requests context.Context) {
 				result.answer, err = e.carryOut(requests, api, step)
 				return err
 			})
-			release(result.answer.Kind == plan.Granted)
+			release(result.answer.Kind == plan.Granted && (step.Op == plan.Evict || result.answer.LeftBudget))
 			e.answers <- result
 			e.changed.Raise()
 		}()
@@ -57,9 +58,9 @@ func (e *engine) send(ctx, requests context.Context) {
 func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step) (plan.Answer, error) {
 	switch step.Op {
 	case plan.Evict:
-		return api.Evict(ctx, step.Pod, step.Grace)
+		return api.Evict(ctx, step.Pod, step.Grace), nil
 	case plan.Delete, plan.Force:
-		return api.Delete(ctx, step.Pod, step.Grace)
+		return api.Delete(ctx, step.Pod, step.Grace), nil
 	case plan.Replace:
 		detachment, obstacle, err := replace.Study(ctx, api, step)
 		if err != nil || detachment == nil {
@@ -67,6 +68,12 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 		}
 		detachment.Action = e.Action
 		return replace.Detach(ctx, api, step.Pod, *detachment)
+	case plan.Disconnect:
+		return replace.Disconnect(ctx, api, e.networkPolicies, step)
+	case plan.Reconnect:
+		return replace.Reconnect(ctx, api, step.Pod)
+	case plan.Release:
+		return replace.Release(ctx, api, step.Pod)
 	case plan.Locate:
 		cluster, err := placement.Survey(ctx, api, step.Pod.Node)
 		if err != nil {
@@ -122,8 +129,25 @@ func (e *engine) take(ctx context.Context, result answered) error {
 		e.forced(ctx, step, "ForceDeleted", "with zero grace")
 	case answer.Detached:
 		log.Info("Detached, so that its replacement starts first")
+	case answer.Disconnected:
+		log.Info("Taken out of its Services")
 	}
-	return result.err
+	return cmp.Or(result.err, e.missingRight(step.Pod, answer))
+}
+
+// missingRight ends the drain once RBAC has gone on refusing the requests about one pod.
+func (e *engine) missingRight(pod *plan.Pod, answer plan.Answer) error {
+	if answer.Kind != plan.Forbidden {
+		delete(e.denials, pod.UID)
+		return nil
+	}
+	if e.denials[pod.UID] == nil {
+		e.denials[pod.UID] = &kube.Denial{}
+	}
+	if e.denials[pod.UID].Lasts(true) {
+		return halt.Failed(answer.Reason(), "%s", answer.Message)
+	}
+	return nil
 }
 
 // forced posts an event on the pod, and one on the node for the first pod of each step of the fallback.

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/plan"
 )
 
-// Volumes follows the volumes attached to one node. Follow, Stop and Trouble accept a nil Volumes.
+// Volumes follows the volumes attached to one node. Follow, Stop, Trouble and Forbidden accept a nil Volumes.
 type Volumes struct {
 	mirror *kube.Mirror[*storagev1.VolumeAttachment, string]
 	// bound remembers the volume behind each claim, by namespace/name.
@@ -77,4 +77,12 @@ func (v *Volumes) Trouble() error {
 		return nil
 	}
 	return v.mirror.Trouble()
+}
+
+// Forbidden is Trouble if that is a missing right, and otherwise nil.
+func (v *Volumes) Forbidden() error {
+	if v == nil {
+		return nil
+	}
+	return v.mirror.Forbidden()
 }

@@ -51,12 +51,16 @@ func (g *Gate) Forget() {
 type Ticket struct {
 	gate *Gate
 	need need
+	// limits are those that it was admitted under.
+	limits limits
 }
 
-// Covers reports whether the ticket is good for a request, which may have grown since it was admitted.
+// Covers reports whether the ticket is still good for a request. The request may have grown since it was
+// admitted, and the policy's limits may have changed.
 func (t *Ticket) Covers(r Request) bool {
 	n := r.need()
-	return t != nil && (t.need.room || !n.room) && (t.need.slot || !n.slot) && (t.need.turn || !n.turn)
+	return t != nil && (t.need.room || !n.room) && (t.need.slot || !n.slot) && (t.need.turn || !n.turn) &&
+		t.limits == limitsOf(t.gate.policy())
 }
 
 // Tainted spends the zone's turn. A ticket that is released without it passes the turn on.
@@ -91,10 +95,11 @@ func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request
 		for i, r := range requests {
 			n := r.need()
 			n.slot = false // Each node queues for its own.
-			if why := t.lacksRoom(g.policy(), n); why != "" {
+			p := g.policy()
+			if why := t.lacksRoom(p, n); why != "" {
 				whyNot = why
 			} else {
-				tickets[i] = g.admit(t, n)
+				tickets[i] = g.admit(t, n, p)
 			}
 		}
 	}, requests[0].need())
@@ -169,8 +174,8 @@ func (g *Gate) learn(nodes census, t *tally) {
 	}
 }
 
-func (g *Gate) admit(t *tally, n need) *Ticket {
-	ticket := &Ticket{gate: g, need: n}
+func (g *Gate) admit(t *tally, n need, p policy.Policy) *Ticket {
+	ticket := &Ticket{gate: g, need: n, limits: limitsOf(p)}
 	g.tickets[ticket] = true
 	t.add(n)
 	return ticket

@@ -8,6 +8,17 @@ import (
 	"github.com/sluice/sluice/handlers/policy"
 )
 
+// limits is the part of a policy that can make an action wait, in a form that can be compared.
+type limits struct {
+	paused                              bool
+	maxConcurrentDrains, maxUnavailable policy.Limit
+	noExecutePerZonePerMinute           int
+}
+
+func limitsOf(p policy.Policy) limits {
+	return limits{p.Paused, p.MaxConcurrentDrains, *cmp.Or(p.MaxUnavailable, &policy.Limit{}), p.NoExecutePerZonePerMinute}
+}
+
 // obstacle is a limit that leaves no room for a need. The zero value is none.
 type obstacle struct {
 	why string

@@ -2,7 +2,6 @@ package gate
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"slices"
 	"time"
@@ -36,8 +35,8 @@ type waiter struct {
 // waits it calls waiting with each new reason.
 func (g *Gate) Enter(ctx context.Context, r Request, waiting func(why string)) (*Ticket, error) {
 	w := &waiter{need: r.need(), news: wake.New()}
-	if n := w.need; !n.room && !n.slot && !n.turn && !g.policy().Paused {
-		return &Ticket{gate: g, need: n}, nil
+	if n, p := w.need, g.policy(); !n.room && !n.slot && !n.turn && !p.Paused {
+		return &Ticket{gate: g, need: n, limits: limitsOf(p)}, nil
 	}
 	g.join(ctx, w)
 	for {
@@ -164,7 +163,7 @@ func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
 			var err error
 			switch {
 			case o.why == "":
-				w.ticket = g.admit(t, w.need)
+				w.ticket = g.admit(t, w.need, p)
 			case o.final:
 				err = halt.Skipped(sluicev1.Reason_REASON_NO_ROOM, "%s", o.why)
 				delete(t.out, w.need.node) // The room that it was promised is for the next.
@@ -181,7 +180,7 @@ func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
 
 	// A missing right is final. An outage is not: without a census there is no room, for now.
 	why := "the nodes cannot be counted: " + err.Error()
-	if stop, _ := errors.AsType[*halt.Error](err); stop == nil || stop.Reason != sluicev1.Reason_REASON_FORBIDDEN {
+	if !kube.IsForbidden(err) {
 		err = nil
 	}
 	g.mu.Lock()

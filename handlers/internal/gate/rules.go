@@ -43,7 +43,18 @@ type Request struct {
 }
 
 // AffectsPods reports whether Check needs the request's Pods.
-func (r Request) AffectsPods() bool { return r.Node != nil && (r.Cordons || len(r.noExecute()) > 0) }
+func (r Request) AffectsPods() bool {
+	return r.Node != nil && (r.Cordons || r.outOfService() || len(r.noExecute()) > 0)
+}
+
+// OnlyEvicts reports whether the request starts with evictions alone, which the policy allows for any pod.
+func (r Request) OnlyEvicts() bool {
+	return r.Drain != nil && !r.Drain.SkipEviction && r.Drain.MaxGrace == 0 && !r.Kills
+}
+
+func (r Request) outOfService() bool {
+	return slices.ContainsFunc(r.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+}
 
 func (r Request) noExecute() []corev1.Taint {
 	return slices.DeleteFunc(slices.Clone(r.Taints), func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectNoExecute })
@@ -52,7 +63,7 @@ func (r Request) noExecute() []corev1.Taint {
 // Check returns the error that fails a forbidden action, naming the rule.
 func (g *Gate) Check(r Request) error {
 	p := g.policy()
-	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkTaints(p, r))
+	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkOutOfService(p, r), checkNoExecute(p, r))
 }
 
 // Narrow fits a running drain's options to the policy as it is now. A drain that could not start now goes
@@ -137,11 +148,24 @@ func checkKills(p policy.Policy, r Request) error {
 	)
 }
 
-func checkTaints(p policy.Policy, r Request) error {
-	outOfService := slices.ContainsFunc(r.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
-	if outOfService && !p.AllowOutOfServiceTaint {
-		return forbidden("allowOutOfServiceTaint", "%s detaches volumes without unmounting them", corev1.TaintNodeOutOfService)
+// checkOutOfService goes by what Kubernetes does for the taint, whatever its effect and whatever tolerates
+// it: once the node is not Ready, every pod there that is told to stop is deleted with zero grace.
+func checkOutOfService(p policy.Policy, r Request) error {
+	const what = corev1.TaintNodeOutOfService
+	switch {
+	case !r.outOfService():
+		return nil
+	case !p.AllowOutOfServiceTaint:
+		return forbidden("allowOutOfServiceTaint", "%s detaches volumes without unmounting them", what)
 	}
+	victims := where(r.Pods, func(pod *plan.Pod) bool { return pod.Workload() || pod.Terminating() && !pod.Finished })
+	return cmp.Or(
+		checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, what),
+		checkNamespaces(p, victims, what+" would have Kubernetes force-delete"),
+	)
+}
+
+func checkNoExecute(p policy.Policy, r Request) error {
 	taints := r.noExecute()
 	if len(taints) == 0 {
 		return nil

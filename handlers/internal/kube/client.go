@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	networkingclient "k8s.io/client-go/kubernetes/typed/networking/v1"
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
@@ -27,10 +28,11 @@ const defaultPatience = 2 * time.Minute
 // Client talks to one API server.
 type Client struct {
 	// A whole clientset would link every API group's client, and make the agent megabytes larger in memory.
-	core    *coreclient.CoreV1Client
-	apps    *appsclient.AppsV1Client
-	policy  *policyclient.PolicyV1Client
-	storage *storageclient.StorageV1Client
+	core       *coreclient.CoreV1Client
+	apps       *appsclient.AppsV1Client
+	policy     *policyclient.PolicyV1Client
+	storage    *storageclient.StorageV1Client
+	networking *networkingclient.NetworkingV1Client
 	// patience bounds one call with all its retries.
 	patience time.Duration
 }
@@ -53,10 +55,11 @@ func New(config *rest.Config) (*Client, error) {
 	apps, appsErr := appsclient.NewForConfigAndClient(config, connection)
 	policy, policyErr := policyclient.NewForConfigAndClient(config, connection)
 	storage, storageErr := storageclient.NewForConfigAndClient(config, connection)
-	if err := cmp.Or(coreErr, appsErr, policyErr, storageErr); err != nil {
+	networking, networkingErr := networkingclient.NewForConfigAndClient(config, connection)
+	if err := cmp.Or(coreErr, appsErr, policyErr, storageErr, networkingErr); err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	return &Client{core: core, apps: apps, policy: policy, storage: storage, patience: defaultPatience}, nil
+	return &Client{core: core, apps: apps, policy: policy, storage: storage, networking: networking, patience: defaultPatience}, nil
 }
 
 // WithPatience returns a client whose calls give up on an outage after d.
@@ -94,12 +97,13 @@ func call[T any](ctx context.Context, c *Client, right Right, request func(conte
 	defer timer.Stop()
 	bounded = context.WithValue(bounded, headwayKey{}, func() { timer.Reset(c.patience) })
 	last := errNoAnswer
+	var denial Denial
 	result, err := backoff.RetryWithData(func() (T, error) {
 		result, err := request(bounded)
 		if bounded.Err() == nil {
 			last = err
 		}
-		if err != nil && !transient(err) {
+		if denial.Lasts(lacksRight(err)) || err != nil && !transient(err) {
 			return result, backoff.Permanent(err)
 		}
 		return result, err

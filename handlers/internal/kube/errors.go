@@ -1,9 +1,11 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"regexp"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -38,6 +40,29 @@ func lacksRight(err error) bool {
 	return apierrors.IsForbidden(err) && deniedBy(err) == "" && rbacPattern.MatchString(err.Error())
 }
 
+// rbacWarmUp is how long a refusal by RBAC is retried. An API server that has just started refuses
+// everyone, in the same words, until it has read the roles.
+const rbacWarmUp = 15 * time.Second
+
+// A Denial times how long RBAC has been refusing the repeats of one request. The zero value is ready to use.
+type Denial struct{ since time.Time }
+
+// Lasts takes in whether the latest try was refused, and reports whether the right is to count as missing.
+func (d *Denial) Lasts(refused bool) bool {
+	if !refused {
+		d.since = time.Time{}
+		return false
+	}
+	d.since = cmp.Or(d.since, time.Now())
+	return time.Since(d.since) >= rbacWarmUp
+}
+
+// IsForbidden reports whether a call ended on a refusal by RBAC.
+func IsForbidden(err error) bool {
+	stop, ok := errors.AsType[*halt.Error](err)
+	return ok && stop.Reason == sluicev1.Reason_REASON_FORBIDDEN
+}
+
 // transient reports whether the same call may succeed later.
 func transient(err error) bool {
 	if _, final := errors.AsType[*halt.Error](err); final {
@@ -51,8 +76,7 @@ func transient(err error) bool {
 	case http.StatusConflict, http.StatusGone, http.StatusTooManyRequests, http.StatusRequestTimeout, http.StatusUnauthorized:
 		return true
 	case http.StatusForbidden:
-		// A starting API server refuses everyone, without naming a right, until it has read RBAC.
-		return !lacksRight(err) && deniedBy(err) == ""
+		return deniedBy(err) == "" // See rbacWarmUp.
 	default:
 		return code >= http.StatusInternalServerError
 	}

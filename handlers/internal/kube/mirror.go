@@ -29,6 +29,8 @@ type Mirror[T metav1.Object, V any] struct {
 	mu      sync.Mutex
 	items   map[string]map[string]V // By namespace, then name.
 	trouble error
+	// forbidden is set once RBAC has refused for too long for a starting API server to explain it.
+	forbidden bool
 }
 
 // NewMirror makes no request. It calls changed, which must not block, after each change that it follows.
@@ -99,9 +101,19 @@ func (m *Mirror[T, V]) Trouble() error {
 	return m.trouble
 }
 
-func (m *Mirror[T, V]) setTrouble(err error) {
+// Forbidden is Trouble if that is a missing right, and otherwise nil.
+func (m *Mirror[T, V]) Forbidden() error {
 	m.mu.Lock()
-	m.trouble = err
+	defer m.mu.Unlock()
+	if m.forbidden {
+		return m.trouble
+	}
+	return nil
+}
+
+func (m *Mirror[T, V]) setTrouble(err error, forbidden bool) {
+	m.mu.Lock()
+	m.trouble, m.forbidden = err, forbidden
 	m.mu.Unlock()
 }
 
@@ -131,14 +143,15 @@ func put[V any](items map[string]map[string]V, object metav1.Object, value V) {
 
 func (m *Mirror[T, V]) follow(ctx context.Context) {
 	pause := newBackoff()
+	var denial Denial
 	for {
 		began := time.Now()
 		err := m.catchUp(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		if err != nil {
-			m.setTrouble(err)
+		if forbidden := denial.Lasts(IsForbidden(err)); err != nil {
+			m.setTrouble(err, forbidden)
 			m.changed()
 		}
 		if time.Since(began) > pause.MaxInterval {

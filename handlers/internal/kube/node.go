@@ -3,8 +3,6 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 
 	"github.com/cenkalti/backoff/v4"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +25,10 @@ func ReadyStatus(node *corev1.Node) corev1.ConditionStatus {
 	}
 	return corev1.ConditionUnknown
 }
+
+// Unreachable reports whether the node's kubelet has stopped reporting. One that reports that it is not
+// Ready, as in a graceful shutdown, still stops pods and says when they are gone.
+func Unreachable(node *corev1.Node) bool { return ReadyStatus(node) == corev1.ConditionUnknown }
 
 // Zone names the node's zone. Nodes without topology labels share the zone "".
 func Zone(node *corev1.Node) string {
@@ -87,11 +89,11 @@ func (c *Client) EditNode(ctx context.Context, node *corev1.Node, edit func(*cor
 
 // metadataPatch is the metadata of a merge patch. A nil map value removes its key.
 type metadataPatch struct {
-	UID             types.UID               `json:"uid,omitempty"`
-	ResourceVersion string                  `json:"resourceVersion,omitempty"`
-	Labels          map[string]*string      `json:"labels,omitempty"`
-	Annotations     map[string]*string      `json:"annotations,omitempty"`
-	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
+	UID             types.UID                `json:"uid,omitempty"`
+	ResourceVersion string                   `json:"resourceVersion,omitempty"`
+	Labels          map[string]*string       `json:"labels,omitempty"`
+	Annotations     map[string]*string       `json:"annotations,omitempty"`
+	OwnerReferences *[]metav1.OwnerReference `json:"ownerReferences,omitempty"`
 }
 
 type nodeSpecPatch struct {
@@ -145,11 +147,13 @@ func difference(from, to map[string]string) map[string]*string {
 	return changes
 }
 
-// ErrLookAgain marks a node's delete that may or may not have been taken.
-var ErrLookAgain = errors.New("could not delete the node")
+// LookAgainError marks a node's delete that may have been taken, or may be if it is sent again.
+type LookAgainError struct{ Cause error }
+
+func (e *LookAgainError) Error() string { return e.Cause.Error() }
 
 // DeleteNode asks for exactly this version of the node to be deleted. It does not retry, because what
-// the caller checked beforehand goes stale; it returns ErrLookAgain instead.
+// the caller checked beforehand goes stale; it returns a LookAgainError instead.
 func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -161,7 +165,7 @@ func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node) error {
 	case err == nil || apierrors.IsNotFound(err):
 		return nil
 	case transient(err):
-		return fmt.Errorf("%w: %w", ErrLookAgain, err)
+		return &LookAgainError{explain(deleteNodes, err)}
 	default:
 		return explain(deleteNodes, err)
 	}

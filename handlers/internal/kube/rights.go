@@ -20,27 +20,28 @@ const (
 
 // Every request names its right, so that a refusal can say what to grant.
 var (
-	getNodes         = Right{"get", "", "nodes", "", byDefault}
-	listNodes        = Right{"list", "", "nodes", "", byDefault}
-	watchNodes       = Right{"watch", "", "nodes", "", byDefault}
-	patchNodes       = Right{"patch", "", "nodes", "", byDefault}
-	deleteNodes      = Right{"delete", "", "nodes", "", byDefault}
-	listPods         = Right{"list", "", "pods", "", byDefault}
-	watchPods        = Right{"watch", "", "pods", "", byDefault}
-	deletePods       = Right{"delete", "", "pods", "", byDefault}
-	evictPods        = Right{"create", "", "pods", "eviction", byDefault}
-	markPods         = Right{"patch", "", "pods", "status", byDefault}
-	listBudgets      = Right{"list", "policy", "poddisruptionbudgets", "", byDefault}
-	watchBudgets     = Right{"watch", "policy", "poddisruptionbudgets", "", byDefault}
-	listAttachments  = Right{"list", "storage.k8s.io", "volumeattachments", "", byDefault}
-	watchAttachments = Right{"watch", "storage.k8s.io", "volumeattachments", "", byDefault}
-	getClaims        = Right{"get", "", "persistentvolumeclaims", "", byDefault}
-	getVolumes       = Right{"get", "", "persistentvolumes", "", byDefault}
-	createEvents     = Right{"create", "", "events", "", byDefault}
-	getReplicaSets   = Right{"get", "apps", "replicasets", "", byDefault}
-	getDeployments   = Right{"get", "apps", "deployments", "", byDefault}
-	listServices     = Right{"list", "", "services", "", byDefault}
-	patchPods        = Right{"patch", "", "pods", "", byReplaceFirst}
+	getNodes            = Right{"get", "", "nodes", "", byDefault}
+	listNodes           = Right{"list", "", "nodes", "", byDefault}
+	watchNodes          = Right{"watch", "", "nodes", "", byDefault}
+	patchNodes          = Right{"patch", "", "nodes", "", byDefault}
+	deleteNodes         = Right{"delete", "", "nodes", "", byDefault}
+	listPods            = Right{"list", "", "pods", "", byDefault}
+	watchPods           = Right{"watch", "", "pods", "", byDefault}
+	deletePods          = Right{"delete", "", "pods", "", byDefault}
+	evictPods           = Right{"create", "", "pods", "eviction", byDefault}
+	markPods            = Right{"patch", "", "pods", "status", byDefault}
+	listBudgets         = Right{"list", "policy", "poddisruptionbudgets", "", byDefault}
+	watchBudgets        = Right{"watch", "policy", "poddisruptionbudgets", "", byDefault}
+	listAttachments     = Right{"list", "storage.k8s.io", "volumeattachments", "", byDefault}
+	watchAttachments    = Right{"watch", "storage.k8s.io", "volumeattachments", "", byDefault}
+	getClaims           = Right{"get", "", "persistentvolumeclaims", "", byDefault}
+	getVolumes          = Right{"get", "", "persistentvolumes", "", byDefault}
+	createEvents        = Right{"create", "", "events", "", byDefault}
+	getReplicaSets      = Right{"get", "apps", "replicasets", "", byDefault}
+	getDeployments      = Right{"get", "apps", "deployments", "", byDefault}
+	listServices        = Right{"list", "", "services", "", byDefault}
+	patchPods           = Right{"patch", "", "pods", "", byReplaceFirst}
+	listNetworkPolicies = Right{"list", "networking.k8s.io", "networkpolicies", "", byReplaceFirst}
 )
 
 // Rights lists all that a Client can ask of the API server.
@@ -49,6 +50,6 @@ func Rights() []Right {
 		getNodes, listNodes, watchNodes, patchNodes, deleteNodes,
 		listPods, watchPods, deletePods, evictPods, markPods,
 		listBudgets, watchBudgets, listAttachments, watchAttachments, getClaims, getVolumes,
-		createEvents, getReplicaSets, getDeployments, listServices, patchPods,
+		createEvents, getReplicaSets, getDeployments, listServices, patchPods, listNetworkPolicies,
 	}
 }

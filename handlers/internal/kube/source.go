@@ -4,6 +4,7 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -60,6 +61,18 @@ func (c *Client) Pods(namespace, selector string) Source[*corev1.Pod] {
 		metav1.ListOptions{LabelSelector: selector, Limit: pageSize})
 }
 
+// PodNamed selects whichever pod has this name. The agent has no right to get a pod.
+func (c *Client) PodNamed(namespace, name string) Source[*corev1.Pod] {
+	return newSource[*corev1.Pod](c.core.Pods(namespace), listPods, watchPods,
+		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+}
+
+// NetworkPolicies selects every NetworkPolicy, for a list only.
+func (c *Client) NetworkPolicies() Source[*networkingv1.NetworkPolicy] {
+	return newSource[*networkingv1.NetworkPolicy](c.networking.NetworkPolicies(metav1.NamespaceAll),
+		listNetworkPolicies, Right{}, metav1.ListOptions{Limit: pageSize})
+}
+
 // Budgets selects every PodDisruptionBudget.
 func (c *Client) Budgets() Source[*policyv1.PodDisruptionBudget] {
 	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(metav1.NamespaceAll),
@@ -87,7 +100,7 @@ func Whole[T any](object T) (T, bool) { return object, true }
 // List returns a consistent view of the source: it shows every write that finished before the call.
 func List[T metav1.Object, V any](ctx context.Context, c *Client, source Source[T], digest Digest[T, V]) ([]V, error) {
 	return call(ctx, c, source.listRight, func(ctx context.Context) ([]V, error) {
-		var values []V
+		values := []V{} // Not nil, which callers take for not listed.
 		_, err := source.each(ctx, func(object T) {
 			if value, keep := digest(object); keep {
 				values = append(values, value)

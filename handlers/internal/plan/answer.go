@@ -38,6 +38,15 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 		}
 	case Locate:
 		t.located, t.stranded = true, answer.Obstacle
+	case Disconnect:
+		t.staysConnected, t.connectionObstacle = !answer.Disconnected, answer.Obstacle
+		if answer.Disconnected {
+			t.disconnectedAt = now
+		}
+	case Reconnect:
+		t.disconnectedAt, t.reconnectedFrom = time.Time{}, step.Pod.Version
+	case Release:
+		t.released = true
 	}
 }
 
@@ -48,7 +57,7 @@ func (d *Drain) setBack(t *tracked, step Step, answer Answer, now time.Time) {
 	t.last, t.lastAt = answer, now
 	t.setbacks++
 	switch {
-	case !d.inFallback() || answer.Kind == NamespaceTerminating:
+	case !d.inFallback() || answer.Kind == NamespaceTerminating || answer.Kind == Forbidden:
 	case step.Op == Evict && (answer.Kind == BudgetRefused || answer.Kind == WebhookRefused):
 		t.refusal, t.refusedBy = &answer, names(t.verdict.budgets)
 		t.startAfresh()

@@ -29,7 +29,7 @@ const (
 type Drain struct {
 	// Options may be replaced between plans, as when the policy changes.
 	Options Options
-	// Unreachable is set while the node is not Ready, so that no kubelet confirms that a pod has stopped.
+	// Unreachable is set while the node's kubelet is silent, so that none confirms that a pod has stopped.
 	Unreachable bool
 
 	start, deadline time.Time
@@ -41,12 +41,15 @@ type Drain struct {
 	pods     []*tracked // On the node, by namespace and name.
 	gone     []*tracked
 	byUID    map[types.UID]*tracked
-	earlier  *sluicev1.Status // What earlier attempts saw go.
+	earlier  *sluicev1.Status // What earlier attempts saw go, and warned of.
 	inFlight int
 
 	removedFrom map[string]bool         // Origins of pods that were told to go.
 	drawnOn     map[string]time.Time    // When an eviction last took room from each budget.
 	ordinary    map[types.UID]ownerMemo // ReplicaSets whose pods need, or can have, no replacement first.
+
+	blockedSince time.Time // Since when the open wave has had only blocked pods that critical ones wait for.
+	gaveWay      bool      // Critical pods no longer wait for the others.
 
 	clearSince   time.Time // When the last pod went.
 	volumes      []string
@@ -61,18 +64,16 @@ type tracked struct {
 	located  bool   // For the agent's pod: other nodes have been considered.
 	stranded string // For the agent's pod: why none of them can run it.
 
-	openedAt   time.Time // When its wave opened.
-	reachedAt  time.Time // When the fallback got to its wave.
-	last       Answer
-	lastAt     time.Time
-	lastSeen   string  // The circumstances in which the last request was sent.
-	setbacks   int     // Answers in a row that were not a grant.
-	failures   int     // Those of them that were errors in the fallback.
-	refusal    *Answer // The refusal that lets the fallback delete it.
-	refusedBy  []string
-	detaching  bool // Detached, though the view does not show it yet.
-	standInAt  time.Time
-	standInWhy string
+	openedAt  time.Time // When its wave opened.
+	reachedAt time.Time // When the fallback got to its wave.
+	last      Answer
+	lastAt    time.Time
+	lastSeen  string  // The circumstances in which the last request was sent.
+	setbacks  int     // Answers in a row that were not a grant.
+	failures  int     // Those of them that were errors in the fallback.
+	refusal   *Answer // The refusal that lets the fallback delete it.
+	refusedBy []string
+	replacement
 
 	removal       sluicev1.Outcome // How it was last told to go.
 	stoppingSince time.Time
@@ -101,14 +102,17 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 		drawnOn:     map[string]time.Time{},
 		ordinary:    map[types.UID]ownerMemo{},
 	}
-	// Time in which nobody was evicting says nothing about whether eviction works.
-	if now.After(d.deadline) {
-		d.deadline = now.Add(d.allowance())
+	// Time in which nobody was evicting says nothing about whether eviction works. Unless the last attempt
+	// has said when it stopped, that may have been a long time.
+	extended := now.Add(d.allowance())
+	if stopped := last.GetStopTime(); stopped != nil && !now.After(d.deadline) {
+		extended = now.Add(min(d.allowance(), d.deadline.Sub(stopped.AsTime())))
 	}
+	d.deadline = latest(d.deadline, extended)
 	return d
 }
 
-// allowance is the time to evict in that a drain gets when its timeout ran out while it was not evicting.
+// allowance is the time to evict in that a drain gets when its timeout ran down while it was not evicting.
 func (d *Drain) allowance() time.Duration { return min(maxAllowance, d.Options.EvictionTimeout) }
 
 // Deadline is when eviction times out.
@@ -140,6 +144,7 @@ func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
 	d.pods = slices.DeleteFunc(d.pods, func(t *tracked) bool {
 		if !present[t] {
 			d.gone = append(d.gone, t)
+			t.noteEarlyEnd(now)
 			d.removedFrom[t.origin()] = d.removedFrom[t.origin()] || t.inFlight
 		}
 		return !present[t]
@@ -169,11 +174,14 @@ func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
 func (d *Drain) update(t *tracked, pod *Pod, now time.Time) {
 	// A kubelet marks every pod finished on its way out. Only one that had finished before is let be.
 	if pod.Terminating() && !t.Finished {
+		t.noteEarlyEnd(now)
 		d.stopping(t, pod.Removal, now)
 	}
 	t.Pod = pod
 	if pod.Detached != nil {
 		t.detaching = false
+	} else {
+		t.released = false
 	}
 }
 
@@ -203,6 +211,12 @@ func (d *Drain) Adopt(p Plan, now time.Time) {
 			t.reachedAt = cmp.Or(t.reachedAt, now)
 		}
 	}
+	d.gaveWay = d.gaveWay || p.givesWay
+	if p.holdsCriticalPods {
+		d.blockedSince = cmp.Or(d.blockedSince, now)
+	} else {
+		d.blockedSince = time.Time{}
+	}
 	if p.remaining > 0 {
 		d.clearSince = time.Time{}
 	} else {
@@ -227,10 +241,10 @@ func (d *Drain) ObserveVolumes(names []string) {
 	d.volumes, d.volumesKnown = slices.Sorted(slices.Values(names)), true
 }
 
-// ObserveStandIn takes in when a detached pod's replacement is available from. If it is not Ready yet,
-// that time is zero and why says what is known.
-func (d *Drain) ObserveStandIn(pod *Pod, from time.Time, why string) {
-	if t := d.byUID[pod.UID]; t != nil {
-		t.standInAt, t.standInWhy = from, why
+// volumeTimeout is how long volumes may outlast the pods.
+func (d *Drain) volumeTimeout() time.Duration {
+	if d.Unreachable {
+		return max(d.Options.VolumeTimeout, d.Options.UnreachableVolumeTimeout)
 	}
+	return d.Options.VolumeTimeout
 }

@@ -14,9 +14,12 @@ import (
 // in a minute.
 const slowRetry = 25 * time.Second
 
-// judgeEviction sends an eviction when the budgets, as they are seen, would grant it.
-func (p *pass) judgeEviction(t *tracked, budgets []*Budget) Verdict {
-	step := Step{Op: Evict, Grace: p.Options.grace(t.Pod), circumstances: circumstances(t.Pod, budgets)}
+// judgeEviction sends an Evict, or a Disconnect, when the budgets, as they are seen, would grant an eviction.
+func (p *pass) judgeEviction(t *tracked, op Op, budgets []*Budget) Verdict {
+	step := Step{Op: op, Grace: p.Options.grace(t.Pod), circumstances: circumstances(t.Pod, budgets)}
+	for _, b := range budgets {
+		step.BudgetSelectors = append(step.BudgetSelectors, b.Selector)
+	}
 	verdict := Verdict{Outcome: waiting}
 	switch {
 	case len(budgets) > 1:
@@ -71,8 +74,8 @@ func (p *pass) retryAt(t *tracked) time.Time {
 	}
 	// A short timeout still gets a few tries.
 	longest := min(max(p.Options.EvictionTimeout/4, time.Second), slowRetry)
-	if p.inFallback() {
-		longest = time.Second // Past the timeout, an outage has to show quickly.
+	if p.inFallback() || t.last.Kind == Forbidden {
+		longest = time.Second // Past the timeout an outage has to show quickly, and so does a missing right.
 	}
 	pause = min(pause<<min(2*(t.setbacks-1), 10), longest)
 	if t.last.Kind == Unavailable {
@@ -100,18 +103,11 @@ func circumstances(pod *Pod, budgets []*Budget) string {
 
 // setbackVerdict explains a pod by the last answer about it.
 func setbackVerdict(t *tracked) Verdict {
-	switch t.last.Kind {
-	case BudgetRefused:
-		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_DISRUPTION_BUDGET}
-	case WebhookRefused, WebhookDown:
-		return Verdict{Outcome: blocked, Reason: sluicev1.Reason_REASON_WEBHOOK}
-	case NamespaceTerminating:
-		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_TERMINATING}
-	case Unavailable:
-		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_KUBERNETES_ERROR}
-	default:
-		return Verdict{Outcome: waiting}
+	verdict := Verdict{Outcome: waiting, Reason: t.last.Reason()}
+	if verdict.Reason == sluicev1.Reason_REASON_WEBHOOK {
+		verdict.Outcome = blocked
 	}
+	return verdict
 }
 
 func latest(first time.Time, rest ...time.Time) time.Time {

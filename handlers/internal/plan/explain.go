@@ -12,7 +12,11 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const maxMessage = 600
+const (
+	maxMessage = 600
+	// servesText also tells the next attempt that the pod was still needed.
+	servesText = "keeps serving until a replacement is available: "
+)
 
 // words is the part of a pod's report that is for people.
 type words struct {
@@ -41,7 +45,7 @@ var stock = map[sluicev1.Reason]words{
 		remedy:  "save the data, or drain without protect_local_data (sluice drain --delete-emptydir-data)",
 	},
 	sluicev1.Reason_REASON_NODE_UNREACHABLE: {
-		message: "cannot be confirmed stopped, because the node is not Ready",
+		message: "cannot be confirmed stopped, because the node's kubelet has stopped reporting",
 		remedy:  "bring the kubelet back, or make sure that the machine is off and drain with FALLBACK_FORCE_DELETE",
 	},
 	sluicev1.Reason_REASON_POLICY: {
@@ -91,7 +95,7 @@ func (d *Drain) farewell(t *tracked) *sluicev1.PodReport {
 	switch {
 	case outcome == lost:
 		return newReport(t, outcome, t.loss(), words{message: losses[t.loss()]})
-	case outcome == evicted && (t.Detached != nil || t.detaching):
+	case outcome == evicted && (t.Detached != nil || t.detaching) && !t.endedEarly:
 		return newReport(t, outcome, sluicev1.Reason_REASON_REPLACEMENT, words{message: "had its replacement started first"})
 	case outcome == evicted || outcome == vanished:
 		return newReport(t, outcome, noReason, words{})
@@ -139,6 +143,8 @@ func (d *Drain) explain(v Verdict) words {
 		return words{"was refused: " + t.last.Message, "do what the webhook asks; it is asked again until the timeout", []string{t.last.By}}
 	case sluicev1.Reason_REASON_KUBERNETES_ERROR:
 		return words{message: "met an error from Kubernetes: " + t.last.Message, remedy: "check the API server's health and load"}
+	case sluicev1.Reason_REASON_FORBIDDEN:
+		return words{message: "was refused: " + t.last.Message}
 	case sluicev1.Reason_REASON_FINALIZER:
 		return words{
 			"is stopping, and is held by finalizer " + strings.Join(t.Finalizers, ", "),
@@ -149,10 +155,7 @@ func (d *Drain) explain(v Verdict) words {
 	case sluicev1.Reason_REASON_TERMINATING:
 		return explainStopping(v)
 	case sluicev1.Reason_REASON_REPLACEMENT:
-		return words{
-			message: strings.TrimSuffix("keeps serving until a replacement is available: "+t.standInWhy, ": "),
-			remedy:  "if none comes, check the Deployment's new pod and the room on other nodes",
-		}
+		return d.explainReplacement(t)
 	case sluicev1.Reason_REASON_AGENT_POD:
 		return words{message: "is the agent itself, and would not come back: " + t.stranded, remedy: "add a node that can run the agent"}
 	default:
@@ -186,6 +189,22 @@ func (d *Drain) explainBudget(t *tracked, budgets []*Budget) words {
 		w.remedy = "if none comes, find out why the budget's other pods are not Ready"
 	}
 	return w
+}
+
+func (d *Drain) explainReplacement(t *tracked) words {
+	switch {
+	case t.standIn.Unwanted:
+		return words{message: "goes with its ReplicaSet, because its Deployment wants no replicas"}
+	case !t.disconnectedAt.IsZero():
+		return words{message: fmt.Sprintf("has left its Services, and gets %s for its connections to drain", d.Options.ConnectionDrain)}
+	case !t.standIn.Available.IsZero() && t.standIn.Why == "":
+		return words{message: fmt.Sprintf("keeps serving while proxies get %s to learn of its replacement", d.Options.SettleTime)}
+	default:
+		return words{
+			message: strings.TrimSuffix(servesText+t.standIn.Why, ": "),
+			remedy:  "if none comes, check the Deployment's new pod and the room on other nodes",
+		}
+	}
 }
 
 func explainOptOut(o OptOut) words {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice/sluice/handlers/internal/record"
@@ -64,7 +65,7 @@ type model struct {
 	covered  map[types.UID]bool
 }
 
-// Predict runs the drain against a model. Ask answers Replace, and Locate for any pod. It must not write.
+// Predict runs the drain against a model. Ask answers Replace and Disconnect, and Locate for any pod. It must not write.
 func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, error)) (Forecast, error) {
 	m := model{
 		Drain: d, ask: ask, now: d.start, source: budgets,
@@ -133,12 +134,17 @@ func (m *model) carryOut(step Step) (err error) {
 		if !pod.Terminating() || len(pod.Finalizers) == 0 {
 			delete(m.present, pod.UID)
 		}
+	case Disconnect:
+		if answer.Kind = m.admit(pod); answer.Kind == Granted {
+			answer, err = m.ask(step)
+		}
 	case Replace, Locate:
 		answer, err = m.ask(step)
+	case Reconnect, Release:
 	}
 	if answer.Detached && err == nil {
 		detached := *pod
-		detached.Detached = &record.Detached{}
+		detached.Detached = &record.Detached{Hash: pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]}
 		m.present[pod.UID] = &detached
 		err = m.replace(pod, func() { m.standIns = append(m.standIns, &detached) })
 	}
@@ -156,14 +162,21 @@ func (m *model) replace(pod *Pod, comes func()) error {
 	return err
 }
 
+// admit is the budgets' answer to an eviction.
+func (m *model) admit(pod *Pod) AnswerKind {
+	budgets := covering(m.budgetsIn(pod.Namespace), pod)
+	if len(budgets) == 0 || len(budgets) == 1 && (budgets[0].waives(pod) || budgets[0].Allowed > 0) {
+		return Granted
+	}
+	return BudgetRefused
+}
+
 func (m *model) evict(step Step) (answer Answer, err error) {
 	pod := step.Pod
-	budgets := covering(m.budgetsIn(pod.Namespace), pod)
-	switch {
-	case len(budgets) == 0 || len(budgets) == 1 && budgets[0].waives(pod):
-	case len(budgets) > 1 || budgets[0].Allowed <= 0:
+	if m.admit(pod) != Granted {
 		return Answer{Kind: BudgetRefused}, nil
-	default:
+	}
+	if budgets := covering(m.budgetsIn(pod.Namespace), pod); len(budgets) == 1 && !budgets[0].waives(pod) {
 		b := budgets[0]
 		b.adjust(-1)
 		m.covered[pod.UID] = m.covered[pod.UID] || b.Desired > 0
@@ -208,7 +221,7 @@ func (m *model) wait(p Plan) {
 		return
 	}
 	for _, pod := range m.standIns {
-		m.ObserveStandIn(pod, m.now, "")
+		m.ObserveStandIn(pod, StandIn{Available: m.now})
 		m.covered[pod.UID] = true
 		m.returns = append(m.returns, covering(m.budgetsIn(pod.Namespace), pod)...)
 	}
@@ -223,9 +236,14 @@ func (m *model) nextChange(p Plan) time.Time {
 	if m.inFallback() || p.remaining == 0 {
 		return p.Wake
 	}
-	next := m.Deadline()
+	next, o := m.Deadline(), m.Options
+	if p.holdsCriticalPods && m.givesWayAt(m.now).Before(next) {
+		next = m.givesWayAt(m.now)
+	}
 	for _, t := range m.pods {
-		for _, moment := range []time.Time{t.OptOut.Until, t.DueBy.Add(m.Options.SkipOverdue)} {
+		for _, moment := range []time.Time{
+			t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.standIn.Available.Add(o.SettleTime), t.disconnectedAt.Add(o.ConnectionDrain),
+		} {
 			if moment.After(m.now) && moment.Before(next) {
 				next = moment
 			}

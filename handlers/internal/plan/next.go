@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -22,8 +21,6 @@ const (
 	vanished     = sluicev1.Outcome_OUTCOME_VANISHED
 
 	noReason = sluicev1.Reason_REASON_UNSPECIFIED
-
-	agentOrder = math.MaxInt
 )
 
 // Phase is what a plan asks of whoever carries it out.
@@ -55,6 +52,9 @@ type Plan struct {
 	verdicts  []Verdict
 	wave      int
 	remaining int
+	// holdsCriticalPods is set while only blocked pods keep the critical ones waiting, and givesWay once
+	// that has lasted too long.
+	holdsCriticalPods, givesWay bool
 	// afterPods is what holds the drain once no pod does.
 	afterPods sluicev1.Reason
 }
@@ -82,7 +82,19 @@ type pass struct {
 
 // Next plans the drain's next moves. It changes nothing.
 func (d *Drain) Next(budgets Budgets, now time.Time) Plan {
-	p := pass{Drain: d, now: now, lookUp: budgets, budgets: map[string][]Budget{}, replacing: map[types.UID]*tracked{}}
+	p := d.judgePods(budgets, now)
+	if p.outlastsBlockedWave() {
+		merged := *d
+		merged.gaveWay = true
+		p = merged.judgePods(budgets, now)
+		p.givesWay = true
+	}
+	p.conclude()
+	return p.Plan
+}
+
+func (d *Drain) judgePods(budgets Budgets, now time.Time) *pass {
+	p := &pass{Drain: d, now: now, lookUp: budgets, budgets: map[string][]Budget{}, replacing: map[types.UID]*tracked{}}
 	p.verdicts = make([]Verdict, len(d.pods))
 	p.wave = agentOrder
 	for i, t := range d.pods {
@@ -102,19 +114,7 @@ func (d *Drain) Next(budgets Budgets, now time.Time) Plan {
 			p.verdicts[i].pod = t
 		}
 	}
-	p.conclude()
-	return p.Plan
-}
-
-func (d *Drain) isAgent(t *tracked) bool {
-	return t.Name == d.Options.Agent.Name && t.Namespace == d.Options.Agent.Namespace
-}
-
-func (d *Drain) waveOf(t *tracked) int {
-	if d.isAgent(t) {
-		return agentOrder
-	}
-	return t.Order
+	return p
 }
 
 // stays says why the drain leaves a pod on the node, if it does.
@@ -157,7 +157,7 @@ func (p *pass) judge(t *tracked) Verdict {
 	if verdict, held := p.judgeReplacement(t, budgets); held {
 		return verdict
 	}
-	return p.judgeEviction(t, budgets)
+	return p.judgeEviction(t, Evict, budgets)
 }
 
 // covering returns this pass's copies of the pod's budgets, so that room taken by one pod is gone for the next.
@@ -243,7 +243,7 @@ func (p *pass) concludeClear() {
 		p.Phase = NeedsVolumes
 	case waitsForVolumes && len(p.volumes) > 0:
 		p.afterPods = sluicev1.Reason_REASON_VOLUME_ATTACHED
-		if p.passed(clearSince.Add(p.Options.VolumeTimeout)) {
+		if p.passed(clearSince.Add(p.volumeTimeout())) {
 			p.Phase = Failed
 		}
 	case !p.passed(p.start.Add(p.Options.Hold)):

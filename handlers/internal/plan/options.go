@@ -12,6 +12,10 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
+// unreachableVolumeTimeout outlasts the 6 minutes for which Kubernetes waits for an unreachable node to
+// unmount a volume before it detaches it all the same.
+const unreachableVolumeTimeout = 6*time.Minute + spec.DefaultVolumeTimeout
+
 // Options is a DrainNode with its defaults filled in. A zero duration means that the option is off.
 type Options struct {
 	EvictionTimeout  time.Duration
@@ -23,9 +27,13 @@ type Options struct {
 	ProtectUnmanaged bool
 	ProtectLocalData bool
 	ReplaceFirst     bool
+	SettleTime       time.Duration
+	ConnectionDrain  time.Duration
 	VolumeTimeout    time.Duration
-	Hold             time.Duration
-	SkipOverdue      time.Duration
+	// UnreachableVolumeTimeout takes VolumeTimeout's place on an unreachable node, if it is longer.
+	UnreachableVolumeTimeout time.Duration
+	Hold                     time.Duration
+	SkipOverdue              time.Duration
 
 	// Agent is the agent's own pod, which goes last.
 	Agent types.NamespacedName
@@ -51,10 +59,13 @@ func NewOptions(d *sluicev1.DrainNode) (Options, error) {
 		ProtectUnmanaged: d.GetProtectUnmanaged(),
 		ProtectLocalData: d.GetProtectLocalData(),
 		ReplaceFirst:     d.GetReplaceFirst(),
+		SettleTime:       spec.DurationOr(d.GetSettleTime(), spec.DefaultSettleTime),
+		ConnectionDrain:  d.GetConnectionDrain().AsDuration(),
 		VolumeTimeout:    spec.DurationOr(d.GetVolumeTimeout(), spec.DefaultVolumeTimeout),
 		Hold:             d.GetLoadBalancerHold().AsDuration(),
 		SkipOverdue:      d.GetSkipWaitForDeleteTimeout().AsDuration(),
 	}
+	o.UnreachableVolumeTimeout = spec.DurationOr(d.GetVolumeTimeout(), unreachableVolumeTimeout)
 	if o.SkipEviction {
 		o.EvictionTimeout = 0
 	}
@@ -72,7 +83,7 @@ func (o Options) Removes(pod *Pod) bool {
 // exempts says why a workload pod is not the drain's to remove, if it is not.
 func (o Options) exempts(pod *Pod) sluicev1.Reason {
 	switch {
-	case !o.Selector.Matches(pod.Labels):
+	case !o.Selector.Matches(pod.OwnLabels()):
 		return sluicev1.Reason_REASON_NOT_SELECTED
 	case pod.OptOut.Skip:
 		return sluicev1.Reason_REASON_OPTED_OUT

@@ -40,15 +40,16 @@ func (p *Pod) readOptOut(pod *corev1.Pod) {
 		}
 		return strings.ToLower(strings.TrimSpace(text))
 	}
-	own := value(sluiceKey)
+	// Cluster API's wish to be waited for is in use both as WaitCompleted and as wait-completed.
+	own, clusterAPI := value(sluiceKey), strings.Replace(value(clusterAPIKey), "waitcompleted", "wait-completed", 1)
 	switch {
 	case own == "skip":
 		p.OptOut = OptOut{Key: sluiceKey, Skip: true}
-	case value(clusterAPIKey) == "skip":
+	case clusterAPI == "skip":
 		p.OptOut = OptOut{Key: clusterAPIKey, Skip: true}
 	case own == "wait":
 		p.OptOut = OptOut{Key: sluiceKey}
-	case value(clusterAPIKey) == "wait-completed":
+	case clusterAPI == "wait-completed":
 		p.OptOut = OptOut{Key: clusterAPIKey}
 	case value(autoscalerKey) == "false", value(autoscalerKey) == "on-completion":
 		p.OptOut = OptOut{Key: autoscalerKey}
@@ -65,6 +66,9 @@ func (p *Pod) readOptOut(pod *corev1.Pod) {
 	}
 	if own != "" && own != "skip" && own != "wait" {
 		p.Oddities = append(p.Oddities, fmt.Sprintf("%s: %.40q is neither skip nor wait, and is ignored", sluiceKey, own))
+	}
+	if clusterAPI != "" && clusterAPI != "skip" && clusterAPI != "wait-completed" {
+		p.Oddities = append(p.Oddities, fmt.Sprintf("%s: %.40q is neither Skip nor WaitCompleted, and is ignored", clusterAPIKey, clusterAPI))
 	}
 }
 

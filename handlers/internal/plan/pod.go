@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	// DeletionReason is the reason of the DisruptionTarget condition that the fallback sets.
+	// DeletionReason is the reason of the DisruptionTarget condition that the fallback sets, and of the
+	// Failed phase that it sets before a delete with zero grace.
 	DeletionReason = "DeletionBySluice"
 	evictionReason = "EvictionByEvictionAPI"
 
@@ -46,8 +47,10 @@ type Pod struct {
 	// Pinned is set for a pod that was created with its node's name, and IgnoresCordon also for one that
 	// tolerates the cordon.
 	Pinned, IgnoresCordon bool
-	Order                 int
-	OptOut                OptOut
+	// Order is the pod's wave. It comes from the pod's priority unless ExplicitOrder is set.
+	Order         int
+	ExplicitOrder bool
+	OptOut        OptOut
 	// Oddities are annotations meant for a drain that could not be read.
 	Oddities []string
 
@@ -69,8 +72,9 @@ func NewPod(pod *corev1.Pod) (*Pod, bool) {
 	p := &Pod{
 		Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName,
 		UID: pod.UID, Version: pod.ResourceVersion, Labels: pod.Labels,
-		Detached:    record.OfPod(pod),
-		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		Detached: record.OfPod(pod),
+		// The containers of a pod that Sluice has marked Failed may still run.
+		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != DeletionReason,
 		Pending:     pod.Status.Phase == corev1.PodPending,
 		Tolerations: pod.Spec.Tolerations,
 		Grace:       corev1.DefaultTerminationGracePeriodSeconds * time.Second,
@@ -135,13 +139,26 @@ func (p *Pod) readOrder(pod *corev1.Pod) {
 		return
 	}
 	if order, err := strconv.ParseInt(strings.TrimSpace(text), 10, 32); err == nil {
-		p.Order = int(order)
+		p.Order, p.ExplicitOrder = int(order), true
 	} else {
 		p.Oddities = append(p.Oddities, fmt.Sprintf("%s: %.40q is not an integer, and is ignored", orderKey, text))
 	}
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// OwnLabels are the pod's labels with those that Sluice has removed for the time being.
+func (p *Pod) OwnLabels() labels.Set {
+	if p.Detached == nil {
+		return p.Labels
+	}
+	own := labels.Merge(p.Labels, p.Detached.ServiceLabels)
+	own[appsv1.DefaultDeploymentUniqueLabelKey] = p.Detached.Hash
+	return own
+}
+
+// Disconnected reports whether Sluice has taken the pod out of its Services.
+func (p *Pod) Disconnected() bool { return p.Detached != nil && len(p.Detached.ServiceLabels) > 0 }
 
 // Terminating reports whether the pod has been told to stop.
 func (p *Pod) Terminating() bool { return !p.DueBy.IsZero() }

@@ -120,7 +120,8 @@ func (tr *trial) letSomethingHappen(p plan.Plan) {
 		tr.seenBudgets = slices.Clone(tr.budgets)
 	case what == "stand-ins":
 		for _, pod := range tr.seenPods {
-			tr.drain.ObserveStandIn(pod, tr.now, "")
+			tr.drain.ObserveStandIn(pod, oneOf(tr.t, "stand-in", plan.StandIn{Available: tr.now}, plan.StandIn{Available: epoch},
+				plan.StandIn{}, plan.StandIn{Unwanted: true}))
 		}
 	case what == "crash" && tr.crashes < 2 && chance(tr.t, "crashes", 4):
 		tr.crashes++
@@ -171,6 +172,8 @@ func (tr *trial) judgeStep(step plan.Step) {
 	switch step.Op {
 	case plan.Evict:
 		must(!waits || tr.leave != 0, "it asks to be waited for")
+	case plan.Disconnect:
+		must(!waits && pod.Detached != nil && o.ConnectionDrain > 0, "only a replaced pod leaves its Services, and only if asked")
 	case plan.Delete, plan.Force:
 		must(o.Fallback >= v1.Fallback_FALLBACK_DELETE, "there is no fallback")
 		must(!tr.now.Before(epoch.Add(o.EvictionTimeout)), "eviction has not timed out")

@@ -2,6 +2,8 @@ package plan
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -11,13 +13,13 @@ import (
 )
 
 // resume squares the previous attempt's status with the first look at the pods. What remains in
-// d.earlier is only the pods that are gone.
+// d.earlier is only the pods that are gone, and the warnings.
 func (d *Drain) resume(now time.Time) {
 	last := d.earlier
 	counts := &sluicev1.PodCounts{}
 	proto.Merge(counts, last.GetCounts())
 	counts.Remaining, counts.Left = 0, 0
-	d.earlier = &sluicev1.Status{Counts: counts}
+	d.earlier = &sluicev1.Status{Counts: counts, Warnings: slices.Clone(last.GetWarnings())}
 
 	// Pods that were remaining, but cut from the list, can only be counted.
 	unlisted, listed := int(last.GetCounts().GetRemaining()), map[*tracked]bool{}
@@ -29,7 +31,7 @@ func (d *Drain) resume(now time.Time) {
 			if t != nil {
 				t.returned = report.GetReason() == sluicev1.Reason_REASON_RETURNED
 			}
-		case outcome != waiting && outcome != blocked && outcome != terminating:
+		case Gone(outcome):
 			d.earlier.Pods = append(d.earlier.Pods, report)
 		case t == nil:
 			unlisted--
@@ -37,6 +39,9 @@ func (d *Drain) resume(now time.Time) {
 			Count(counts, outcome)
 			d.earlier.Pods = append(d.earlier.Pods,
 				&sluicev1.PodReport{Namespace: report.GetNamespace(), Name: report.GetName(), Uid: report.GetUid(), Outcome: outcome})
+			if strings.HasPrefix(report.GetMessage(), servesText) {
+				d.earlier.Warnings = append(d.earlier.Warnings, report.GetNamespace()+"/"+report.GetName()+": "+earlyText)
+			}
 		default:
 			unlisted--
 			d.inherit(t, report, now)

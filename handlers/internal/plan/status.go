@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -50,6 +50,11 @@ func (d *Drain) Status(p Plan) *sluicev1.Status {
 	return status
 }
 
+// Gone reports whether a pod with this outcome is no longer on its node.
+func Gone(outcome sluicev1.Outcome) bool {
+	return outcome != waiting && outcome != blocked && outcome != terminating && outcome != left
+}
+
 // Count adds one pod to the counts.
 func Count(counts *sluicev1.PodCounts, outcome sluicev1.Outcome) {
 	switch outcome {
@@ -84,9 +89,9 @@ func compareReports(a, b *sluicev1.PodReport) int {
 func (d *Drain) headline(p Plan, holding []*sluicev1.PodReport, counts *sluicev1.PodCounts, workloadLeft int) (sluicev1.Reason, string) {
 	switch {
 	case p.afterPods == sluicev1.Reason_REASON_VOLUME_ATTACHED && p.Phase == Failed:
-		return p.afterPods, fmt.Sprintf("the pods are gone, but after %s a volume is still attached: %s", d.Options.VolumeTimeout, some(d.volumes))
+		return p.afterPods, fmt.Sprintf("the pods are gone, but after %s a volume is still attached: %s", d.volumeTimeout(), d.attachedVolumes())
 	case p.afterPods == sluicev1.Reason_REASON_VOLUME_ATTACHED:
-		return p.afterPods, "waiting for volumes to detach: " + some(d.volumes)
+		return p.afterPods, "waiting for volumes to detach: " + d.attachedVolumes()
 	case p.afterPods == sluicev1.Reason_REASON_LOAD_BALANCER_HOLD:
 		return p.afterPods, fmt.Sprintf("giving load balancers %s to let go of the node", d.Options.Hold)
 	case p.Phase == Drained && workloadLeft > 0:
@@ -116,6 +121,14 @@ func (d *Drain) headline(p Plan, holding []*sluicev1.PodReport, counts *sluicev1
 	}
 }
 
+func (d *Drain) attachedVolumes() string {
+	if !d.Unreachable {
+		return some(d.volumes)
+	}
+	return some(d.volumes) + "; the node is unreachable, so Kubernetes waits 6 minutes for an unmount, or for ever if its forced detach is off; " +
+		"once the machine is off, the taint " + corev1.TaintNodeOutOfService + " has volumes detached at once"
+}
+
 func derivative(report *sluicev1.PodReport) int {
 	return 1 + slices.Index([]sluicev1.Reason{noReason, sluicev1.Reason_REASON_EARLIER_WAVE}, report.GetReason())
 }
@@ -131,56 +144,6 @@ func otherBlockers(holding []*sluicev1.PodReport, chief *sluicev1.PodReport) []s
 	}
 	slices.Sort(others)
 	return slices.Compact(others)
-}
-
-func (d *Drain) warnings(p Plan, counts *sluicev1.PodCounts) []string {
-	groups := map[string][]string{}
-	note := func(t *tracked, text string) { groups[text] = append(groups[text], t.String()) }
-	for _, t := range slices.Concat(d.pods, d.gone) {
-		if t.removal != 0 && t.Unmanaged() {
-			note(t, losses[sluicev1.Reason_REASON_UNMANAGED])
-		}
-		if t.removal != 0 && t.LocalData {
-			note(t, losses[sluicev1.Reason_REASON_LOCAL_DATA])
-		}
-		if obstacle := d.ordinary[t.Owner.UID].obstacle; obstacle != "" {
-			note(t, "cannot be replaced first, and is drained the ordinary way: "+obstacle)
-		}
-		for _, oddity := range t.Oddities {
-			note(t, oddity)
-		}
-	}
-	for _, report := range d.earlier.GetPods() {
-		if text, known := losses[report.GetReason()]; known {
-			groups[text] = append(groups[text], report.GetNamespace()+"/"+report.GetName())
-		}
-	}
-	for _, v := range p.verdicts {
-		if v.Outcome == left && v.pod.Workload() {
-			note(v.pod, "stays on the node: it "+d.explain(v).message)
-		}
-	}
-	warnings := Group(groups)
-	if n := counts.GetForceDeleted(); n > 0 {
-		warnings = slices.Insert(warnings, 0, ForceWarning(int(n)))
-	}
-	return warnings
-}
-
-// ForceWarning says what zero grace risks.
-func ForceWarning(pods int) string {
-	return Pods(pods) + " removed with zero grace: the containers may still run until the machine is off"
-}
-
-// Group turns texts, each with the names that it is about, into sorted warnings.
-func Group(groups map[string][]string) []string {
-	var warnings []string
-	for text, subjects := range groups {
-		slices.Sort(subjects)
-		warnings = append(warnings, spec.Clip(some(subjects)+": "+text, 2*maxMessage))
-	}
-	slices.Sort(warnings)
-	return warnings
 }
 
 // Blocked counts the pods that do not go by themselves, by reason.
@@ -223,10 +186,12 @@ func Names(pods []*Pod) string {
 	return some(list)
 }
 
-func some(names []string) string {
-	const shown = 5
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
+func some(names []string) string { return someOf(names, len(names)) }
+
+func someOf(names []string, total int) string {
+	shown := names[:min(len(names), 5)]
+	if total == len(shown) {
+		return strings.Join(shown, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), total-len(shown))
 }

@@ -1,6 +1,12 @@
 package plan
 
-import "time"
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
 
 // Op is a thing to do about one pod.
 type Op int
@@ -17,6 +23,12 @@ const (
 	Replace
 	// Locate asks whether another node can run the pod. A real drain asks only about the agent's own.
 	Locate
+	// Disconnect takes a detached pod out of its Services, if its eviction would be granted.
+	Disconnect
+	// Reconnect undoes that.
+	Reconnect
+	// Release gives a detached pod back to a ReplicaSet that wants no replicas, and so removes it.
+	Release
 )
 
 // Step is one operation on one pod.
@@ -27,6 +39,8 @@ type Step struct {
 	Grace *int64
 	// Budget is the budget from which an eviction is expected to take room.
 	Budget *Budget
+	// BudgetSelectors, for Disconnect, are those of the budgets that cover the pod.
+	BudgetSelectors []labels.Selector
 	// For Replace: how little room the pod's budget has, how many healthy pods it requires, and the name of
 	// a budget that selects on the label to be removed.
 	Squeeze      Squeeze
@@ -67,6 +81,8 @@ const (
 	NamespaceTerminating
 	// Unavailable is throttling, an outage, a conflict or a missing pod: the view will tell.
 	Unavailable
+	// Forbidden is a refusal by RBAC, which a starting API server also gives for a while.
+	Forbidden
 )
 
 // Answer is how a step ended.
@@ -78,6 +94,28 @@ type Answer struct {
 
 	// Detached says that a granted Replace has started a replacement.
 	Detached bool
-	// Obstacle is why a needed replacement cannot come first, or why no node can run the agent.
+	// Disconnected says that a granted Disconnect has taken the pod out of a Service, and LeftBudget that
+	// this has taken it out of the step's budget too.
+	Disconnected, LeftBudget bool
+	// Obstacle is why a needed replacement cannot come first, why a pod cannot leave its Services, or why
+	// no node can run the agent.
 	Obstacle string
+}
+
+// Reason is the API's word for an answer that is no grant.
+func (a Answer) Reason() sluicev1.Reason {
+	switch a.Kind {
+	case BudgetRefused:
+		return sluicev1.Reason_REASON_DISRUPTION_BUDGET
+	case WebhookRefused, WebhookDown:
+		return sluicev1.Reason_REASON_WEBHOOK
+	case NamespaceTerminating:
+		return sluicev1.Reason_REASON_TERMINATING
+	case Unavailable:
+		return sluicev1.Reason_REASON_KUBERNETES_ERROR
+	case Forbidden:
+		return sluicev1.Reason_REASON_FORBIDDEN
+	default:
+		return noReason
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/handlers/internal/plan"
@@ -88,7 +90,8 @@ func TestWhenEachStepOfTheFallbackComes(t *testing.T) {
 	}{
 		"grace plus 30 s comes first":                          {m, 5 * m, 0, 0, m, m + 75*s},
 		"delete_timeout comes first":                           {m, 10 * s, 0, 0, m, m + 10*s},
-		"resumed in time, the clock is the same":               {m, s, 59 * s, 0, m, m + s},
+		"resumed in time, the clock is the same":               {m, s, 20 * s, 0, m, m + s},
+		"resumed just in time, it gets 30 s too":               {m, s, 59 * s, 0, 89 * s, 90 * s},
 		"resumed late, it gets 30 s more":                      {m, s, 10 * m, 0, 10*m + 30*s, 10*m + 31*s},
 		"resumed late, it gets a shorter timeout":              {5 * s, s, 10 * m, 0, 10*m + 5*s, 10*m + 6*s},
 		"no attempt evicts for less than the policy's minimum": {5 * m, s, 5*m - s, 5 * m, 10*m - s, 10 * m},
@@ -131,6 +134,50 @@ func TestErrorsInOneStepOfTheFallbackDoNotCountAgainstTheNext(t *testing.T) {
 			}
 			drain.Sent(p.Steps[0], now)
 			drain.Answered(p.Steps[0], plan.Answer{Kind: answer}, now)
+		}
+	}
+}
+
+func TestAHandOverGivesBackOnlyTheTimeThatWentUnused(t *testing.T) {
+	options := plan.Options{EvictionTimeout: time.Minute}
+	for _, c := range []struct{ stopped, resumed, want time.Duration }{
+		{stopped: 10, resumed: 20, want: 60},
+		{stopped: 57, resumed: 59, want: 62},
+		{stopped: 10, resumed: 59, want: 89},
+		{stopped: 59, resumed: 61, want: 91},
+		{stopped: 70, resumed: 59, want: 60}, // The last agent's clock was ahead.
+	} {
+		last := &v1.Status{StopTime: timestamppb.New(epoch.Add(c.stopped * time.Second))}
+		if got := plan.New(options, epoch, epoch.Add(c.resumed*time.Second), last).Deadline().Sub(epoch); got != c.want*time.Second {
+			t.Errorf("stopped at %ds and resumed at %ds: it times out at %s, want %ds", c.stopped, c.resumed, got, c.want)
+		}
+	}
+}
+
+func TestHowLongAVolumeIsWaitedFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		drain       *v1.DrainNode
+		unreachable bool
+		want        time.Duration
+	}{
+		"by default": {nil, false, 2 * time.Minute},
+		"on an unreachable node, longer than Kubernetes takes": {nil, true, 8 * time.Minute},
+		"as long as asked, even there":                         {&v1.DrainNode{VolumeTimeout: durationpb.New(time.Minute)}, true, time.Minute},
+	} {
+		options, err := plan.NewOptions(c.drain)
+		if err != nil {
+			t.Fatal(err)
+		}
+		drain, now := plan.New(options, epoch, epoch, nil), epoch
+		drain.Unreachable = c.unreachable
+		drain.Observe(nil, now)
+		drain.ObserveVolumes([]string{"data"})
+		for p := drain.Next(nil, now); p.Phase != plan.Failed; p = drain.Next(nil, now) {
+			drain.Adopt(p, now)
+			now = p.Wake
+		}
+		if got := now.Sub(epoch); got != c.want {
+			t.Errorf("%s: %s, want %s", name, got, c.want)
 		}
 	}
 }

@@ -58,6 +58,8 @@ func newWorld(t *rapid.T) *world {
 		Selector:         oneOf(t, "selector", labels.Everything(), labels.Everything(), labels.SelectorFromSet(labels.Set{"app": "a"})),
 		ProtectUnmanaged: chance(t, "protect unmanaged", 6),
 		ReplaceFirst:     chance(t, "replace first", 3),
+		SettleTime:       oneOf(t, "settle time", time.Millisecond, 2*time.Second),
+		ConnectionDrain:  oneOf(t, "connection drain", 0, 2*time.Second),
 		VolumeTimeout:    oneOf(t, "volume timeout", 0, 10*time.Second),
 		Hold:             oneOf(t, "hold", 0, 30*time.Second),
 		Agent:            types.NamespacedName{Namespace: "open", Name: "pod-3"},
@@ -124,6 +126,7 @@ func (w *world) find(uid types.UID) int {
 func (w *world) change(i int, edit func(*plan.Pod)) {
 	edited := *w.pods[i]
 	edit(&edited)
+	edited.Version += "."
 	w.pods[i] = &edited
 }
 
@@ -149,6 +152,15 @@ func (w *world) process(step plan.Step) plan.Answer {
 		if answer.Detached = chance(w.t, "detached", 2); answer.Detached {
 			w.change(i, func(pod *plan.Pod) { pod.Detached = &record.Detached{} })
 		}
+	case plan.Disconnect:
+		if answer.Kind = w.admit(w.pods[i]); answer.Kind == plan.Granted && w.pods[i].Detached != nil {
+			answer.Disconnected = true
+			w.change(i, func(pod *plan.Pod) { pod.Detached = &record.Detached{ServiceLabels: labels.Set{"tier": "web"}} })
+		}
+	case plan.Reconnect:
+		w.change(i, func(pod *plan.Pod) { pod.Detached = &record.Detached{} })
+	case plan.Release:
+		w.change(i, func(pod *plan.Pod) { pod.Detached = nil })
 	case plan.Locate:
 		answer.Obstacle = oneOf(w.t, "stranded", "", "no node")
 	}

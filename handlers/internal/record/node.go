@@ -30,6 +30,9 @@ type Node struct {
 	Started time.Time `json:"started,omitzero"`
 	// Draining is set until that drain ends, so that a successor counts it before it is redelivered.
 	Draining bool `json:"draining,omitempty"`
+	// Heartbeat changes now and then while a replace-first drain runs, so that an agent can tell a drain
+	// in another process from one that has died. Only its changes count, since clocks differ.
+	Heartbeat time.Time `json:"heartbeat,omitzero"`
 	// Cordon and LoadBalancers name the actions that set the cordon and the load-balancer label.
 	Cordon        string `json:"cordon,omitempty"`
 	LoadBalancers string `json:"loadBalancers,omitempty"`
@@ -83,7 +86,10 @@ func (r Node) WriteTo(node *corev1.Node) error {
 		delete(node.Annotations, NodeKey)
 		return nil
 	}
-	r.Version, r.Started = version, r.Started.UTC()
+	r.Version, r.Started, r.Heartbeat = version, r.Started.UTC(), r.Heartbeat.UTC()
+	if !r.Draining {
+		r.Heartbeat = time.Time{}
+	}
 	text, err := json.Marshal(r)
 	if err != nil {
 		return err

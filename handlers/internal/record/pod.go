@@ -2,8 +2,10 @@ package record
 
 import (
 	"encoding/json"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -26,6 +28,19 @@ type Detached struct {
 	Selector        string `json:"selector"`
 	Want            int    `json:"want"`
 	MinReadySeconds int32  `json:"minReadySeconds,omitempty"`
+
+	// The first release wrote none of the fields below.
+
+	// Deployment owns the pod while it is detached.
+	Deployment    string    `json:"deployment,omitempty"`
+	DeploymentUID types.UID `json:"deploymentUID,omitempty"`
+	// SyncOptions is the value that the pod's own Argo CD annotation had.
+	SyncOptions string `json:"syncOptions,omitempty"`
+	// ServiceLabels are the labels that were removed to take the pod out of its Services.
+	ServiceLabels map[string]string `json:"serviceLabels,omitempty"`
+	// Only a pod of the ReplicaSet that was created after SurplusAfter, by the API server's clock, may be
+	// evicted to make way for this one. It is cleared before that eviction, so that there is no second.
+	SurplusAfter time.Time `json:"surplusAfter,omitzero"`
 }
 
 // OfPod reads a pod's record, or returns nil if the pod is not detached.
@@ -35,15 +50,27 @@ func OfPod(pod *corev1.Pod) *Detached {
 		return nil
 	}
 	var r Detached
-	if json.Unmarshal([]byte(text), &r) != nil || r.Hash == "" {
+	err := json.Unmarshal([]byte(text), &r)
+	switch {
+	case r.TooNew():
+		return &Detached{Version: r.Version}
+	case err != nil || r.Hash == "":
 		return nil
+	default:
+		return &r
 	}
-	return &r
 }
 
-// Encode returns the annotation's value.
-func (r Detached) Encode() (string, error) {
-	r.Version = version
+// TooNew reports whether a later release wrote the record. Nothing else of such a record is read.
+func (r Detached) TooNew() bool { return r.Version > version }
+
+// WriteTo stores the record in pod.
+func (r Detached) WriteTo(pod *corev1.Pod) error {
+	r.Version, r.SurplusAfter = version, r.SurplusAfter.UTC()
 	text, err := json.Marshal(r)
-	return string(text), err
+	if err != nil {
+		return err
+	}
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, DetachedKey, string(text))
+	return nil
 }

@@ -50,8 +50,24 @@ func TestVersion1OfAPodsRecordIsReadWholeAndWrittenBack(t *testing.T) {
 	if diff := cmp.Diff(want, record.OfPod(pod)); diff != "" {
 		t.Error(diff)
 	}
-	if text, err := want.Encode(); err != nil || text != podV1 {
-		t.Errorf("wrote %s, %v", text, err)
+	if err := want.WriteTo(pod); err != nil || pod.Annotations[record.DetachedKey] != podV1 {
+		t.Errorf("wrote %s, %v", pod.Annotations[record.DetachedKey], err)
+	}
+}
+
+func TestTheOptionalFieldsOfVersion1AreKept(t *testing.T) {
+	const (
+		nodeText = `{"v":1,"action":"b","draining":true,"heartbeat":"2026-12-25T06:00:20Z"}`
+		podText  = `{"v":1,"action":"a","hash":"h","replicaSet":"web-h","replicaSetUID":"u","selector":"app=web","want":1,"deployment":"web",` +
+			`"deploymentUID":"d","syncOptions":"Replace=true","serviceLabels":{"app":"web"},"surplusAfter":"2026-12-25T06:00:00Z"}`
+	)
+	node := changedNode(nodeText)
+	if err := record.OfNode(node).WriteTo(node); err != nil || node.Annotations[record.NodeKey] != nodeText {
+		t.Errorf("wrote %s, %v", node.Annotations[record.NodeKey], err)
+	}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{record.DetachedKey: podText}}}
+	if err := record.OfPod(pod).WriteTo(pod); err != nil || pod.Annotations[record.DetachedKey] != podText {
+		t.Errorf("wrote %s, %v", pod.Annotations[record.DetachedKey], err)
 	}
 }
 
@@ -74,6 +90,10 @@ func TestAGarbledRecordClaimsNothing(t *testing.T) {
 
 func TestALaterVersionIsRecognisedWhateverItsShape(t *testing.T) {
 	if !record.OfNode(changedNode(`{"v":2,"cordon":{"by":"a"}}`)).TooNew() {
-		t.Error("it would be overwritten")
+		t.Error("a node's would be overwritten")
+	}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{record.DetachedKey: `{"v":2,"hash":{"was":"h"}}`}}}
+	if r := record.OfPod(pod); r == nil || !r.TooNew() {
+		t.Errorf("a pod's is read as %+v", r)
 	}
 }

@@ -2,22 +2,111 @@ package replace
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Detach has the pod's ReplicaSet start its replacement.
-func Detach(ctx context.Context, api *kube.Client, pod *plan.Pod, detachment record.Detached) (plan.Answer, error) {
-	answer, err := api.Detach(ctx, pod, detachment)
+// Argo CD prunes an object that carries an application's label and is not in Git, unless this says not to.
+const syncOptionsKey, noPrune = "argocd.argoproj.io/sync-options", "Prune=false"
+
+var (
+	granted = plan.Answer{Kind: plan.Granted}
+	// outdated has the step planned again, from a newer view.
+	outdated = plan.Answer{Kind: plan.Unavailable, Message: "the pod or its Deployment has just changed"}
+)
+
+// Detach has the pod's ReplicaSet start its replacement, provided that the pod has not changed. The
+// Deployment becomes the pod's owner, but not its controller: the pod goes when the Deployment does, and
+// tools that prune ownerless objects leave it alone.
+func Detach(ctx context.Context, api *kube.Client, pod *plan.Pod, r record.Detached) (plan.Answer, error) {
+	live, err := api.Pod(ctx, pod)
+	if err != nil || live == nil || live.ResourceVersion != pod.Version {
+		return outdated, err
+	}
+	edited := live.DeepCopy()
+	delete(edited.Labels, hashLabel)
+	edited.Labels[record.DetachedLabel] = "true"
+	edited.OwnerReferences = append(withoutOwners(edited, r), metav1.OwnerReference{
+		APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment", Name: r.Deployment, UID: r.DeploymentUID,
+	})
+	if r.SyncOptions = live.Annotations[syncOptionsKey]; !strings.Contains(r.SyncOptions, noPrune) {
+		metav1.SetMetaDataAnnotation(&edited.ObjectMeta, syncOptionsKey, strings.TrimPrefix(r.SyncOptions+","+noPrune, ","))
+	}
+	if err := r.WriteTo(edited); err != nil {
+		return plan.Answer{}, err
+	}
+	answer := api.EditPod(ctx, live, edited)
 	if answer.Kind == plan.WebhookRefused {
 		return plan.Answer{Kind: plan.Granted, Obstacle: "its label may not be removed: " + answer.Message}, nil
 	}
 	answer.Detached = answer.Kind == plan.Granted
-	return answer, err
+	return answer, nil
+}
+
+// reattached returns a copy of the pod with Detach undone. The label alone would have it adopted; the
+// owner reference has it collected if its ReplicaSet, which may be nil, has been deleted meanwhile.
+func reattached(pod *corev1.Pod, r record.Detached, set *appsv1.ReplicaSet) *corev1.Pod {
+	pod = pod.DeepCopy()
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, hashLabel, r.Hash)
+	maps.Copy(pod.Labels, r.ServiceLabels)
+	delete(pod.Labels, record.DetachedLabel)
+	delete(pod.Annotations, record.DetachedKey)
+	switch {
+	case r.SyncOptions != "":
+		pod.Annotations[syncOptionsKey] = r.SyncOptions
+	case r.DeploymentUID != "": // The first release did not touch the annotation.
+		delete(pod.Annotations, syncOptionsKey)
+	}
+	pod.OwnerReferences = withoutOwners(pod, r)
+	if metav1.GetControllerOfNoCopy(pod) == nil {
+		owner := metav1.OwnerReference{
+			APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "ReplicaSet", Name: r.ReplicaSet, UID: r.ReplicaSetUID, Controller: new(true),
+		}
+		if set != nil {
+			owner.UID = set.UID
+		}
+		pod.OwnerReferences = append(pod.OwnerReferences, owner)
+	}
+	return pod
+}
+
+// withoutOwners returns the pod's owners other than its ReplicaSet and its Deployment.
+func withoutOwners(pod *corev1.Pod, r record.Detached) []metav1.OwnerReference {
+	return slices.DeleteFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.UID == r.ReplicaSetUID || owner.UID == r.DeploymentUID
+	})
+}
+
+// readDetached reads a pod live. The record is nil if the pod is gone, or no longer detached.
+func readDetached(ctx context.Context, api *kube.Client, pod *plan.Pod) (*corev1.Pod, *record.Detached, error) {
+	live, err := api.Pod(ctx, pod)
+	if live == nil {
+		return nil, nil, err
+	}
+	digest, _ := plan.NewPod(live)
+	return live, digest.Detached, CheckRecords(digest)
+}
+
+// CheckRecords refuses to go on with a pod that a later release has detached.
+func CheckRecords(pods ...*plan.Pod) error {
+	for _, pod := range pods {
+		if pod.Detached != nil && pod.Detached.TooNew() {
+			return halt.Failed(sluicev1.Reason_REASON_UNSUPPORTED,
+				"a later release of Sluice wrote the %s annotation on pod %s; upgrade this agent", record.DetachedKey, pod)
+		}
+	}
+	return nil
 }
 
 // detachedAnywhere lists the cluster's detached pods, perhaps a little late.
@@ -35,23 +124,4 @@ func onlyDetached(pod *corev1.Pod) (*plan.Pod, bool) {
 		return nil, false
 	}
 	return plan.NewPod(pod)
-}
-
-// Reattach gives detached pods back to their ReplicaSets, which then remove the surplus.
-func Reattach(ctx context.Context, api *kube.Client, pods []*plan.Pod) error {
-	for _, pod := range pods {
-		node, err := api.Node(ctx, pod.Node)
-		switch {
-		case err != nil:
-			return err
-		case node == nil:
-			continue // It still shows Ready, but is about to be collected: the replacement is all that there is.
-		case kube.ReadyStatus(node) == corev1.ConditionTrue:
-			evictSurplus(ctx, api, pod)
-		}
-		if err := api.Reattach(ctx, pod); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -11,9 +11,11 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/record"
 )
 
-// recountEvery is how often a Deployment that owes a replacement is checked for having shrunk or gone.
+// recountEvery is how often a Deployment that owes a replacement is checked for having shrunk or gone. It
+// is also checked whenever it loses a pod.
 const recountEvery = 5 * time.Second
 
 // StandIns watches the replacements of a node's detached pods. It looks at the pods themselves: just after
@@ -27,13 +29,17 @@ type StandIns struct {
 // watch follows the replicas of one detached pod's Deployment.
 type watch struct {
 	*kube.Mirror[*corev1.Pod, standIn]
-	want      int
-	recountAt time.Time
-	reminder  *time.Timer
+	// want is how many have to be available, and count how many there were at the last look.
+	want, count int
+	recountAt   time.Time
+	reminder    *time.Timer
+	// seenReady is when each was first seen Ready. A kubelet's clock is another machine's, and in whole seconds.
+	seenReady map[standIn]time.Time
 }
 
 // standIn is a pod of the same Deployment that is not on the node.
 type standIn struct {
+	uid        types.UID
 	readySince time.Time
 	// waitsFor says why it is not Ready.
 	waitsFor string
@@ -44,14 +50,13 @@ func NewStandIns(api *kube.Client, changed func()) *StandIns {
 	return &StandIns{api: api.WithPatience(time.Second), changed: changed, watches: map[types.UID]*watch{}}
 }
 
-// Observe keeps one watch for each detached pod, and tells from when its replacement is available.
-func (s *StandIns) Observe(ctx context.Context, pods []*plan.Pod, tell func(pod *plan.Pod, from time.Time, why string)) {
+// Observe keeps one watch for each detached pod, and tells how its replacement stands.
+func (s *StandIns) Observe(ctx context.Context, pods []*plan.Pod, tell func(*plan.Pod, plan.StandIn)) {
 	needed := map[types.UID]bool{}
 	for _, pod := range pods {
 		if pod.Detached != nil && !pod.Terminating() {
 			needed[pod.UID] = true
-			from, why := s.look(ctx, pod)
-			tell(pod, from, why)
+			tell(pod, s.look(ctx, pod))
 		}
 	}
 	for uid, w := range s.watches {
@@ -62,7 +67,7 @@ func (s *StandIns) Observe(ctx context.Context, pods []*plan.Pod, tell func(pod 
 	}
 }
 
-func (s *StandIns) look(ctx context.Context, pod *plan.Pod) (from time.Time, why string) {
+func (s *StandIns) look(ctx context.Context, pod *plan.Pod) plan.StandIn {
 	r, w := pod.Detached, s.watches[pod.UID]
 	if w == nil {
 		w = &watch{
@@ -72,41 +77,49 @@ func (s *StandIns) look(ctx context.Context, pod *plan.Pod) (from time.Time, why
 		w.Follow(ctx)
 		s.watches[pod.UID] = w
 	}
-	if !time.Now().Before(w.recountAt) {
-		if most, err := s.wanted(ctx, pod); err == nil {
-			w.want = min(max(r.Want, 1), most)
+	pods := w.Items()
+	if !time.Now().Before(w.recountAt) || len(pods) < w.count || w.want == 0 && len(pods) > w.count {
+		if workload, err := readWorkload(ctx, s.api, pod.Namespace, r); err == nil {
+			w.want = min(max(r.Want, 1), workload.wanted())
 		}
 		w.recountAt = time.Now().Add(recountEvery)
 		w.reminder.Reset(recountEvery)
 	}
-	if w.want == 0 {
-		return time.Now(), ""
-	}
-	from, why = available(w.Items(), w.want)
-	switch {
-	case from.IsZero():
-		return from, why
-	case r.MinReadySeconds == 0:
-		return time.Now(), "" // Ready is enough, whatever the kubelet's clock says.
+	w.count = len(pods)
+	switch err := w.Trouble(); {
+	case w.want == 0:
+		return plan.StandIn{Unwanted: true}
+	case err != nil:
+		return plan.StandIn{Why: err.Error()}
 	default:
-		return from.Add(time.Duration(r.MinReadySeconds) * time.Second), why
+		return w.judge(pods, r, time.Now())
 	}
 }
 
-// wanted is how many replicas the pod's workload still asks for.
-func (s *StandIns) wanted(ctx context.Context, pod *plan.Pod) (int, error) {
-	deployment, err := s.api.Deployment(ctx, pod.Namespace, deploymentName(pod.Detached))
-	if deployment != nil {
-		return replicas(deployment.Spec.Replicas), nil
+// judge says from when enough pods are available, or why they are not.
+func (w *watch) judge(pods []standIn, r *record.Detached, now time.Time) plan.StandIn {
+	var (
+		available []time.Time
+		why       string
+	)
+	seenReady := map[standIn]time.Time{}
+	for _, pod := range pods {
+		if pod.readySince.IsZero() {
+			why = max(why, pod.waitsFor) // Any one, but always the same.
+			continue
+		}
+		seenReady[pod] = cmp.Or(w.seenReady[pod], now)
+		available = append(available, slices.MaxFunc([]time.Time{seenReady[pod], availableAt(pod.readySince, r)}, time.Time.Compare))
 	}
-	if err != nil {
-		return 0, err
+	w.seenReady = seenReady
+	if len(available) < w.want {
+		return plan.StandIn{Why: cmp.Or(why, "none has been created yet")}
 	}
-	set, err := s.api.ReplicaSet(ctx, pod.Namespace, pod.Detached.ReplicaSet)
-	if set != nil {
-		return replicas(set.Spec.Replicas), nil
+	slices.SortFunc(available, time.Time.Compare)
+	if from := available[w.want-1]; from.After(now) {
+		return plan.StandIn{Available: from, Why: "it has yet to stay Ready for minReadySeconds"}
 	}
-	return 0, err
+	return plan.StandIn{Available: available[w.want-1]}
 }
 
 // Stop ends every watch.
@@ -121,41 +134,14 @@ func (w *watch) stop() {
 	w.Stop()
 }
 
-// available returns since when want pods have been Ready, or why they are not.
-func available(pods []standIn, want int) (since time.Time, why string) {
-	var ready []time.Time
-	for _, pod := range pods {
-		if pod.readySince.IsZero() {
-			why = max(why, pod.waitsFor) // Any one, but always the same.
-		} else {
-			ready = append(ready, pod.readySince)
-		}
-	}
-	if len(ready) < want {
-		return time.Time{}, cmp.Or(why, "none has been created yet")
-	}
-	slices.SortFunc(ready, time.Time.Compare)
-	return ready[want-1], "it has yet to stay Ready for minReadySeconds"
-}
-
 func elsewhere(old *plan.Pod) kube.Digest[*corev1.Pod, standIn] {
 	return func(pod *corev1.Pod) (standIn, bool) {
-		s := standIn{readySince: readySince(pod), waitsFor: pod.Name + " is not Ready"}
+		s := standIn{uid: pod.UID, readySince: readySince(pod), waitsFor: pod.Name + " is not Ready"}
 		for _, condition := range pod.Status.Conditions {
 			if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 				s.waitsFor = pod.Name + " has no node: " + condition.Message
 			}
 		}
-		return s, isReplica(pod, old.Detached) && pod.Spec.NodeName != old.Node && pod.DeletionTimestamp == nil
+		return s, isReplica(pod, old.Detached) && pod.Spec.NodeName != old.Node
 	}
-}
-
-// readySince is zero unless the pod is serving and not on its way out.
-func readySince(pod *corev1.Pod) time.Time {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
-			return cmp.Or(condition.LastTransitionTime.Time, pod.CreationTimestamp.Time)
-		}
-	}
-	return time.Time{}
 }

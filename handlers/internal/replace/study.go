@@ -1,16 +1,16 @@
-// Package replace moves a Deployment's pod with no moment of downtime.
+// Package replace moves a Deployment's pod by starting its replacement first.
 //
 // Removing the pod's pod-template-hash label makes its ReplicaSet let go of it and start another, while
-// Services still route to it. Once the new pod is available the old one is evicted as usual, so its budget
-// keeps the last word. The Deployment is never edited, so autoscalers and GitOps have nothing to undo, and
-// putting the label back reverses it all.
+// Services still route to it. Once the new pod has settled the old one is evicted as usual, so its budget
+// keeps the last word. The Deployment is never edited, so autoscalers and GitOps have nothing to undo.
+// Putting the label back reverses it all, but has the ReplicaSet delete a pod: see GiveBack.
 package replace
 
 import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -36,6 +36,9 @@ func Study(ctx context.Context, api *kube.Client, step plan.Step, leaving ...str
 	if deployment == nil {
 		return nil, "it belongs to no Deployment", nil
 	}
+	if replicas(deployment.Spec.Replicas) == 0 {
+		return nil, "", nil
+	}
 	selector, err := metav1.LabelSelectorAsSelector(deployment.Spec.Selector)
 	if err != nil {
 		return nil, "", fmt.Errorf("selector of Deployment %s: %w", deployment.Name, err)
@@ -45,12 +48,21 @@ func Study(ctx context.Context, api *kube.Client, step plan.Step, leaving ...str
 	detachment = &record.Detached{
 		Hash: pod.Labels[hashLabel], ReplicaSet: set.Name, ReplicaSetUID: set.UID,
 		Selector: attached, MinReadySeconds: deployment.Spec.MinReadySeconds,
+		// Creation times are in whole seconds, and the replacement may share its with the ReplicaSet.
+		Deployment: deployment.Name, DeploymentUID: deployment.UID, SurplusAfter: set.CreationTimestamp.Add(-time.Second),
 	}
-	ready, err := kube.List(ctx, api, api.Pods(pod.Namespace, attached), func(p *corev1.Pod) (string, bool) {
-		return p.Spec.NodeName, isReplica(p, detachment) && p.Spec.NodeName != pod.Node && !readySince(p).IsZero()
-	})
+	siblings, err := listReplicas(ctx, api, pod.Namespace, detachment)
 	if err != nil {
 		return nil, "", err
+	}
+	var ready []string // Their nodes.
+	for _, sibling := range siblings {
+		if sibling.Spec.NodeName != pod.Node && !readySince(sibling).IsZero() {
+			ready = append(ready, sibling.Spec.NodeName)
+		}
+		if created := sibling.CreationTimestamp.Time; sibling.UID != pod.UID && created.After(detachment.SurplusAfter) {
+			detachment.SurplusAfter = created
+		}
 	}
 	detachment.Want = len(ready) + 1
 	// Failed pods count among a budget's expected ones, so its status alone can hide that it never opens.
@@ -66,22 +78,6 @@ func Study(ctx context.Context, api *kube.Client, step plan.Step, leaving ...str
 		return nil, obstacle, err
 	}
 	return detachment, "", nil
-}
-
-// isReplica reports whether a pod is of the same Deployment. Matching its selector is not enough:
-// selectors overlap, as those of a canary or of a chart's other component often do.
-func isReplica(pod *corev1.Pod, r *record.Detached) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && (owner.UID == r.ReplicaSetUID || owner.Name == deploymentName(r)+"-"+pod.Labels[hashLabel])
-}
-
-func deploymentName(r *record.Detached) string { return strings.TrimSuffix(r.ReplicaSet, "-"+r.Hash) }
-
-func replicas(count *int32) int {
-	if count == nil {
-		return 1
-	}
-	return int(*count)
 }
 
 // ownersOf returns a nil Deployment if the pod has none.

@@ -2,7 +2,8 @@ package replace
 
 import (
 	"context"
-	"slices"
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,38 +12,65 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/record"
 )
 
 const (
+	// HeartbeatEvery is how often a drain that may have detached pods renews its node's record.
+	HeartbeatEvery = 20 * time.Second
 	// orphanAfter leaves time for a crashed agent's action to be delivered again.
 	orphanAfter = 2 * time.Minute
-	sweepEvery  = 20 * time.Second
-	// sweepPatience is short because drains wait for a sweep's write.
+	// unrenewedOrphanAfter takes its place for a drain of the first release, which has no heartbeat.
+	unrenewedOrphanAfter = time.Hour
+	sweepEvery           = 20 * time.Second
+	// sweepPatience is short because an action on the pod's node waits for the sweeper.
 	sweepPatience = 5 * time.Second
 )
 
-// Sweeper sees to it that no detached pod outlives its action.
+// Sweeper gives back the detached pods that no drain is seeing to: those of a drain that has died, and
+// those that had to stay detached when their drain ended.
 type Sweeper struct {
 	api *kube.Client
 	log logrus.FieldLogger
 
 	mu    sync.Mutex
 	holds map[*hold]bool
+	// visiting is the pod that is being given back, if any. visited is signalled when that is over.
+	visiting *plan.Pod
+	visited  *sync.Cond
 }
 
 type hold struct{ action, node string }
 
-// NewSweeper makes no request.
-func NewSweeper(api *kube.Client, log logrus.FieldLogger) *Sweeper {
-	return &Sweeper{api: api.WithPatience(sweepPatience), log: log, holds: map[*hold]bool{}}
+func (h *hold) covers(pod *plan.Pod) bool {
+	return pod != nil && (h.action == pod.Detached.Action || h.node == pod.Node)
 }
 
-// Hold keeps the sweeper off an action's pods and, unless node is "", off that node's, until release.
+// orphan is what the sweeper remembers of a pod that no action of this agent holds.
+type orphan struct {
+	// heartbeat is from its node's record, and has not changed since.
+	heartbeat, since time.Time
+	warned           string
+}
+
+// NewSweeper makes no request.
+func NewSweeper(api *kube.Client, log logrus.FieldLogger) *Sweeper {
+	s := &Sweeper{api: api.WithPatience(sweepPatience), log: log, holds: map[*hold]bool{}}
+	s.visited = sync.NewCond(&s.mu)
+	return s
+}
+
+// Hold keeps the sweeper off an action's pods and, unless node is "", off that node's, until release. It
+// waits for a pod that is being given back: a drain that evicted it just as its ReplicaSet removed the
+// replacement would leave neither.
 func (s *Sweeper) Hold(action, node string) (release func()) {
 	h := &hold{action, node}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.holds[h] = true
+	for h.covers(s.visiting) {
+		s.visited.Wait()
+	}
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -50,13 +78,31 @@ func (s *Sweeper) Hold(action, node string) (release func()) {
 	}
 }
 
+// claim fails if an action holds the pod.
+func (s *Sweeper) claim(pod *plan.Pod) (release func(), ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for h := range s.holds {
+		if h.covers(pod) {
+			return nil, false
+		}
+	}
+	s.visiting = pod
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.visiting = nil
+		s.visited.Broadcast()
+	}, true
+}
+
 // Run sweeps until ctx ends.
 func (s *Sweeper) Run(ctx context.Context) {
 	ticker := time.NewTicker(sweepEvery)
 	defer ticker.Stop()
-	var unheld map[types.UID]time.Time
+	var orphans map[types.UID]*orphan
 	for {
-		unheld = s.sweep(ctx, unheld, time.Now())
+		orphans = s.sweep(ctx, orphans, time.Now())
 		select {
 		case <-ctx.Done():
 			return
@@ -65,8 +111,8 @@ func (s *Sweeper) Run(ctx context.Context) {
 	}
 }
 
-// sweep takes and returns since when each detached pod has been held by no action.
-func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]time.Time, now time.Time) map[types.UID]time.Time {
+// sweep takes the orphans of the last sweep, and returns those of this one.
+func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]*orphan, now time.Time) map[types.UID]*orphan {
 	pods, err := detachedAnywhere(ctx, s.api)
 	if err != nil {
 		if ctx.Err() == nil {
@@ -74,41 +120,64 @@ func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]time.Time, now
 		}
 		return before
 	}
-	unheld := map[types.UID]time.Time{}
+	orphans := map[types.UID]*orphan{}
 	for _, pod := range pods {
-		since, known := before[pod.UID]
-		if !known {
-			since = now
+		release, ok := s.claim(pod)
+		if !ok {
+			continue
 		}
-		if s.visit(ctx, pod, now.Sub(since) >= orphanAfter) {
-			unheld[pod.UID] = since
+		if orphans[pod.UID] = before[pod.UID]; orphans[pod.UID] == nil {
+			orphans[pod.UID] = &orphan{since: now}
 		}
+		s.visit(ctx, pod, orphans[pod.UID], now)
+		release()
 	}
-	return unheld
+	return orphans
 }
 
-// visit reports whether the pod is unheld, and gives it back if it is due. It keeps the lock meanwhile: a
-// drain that evicted the pod just as its ReplicaSet removed the surplus replacement would leave neither.
-func (s *Sweeper) visit(ctx context.Context, pod *plan.Pod, due bool) (unheld bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for h := range s.holds {
-		if h.action == pod.Detached.Action || h.node == pod.Node {
-			return false
-		}
-	}
-	if !due {
-		return true
-	}
-	log := s.log.WithFields(logrus.Fields{"action": pod.Detached.Action, "node": pod.Node, "pod": pod.String()})
-	live, err := DetachedOn(ctx, s.api, pod.Node)
-	if err == nil {
-		err = Reattach(ctx, s.api, slices.DeleteFunc(live, func(other *plan.Pod) bool { return other.UID != pod.UID }))
+// visit gives the pod back if its time has come, and warns once of each reason why it cannot.
+func (s *Sweeper) visit(ctx context.Context, pod *plan.Pod, o *orphan, now time.Time) {
+	var warnings []string
+	due, err := s.due(ctx, pod, o, now)
+	if due {
+		warnings, err = GiveBack(ctx, s.api, pod)
 	}
 	if err != nil {
-		log.WithError(err).Warn("Cannot give an abandoned pod back to its ReplicaSet")
-	} else {
-		log.Info("Gave an abandoned pod back to its ReplicaSet")
+		warnings = []string{fmt.Sprintf("%s: cannot be given back to its ReplicaSet, and stays detached: %v", pod, err)}
 	}
-	return true
+	log := s.log.WithFields(logrus.Fields{"action": pod.Detached.Action, "node": pod.Node, "pod": pod.String()})
+	switch warning := strings.Join(warnings, ""); {
+	case ctx.Err() != nil:
+	case warning == "" && due:
+		log.Info("Gave a detached pod back to its ReplicaSet")
+	case warning != "" && warning != o.warned:
+		o.warned = warning
+		log.WithField("detail", warning).Warn("A pod stays detached from its ReplicaSet")
+		events := s.api.Events(log, pod.Detached.Action, "")
+		events.OnPod(ctx, pod, "StillDetached", warning)
+		events.Flush()
+	}
+}
+
+// due reports whether the pod's node shows no drain that may still be alive, such as one in another process.
+func (s *Sweeper) due(ctx context.Context, pod *plan.Pod, o *orphan, now time.Time) (bool, error) {
+	node, err := s.api.Node(ctx, pod.Node)
+	if node == nil {
+		return false, err // Kubernetes is about to collect the pod, and its replacement is all that there is.
+	}
+	r := record.OfNode(node)
+	if !r.Heartbeat.Equal(o.heartbeat) {
+		o.heartbeat, o.since = r.Heartbeat, now
+	}
+	switch {
+	case r.TooNew():
+		return false, fmt.Errorf("a later release of Sluice wrote the %s annotation on its node; upgrade this agent", record.NodeKey)
+	case !r.Draining:
+		o.since = now
+		return true, nil
+	case r.Heartbeat.IsZero():
+		return now.Sub(o.since) >= unrenewedOrphanAfter, nil
+	default:
+		return now.Sub(o.since) >= orphanAfter, nil
+	}
 }

@@ -1,6 +1,11 @@
 // Package wake tells a loop to look again.
 package wake
 
+import (
+	"context"
+	"time"
+)
+
 // Signal is a wake-up call that never blocks and never queues. Receive from it to wait.
 type Signal chan struct{}
 
@@ -12,5 +17,15 @@ func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:
 	default:
+	}
+}
+
+// Sleep waits that long, or returns why ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
 	}
 }

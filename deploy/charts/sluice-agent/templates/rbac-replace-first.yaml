@@ -7,6 +7,8 @@ metadata:
 rules:
 # Detach a pod from its ReplicaSet by removing a label, and put it back.
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
+# Tell whether a pod can safely lose the label by which its Services select it.
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,55 @@
+package plan
+
+import (
+	"cmp"
+	"math"
+	"time"
+)
+
+const (
+	// agentOrder is the last wave.
+	agentOrder = math.MaxInt
+	// maxWaveBlock is the longest that blocked pods keep critical ones waiting.
+	maxWaveBlock = 30 * time.Second
+)
+
+func (d *Drain) isAgent(t *tracked) bool {
+	return t.Name == d.Options.Agent.Name && t.Namespace == d.Options.Agent.Namespace
+}
+
+func (d *Drain) waveOf(t *tracked) int {
+	switch {
+	case d.isAgent(t):
+		return agentOrder
+	case d.gaveWay && !t.ExplicitOrder:
+		return 0
+	default:
+		return t.Order
+	}
+}
+
+// outlastsBlockedWave reports whether critical pods have waited long enough for ordinary ones that are
+// all blocked. Those may be waiting for them in turn: a storage pod's budget opens only once the pods that
+// use its volumes have left. An order that a user has set is kept, whatever comes of it.
+func (p *pass) outlastsBlockedWave() bool {
+	if p.wave != 0 || p.gaveWay || p.inFallback() || p.Options.SkipEviction {
+		return false
+	}
+	critical := false
+	for _, v := range p.verdicts {
+		switch t := v.pod; {
+		case v.Outcome == left || p.waveOf(t) > criticalOrder:
+		case t.Order == criticalOrder:
+			critical = critical || !t.ExplicitOrder
+		case t.ExplicitOrder || v.Outcome != blocked:
+			return false
+		}
+	}
+	p.holdsCriticalPods = critical
+	return critical && p.passed(p.givesWayAt(p.now))
+}
+
+// givesWayAt leaves the critical pods most of this attempt's time to be evicted in.
+func (d *Drain) givesWayAt(now time.Time) time.Time {
+	return cmp.Or(d.blockedSince, now).Add(min(maxWaveBlock, d.Options.EvictionTimeout/4, d.Deadline().Sub(d.began)/4))
+}
