@@ -31,7 +31,7 @@ policy: {}
 
 rbac:
   create: true
-  # Grants "patch" on all pods, which only drains with replace-first need.
+  # Grants "patch" on all pods and "list" on NetworkPolicies, which only drains with replace-first need.
   replaceFirst: false
 
 serviceAccount:
