@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -418,4 +419,35 @@ func TestTheReplacementIsKeptIfTheNodeIsDeletedMidDrain(t *testing.T) {
 	if patches := s.requests().Of("patch", "pods"); len(patches.Where(func(r localcluster.Request) bool { return r.Code == http.StatusOK })) != 1 {
 		t.Errorf("want the detach alone; got:\n%s", patches)
 	}
+}
+
+func TestASlowLookAtOneDeploymentDoesNotHoldUpTheDrain(t *testing.T) {
+	s, set := newProxiedScene(t)
+	s.onlyReadyPod()
+	s.Pod("job", s.node, harness.Annotation("sluice/drain", "wait"))
+	id, _ := s.startReplacing(&v1.DrainNode{})
+	looking, evicted := make(chan bool, 100), make(chan struct{})
+	var gaveUp atomic.Bool
+	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		switch {
+		case isEviction(r) && strings.Contains(r.URL.Path, "/job/"):
+			close(evicted)
+		case strings.Contains(r.URL.Path, "/replicasets/"):
+			looking <- true
+			select {
+			case <-evicted:
+			case <-r.Context().Done():
+				gaveUp.Store(true)
+			}
+		}
+		return false
+	})
+
+	<-looking
+	s.patchPod("job", `{"metadata":{"annotations":null}}`)
+
+	if <-evicted; gaveUp.Load() {
+		t.Error("the other pod was evicted only after that look had timed out")
+	}
+	s.cancel(id)
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +14,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/handlers/internal/wake"
 )
 
 // recountEvery is how often a Deployment that owes a replacement is checked for having shrunk or gone. It
@@ -29,10 +32,14 @@ type StandIns struct {
 // watch follows the replicas of one detached pod's Deployment.
 type watch struct {
 	*kube.Mirror[*corev1.Pod, standIn]
-	// want is how many have to be available, and count how many there were at the last look.
-	want, count int
-	recountAt   time.Time
-	reminder    *time.Timer
+	// want is how many have to be available. It is recounted in the background, since a drain with a
+	// hundred detached pods must not stand still for as many requests.
+	want    atomic.Int32
+	recount wake.Signal
+	// satisfied is set while that many are Ready, and count is how many pods there were at the last look.
+	satisfied atomic.Bool
+	count     int
+	stop      func()
 	// seenReady is when each was first seen Ready. A kubelet's clock is another machine's, and in whole seconds.
 	seenReady map[standIn]time.Time
 }
@@ -47,7 +54,7 @@ type standIn struct {
 
 // NewStandIns makes no request. It calls changed whenever Observe has news.
 func NewStandIns(api *kube.Client, changed func()) *StandIns {
-	return &StandIns{api: api.WithPatience(time.Second), changed: changed, watches: map[types.UID]*watch{}}
+	return &StandIns{api: api.WithPatience(recountEvery), changed: changed, watches: map[types.UID]*watch{}}
 }
 
 // Observe keeps one watch for each detached pod, and tells how its replacement stands.
@@ -68,36 +75,61 @@ func (s *StandIns) Observe(ctx context.Context, pods []*plan.Pod, tell func(*pla
 }
 
 func (s *StandIns) look(ctx context.Context, pod *plan.Pod) plan.StandIn {
-	r, w := pod.Detached, s.watches[pod.UID]
+	w := s.watches[pod.UID]
 	if w == nil {
-		w = &watch{
-			Mirror: kube.NewMirror(s.api.Pods(pod.Namespace, r.Selector), elsewhere(pod), s.changed),
-			want:   max(r.Want, 1), recountAt: time.Now().Add(recountEvery), reminder: time.AfterFunc(recountEvery, s.changed),
-		}
-		w.Follow(ctx)
+		w = s.start(ctx, pod)
 		s.watches[pod.UID] = w
 	}
-	pods := w.Items()
-	if !time.Now().Before(w.recountAt) || len(pods) < w.count || w.want == 0 && len(pods) > w.count {
-		if workload, err := readWorkload(ctx, s.api, pod.Namespace, r); err == nil {
-			w.want = min(max(r.Want, 1), workload.wanted())
-		}
-		w.recountAt = time.Now().Add(recountEvery)
-		w.reminder.Reset(recountEvery)
+	pods, want := w.Items(), int(w.want.Load())
+	if len(pods) < w.count || want == 0 && len(pods) > w.count {
+		w.recount.Raise()
 	}
 	w.count = len(pods)
 	switch err := w.Trouble(); {
-	case w.want == 0:
+	case want == 0:
+		w.satisfied.Store(false)
 		return plan.StandIn{Unwanted: true}
 	case err != nil:
 		return plan.StandIn{Why: err.Error()}
 	default:
-		return w.judge(pods, r, time.Now())
+		return w.judge(pods, want, pod.Detached, time.Now())
 	}
 }
 
+func (s *StandIns) start(ctx context.Context, pod *plan.Pod) *watch {
+	r := pod.Detached
+	w := &watch{Mirror: kube.NewMirror(s.api.Pods(pod.Namespace, r.Selector), elsewhere(pod), s.changed), recount: wake.New()}
+	w.want.Store(int32(max(r.Want, 1)))
+	w.Follow(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	var recounting sync.WaitGroup
+	recounting.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-w.recount:
+			case <-time.After(recountEvery):
+				if w.satisfied.Load() {
+					continue
+				}
+			}
+			if workload, err := readWorkload(ctx, s.api, pod.Namespace, r); err == nil {
+				w.want.Store(int32(min(max(r.Want, 1), workload.wanted())))
+				s.changed()
+			}
+		}
+	})
+	w.stop = func() {
+		cancel()
+		w.Stop()
+		recounting.Wait()
+	}
+	return w
+}
+
 // judge says from when enough pods are available, or why they are not.
-func (w *watch) judge(pods []standIn, r *record.Detached, now time.Time) plan.StandIn {
+func (w *watch) judge(pods []standIn, want int, r *record.Detached, now time.Time) plan.StandIn {
 	var (
 		available []time.Time
 		why       string
@@ -112,14 +144,14 @@ func (w *watch) judge(pods []standIn, r *record.Detached, now time.Time) plan.St
 		available = append(available, slices.MaxFunc([]time.Time{seenReady[pod], availableAt(pod.readySince, r)}, time.Time.Compare))
 	}
 	w.seenReady = seenReady
-	if len(available) < w.want {
+	if w.satisfied.Store(len(available) >= want); len(available) < want {
 		return plan.StandIn{Why: cmp.Or(why, "none has been created yet")}
 	}
 	slices.SortFunc(available, time.Time.Compare)
-	if from := available[w.want-1]; from.After(now) {
+	if from := available[want-1]; from.After(now) {
 		return plan.StandIn{Available: from, Why: "it has yet to stay Ready for minReadySeconds"}
 	}
-	return plan.StandIn{Available: available[w.want-1]}
+	return plan.StandIn{Available: available[want-1]}
 }
 
 // Stop ends every watch.
@@ -127,11 +159,6 @@ func (s *StandIns) Stop() {
 	for _, w := range s.watches {
 		w.stop()
 	}
-}
-
-func (w *watch) stop() {
-	w.reminder.Stop()
-	w.Stop()
 }
 
 func elsewhere(old *plan.Pod) kube.Digest[*corev1.Pod, standIn] {
