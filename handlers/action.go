@@ -76,6 +76,11 @@ func (a *action) perform(lease context.Context) *sluicev1.Status {
 	if lease.Err() == nil {
 		outcome = a.leaveNode(lease, outcome)
 	}
+	if outcome == nil && a.pool == nil {
+		if outcome = a.keepVerified(lease); outcome != nil && lease.Err() == nil {
+			outcome = a.leaveNode(lease, outcome)
+		}
+	}
 	if outcome != nil && lease.Err() != nil {
 		return nil
 	}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -71,6 +73,7 @@ func TestThePolicyIsCheckedAfterEveryConfirmation(t *testing.T) {
 		"a drain, paused":                     {drain, 0, pause, waits},
 		"a drain, banned":                     {drain, 0, ban, refused},
 		"a drain, under a new limit":          {drain, 0, limit, waits},
+		"a fallback, paused":                  {harness.Drain("", &v1.DrainNode{EvictionTimeout: durationpb.New(time.Second), Fallback: v1.Fallback_FALLBACK_DELETE}), 1, pause, refused},
 		"a delete, paused at its last step":   {remove, 1, pause, waits},
 		"a delete, and a protected pod lands": {remove, 1, protectedPodLands, refused},
 	} {
@@ -80,6 +83,9 @@ func TestThePolicyIsCheckedAfterEveryConfirmation(t *testing.T) {
 			before := policy.Default()
 			before.ProtectedNamespaces = []string{r.Namespace}
 			current.Store(&before)
+			if c.spec.GetDrainNode().GetFallback() != 0 {
+				r.Pod("job", r.node, harness.Annotation("sluice/drain", "wait"))
+			}
 			canceled, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			backend := &slowBackend{confirmationsBefore: c.confirmationsBefore, canceled: canceled.Done(), cancel: cancel, meanwhile: func() {

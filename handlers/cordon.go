@@ -123,7 +123,8 @@ func (a *action) leaveNode(ctx context.Context, outcome error) error {
 		return nil
 	}
 	stop := *asHalt(outcome)
-	if stop.State == sluicev1.State_STATE_SKIPPED || stop.Reason == sluicev1.Reason_REASON_UNSUPPORTED {
+	if stop.State == sluicev1.State_STATE_SKIPPED || record.OfNode(a.node).TooNew() ||
+		stop.Reason == sluicev1.Reason_REASON_UNSUPPORTED && !a.cordonedBefore() {
 		return outcome // The node is not there, or not this action's to touch.
 	}
 	canceled := stop.State == sluicev1.State_STATE_CANCELED

@@ -25,13 +25,7 @@ func (a *action) drainNode(ctx context.Context, d *sluicev1.DrainNode) error {
 	if err := a.findOrFail(ctx); err != nil {
 		return err
 	}
-	if _, err := a.drain(ctx, options, false); err != nil {
-		return err
-	}
-	// An outage can hold up the drain's last write for minutes, while the backend goes on renewing the lease.
-	if a.progress.GetSafeToPowerOff() && time.Since(a.progress.GetVerifyTime().AsTime()) > verifiedFor {
-		a.progress, err = verifyAgain(ctx, a.api, a.node, a.progress)
-	}
+	_, err = a.drain(ctx, options, false)
 	return err
 }
 

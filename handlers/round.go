@@ -16,8 +16,11 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// dryRunsAtOnce is low because each dry run reads all the cluster's pods.
-const dryRunsAtOnce = 2
+const (
+	// dryRunsAtOnce is low because each dry run reads all the cluster's pods.
+	dryRunsAtOnce  = 2
+	rechecksAtOnce = 16
+)
 
 // round is a pool's nodes on their way. Its status is the sum of theirs.
 type round struct {
@@ -125,9 +128,20 @@ func addCounts(sum, more *sluicev1.PodCounts) {
 
 // conclude gives the pool the gravest of its nodes' results.
 func (r *round) conclude(ctx context.Context) error {
-	for _, m := range r.members {
-		if err := m.recheck(ctx); err != nil && ctx.Err() == nil {
-			m.fail(err)
+	for bound := verifiedFor; ctx.Err() == nil; bound *= 2 {
+		var group errgroup.Group
+		group.SetLimit(rechecksAtOnce)
+		for _, m := range r.members {
+			group.Go(func() error {
+				if err := m.recheck(ctx); err != nil && ctx.Err() == nil {
+					m.fail(err)
+				}
+				return nil
+			})
+		}
+		_ = group.Wait() // Each member keeps its own result.
+		if !slices.ContainsFunc(r.members, func(m *member) bool { return stale(m.status, bound) }) {
+			break
 		}
 	}
 	if ctx.Err() != nil {

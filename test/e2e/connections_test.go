@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -102,6 +103,47 @@ func TestABudgetStopsCountingAPodThatHasLeftItsService(t *testing.T) {
 		t.Error("the only pod in the Service can be evicted")
 	}
 	s.cancel(id)
+}
+
+func TestPodsThatShareABudgetDoNotLeaveTheirServicesOnOneDisruption(t *testing.T) {
+	t.Parallel()
+	for name, settle := range map[string]float64{
+		"soon":                                   0.1,
+		"once refused evictions are being tried": 31,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			for _, app := range []string{"a", "b"} {
+				s.Deployment(app, s.node, 1, harness.Label("tier", "shared"))
+				s.Service(app)
+			}
+			// With both replacements, four pods are healthy.
+			s.Budget("shared", "", harness.MinAvailable("3"), func(b *policyv1.PodDisruptionBudgetSpec) {
+				b.Selector.MatchLabels = map[string]string{"tier": "shared"}
+			})
+
+			status := s.drain(&v1.DrainNode{ReplaceFirst: true, SettleTime: seconds(settle), ConnectionDrain: seconds(1), EvictionTimeout: seconds(settle + 15)},
+				failed, v1.Reason_REASON_DISRUPTION_BUDGET)
+
+			if left := s.labelRemovals(harness.AppLabel); len(left) != 1 || status.GetCounts().GetEvicted() != 1 {
+				t.Errorf("got {%v} after:\n%s", status, s.requests().Writes())
+			}
+		})
+	}
+}
+
+func TestAPlainDrainPutsAPodBackIntoItsBudgetBeforeEvictingIt(t *testing.T) {
+	s := newSceneWith(t, harness.AgentOptions{})
+	_, old, replacement := s.startConnectionDrain()
+	s.Agent.Kill()
+	s.setReady(replacement.Name, corev1.ConditionFalse)
+	s.awaitDisruptionsAllowed("web", 0)
+	s.Stack = harness.Shared(t)
+
+	s.run(dry(harness.Drain(s.node, &v1.DrainNode{})), failed, v1.Reason_REASON_DISRUPTION_BUDGET)
+	s.drain(&v1.DrainNode{EvictionTimeout: seconds(5)}, failed, v1.Reason_REASON_DISRUPTION_BUDGET)
+
+	s.awaitOnly("web", old)
 }
 
 func TestAPodStaysInItsServiceWhileItsEvictionWouldBeRefused(t *testing.T) {

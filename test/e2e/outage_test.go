@@ -260,23 +260,42 @@ func TestASafeResultSaysWhenItWasVerified(t *testing.T) {
 	}
 }
 
-func TestANodeIsLookedAtAgainIfTheDrainsLastWriteWasHeldUp(t *testing.T) {
-	s, set := newProxiedScene(t)
-	var patches atomic.Int32
-	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		if r.Method == http.MethodPatch && !strings.Contains(peek(r), "draining") && patches.Add(1) == 1 {
-			if _, err := s.client.CoreV1().Pods(s.Namespace).Create(t.Context(), s.NewPod("late", s.node), metav1.CreateOptions{}); err != nil {
-				t.Error(err)
-			}
-			time.Sleep(3 * time.Second) // The outage.
-		}
-		return false
-	})
-
-	status := s.drain(&v1.DrainNode{}, succeeded, noReason)
-
-	if status.GetSafeToPowerOff() || status.GetVerifyTime() != nil {
-		t.Errorf("got %v", status)
+func TestANodeIsLookedAtAgainIfARequestAfterItsLastListWasHeldUp(t *testing.T) {
+	t.Parallel()
+	drain := func(s *scene) *v1.ActionSpec { return harness.Drain(s.node, &v1.DrainNode{ReplaceFirst: true}) }
+	isNodeGet := func(r *http.Request) bool {
+		return r.Method == http.MethodGet && strings.HasPrefix(r.URL.Path, "/api/v1/nodes/")
 	}
-	s.wantText(status.GetMessage(), "/late")
+	for name, c := range map[string]struct {
+		spec func(*scene) *v1.ActionSpec
+		// heldUp picks the request, from the drain's last write on.
+		heldUp func(*http.Request) bool
+	}{
+		"that write":                 {drain, func(*http.Request) bool { return true }},
+		"the look for detached pods": {drain, func(r *http.Request) bool { return r.URL.Path == "/api/v1/pods" }},
+		"a pool's own second look":   {func(s *scene) *v1.ActionSpec { return poolOf(nil, s.node) }, isNodeGet},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, set := newProxiedScene(t)
+			var drained, held atomic.Bool
+			set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+				if r.Method == http.MethodPatch && !strings.Contains(peek(r), "draining") {
+					drained.Store(true)
+				}
+				if drained.Load() && c.heldUp(r) && !held.Swap(true) {
+					if _, err := s.client.CoreV1().Pods(s.Namespace).Create(t.Context(), s.NewPod("late", s.node), metav1.CreateOptions{}); err != nil {
+						t.Error(err)
+					}
+					time.Sleep(3 * time.Second) // The outage.
+				}
+				return false
+			})
+
+			status := s.run(c.spec(s), succeeded, noReason)
+
+			if text := status.String(); strings.Contains(text, "safe_to_power_off") || strings.Contains(text, "verify_time") || !strings.Contains(text, "/late") {
+				t.Errorf("got %v", status)
+			}
+		})
+	}
 }

@@ -251,7 +251,10 @@ func (e *engine) getLeave(ctx context.Context) error {
 	if err := e.recheck(ctx); err != nil {
 		return err
 	}
-	e.state.Allow(e.plan.Leave)
+	// The policy may have changed while the backend took its time. The next plan then does without this step.
+	if e.Options(e.Node).Fallback >= e.plan.Leave {
+		e.state.Allow(e.plan.Leave)
+	}
 	return nil
 }
 

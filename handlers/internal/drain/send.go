@@ -47,7 +47,7 @@ func (e *engine) send(ctx, requests context.Context) {
 				result.answer, err = e.carryOut(requests, api, step)
 				return err
 			})
-			release(result.answer.Kind == plan.Granted && (step.Op == plan.Evict || result.answer.LeftBudget))
+			release(result.answer.Kind == plan.Granted && step.Op == plan.Evict)
 			e.answers <- result
 			e.changed.Raise()
 		}()

@@ -79,6 +79,12 @@ func (c *Client) Budgets() Source[*policyv1.PodDisruptionBudget] {
 		listBudgets, watchBudgets, metav1.ListOptions{Limit: pageSize})
 }
 
+// BudgetNamed selects whichever PodDisruptionBudget has this name.
+func (c *Client) BudgetNamed(namespace, name string) Source[*policyv1.PodDisruptionBudget] {
+	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(namespace), listBudgets, watchBudgets,
+		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+}
+
 // Attachments selects every VolumeAttachment: the API cannot select them by node.
 func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
 	return newSource[*storagev1.VolumeAttachment](c.storage.VolumeAttachments(),

@@ -44,7 +44,7 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 			t.disconnectedAt = now
 		}
 	case Reconnect:
-		t.disconnectedAt, t.reconnectedFrom = time.Time{}, step.Pod.Version
+		t.disconnectedAt, t.reconnectedFrom = time.Time{}, step.Pod
 	case Release:
 		t.released = true
 	}

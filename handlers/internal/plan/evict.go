@@ -16,20 +16,17 @@ const slowRetry = 25 * time.Second
 
 // judgeEviction sends an Evict, or a Disconnect, when the budgets, as they are seen, would grant an eviction.
 func (p *pass) judgeEviction(t *tracked, op Op, budgets []*Budget) Verdict {
-	step := Step{Op: op, Grace: p.Options.grace(t.Pod), circumstances: circumstances(t.Pod, budgets)}
-	for _, b := range budgets {
-		step.BudgetSelectors = append(step.BudgetSelectors, b.Selector)
-	}
+	step := Step{Op: op, Covering: budgets, Grace: p.Options.grace(t.Pod), circumstances: circumstances(t.Pod, budgets)}
 	verdict := Verdict{Outcome: waiting}
 	switch {
 	case len(budgets) > 1:
-		step.longShot = true
+		step.LongShot = true
 		verdict = Verdict{Outcome: blocked, Reason: sluicev1.Reason_REASON_OVERLAPPING_BUDGETS}
 	case len(budgets) == 0 || budgets[0].waives(t.Pod):
 	case budgets[0].Allowed > budgets[0].Taken:
 		step.Budget = budgets[0]
 	default:
-		step.longShot = true
+		step.LongShot = true
 		verdict.Reason = sluicev1.Reason_REASON_DISRUPTION_BUDGET
 		if b := budgets[0]; b.shut() || b.Fault != "" || !t.Ready && b.Allowed <= 0 {
 			verdict.Outcome = blocked
@@ -39,7 +36,7 @@ func (p *pass) judgeEviction(t *tracked, op Op, budgets []*Budget) Verdict {
 		p.offer(t, step)
 	}
 	// An answer that the budgets do not explain says more than they do.
-	if t.last.Kind != 0 && (t.last.Kind != BudgetRefused || !step.longShot && step.circumstances == t.lastSeen) {
+	if t.last.Kind != 0 && (t.last.Kind != BudgetRefused || !step.LongShot && step.circumstances == t.lastSeen) {
 		verdict = setbackVerdict(t)
 	}
 	verdict.budgets = budgets
@@ -51,9 +48,9 @@ func (p *pass) evictAt(t *tracked, step Step, budgets []*Budget) time.Time {
 	switch {
 	case t.last.Kind != 0 && t.last.Kind != BudgetRefused:
 		return p.retryAt(t)
-	case !step.longShot && step.circumstances == t.lastSeen:
+	case !step.LongShot && step.circumstances == t.lastSeen:
 		return p.retryAt(t) // The view promised room once before, and was wrong.
-	case !step.longShot:
+	case !step.LongShot:
 		return p.now
 	}
 	drawnOn, drawn := p.drawnOn[budgets[0].Key()]

@@ -49,7 +49,7 @@ var stock = map[sluicev1.Reason]words{
 		remedy:  "bring the kubelet back, or make sure that the machine is off and drain with FALLBACK_FORCE_DELETE",
 	},
 	sluicev1.Reason_REASON_POLICY: {
-		message: "was refused eviction, and the policy forbids deleting it, by protectedNamespaces or a change since the drain began",
+		message: "needs the fallback, which the policy forbids, by protectedNamespaces or a change since the drain began",
 		remedy:  "make room for its eviction, or ask the cluster's owner",
 	},
 }

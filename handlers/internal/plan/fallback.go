@@ -33,7 +33,9 @@ func (p *pass) judgeFallback(t *tracked) Verdict {
 	case t.last.Kind == NamespaceTerminating:
 		verdict = setbackVerdict(t)
 		verdict.spent = p.passed(cmp.Or(t.reachedAt, p.now).Add(p.Options.DeleteTimeout))
-	case t.refusal != nil && !mayDelete:
+	case t.refusal != nil && !mayDelete,
+		// Without a fallback, as after a pause, the drain would not have touched these pods.
+		p.Options.Fallback < sluicev1.Fallback_FALLBACK_DELETE && (t.OptOut.waits(p.now) || p.Options.ReplaceFirst && t.ofDeployment()):
 		verdict = Verdict{Outcome: blocked, Reason: sluicev1.Reason_REASON_POLICY, spent: true}
 	case mayDelete && (t.refusal != nil || p.Options.SkipEviction || t.OptOut.waits(p.now)):
 		step.Op = Delete

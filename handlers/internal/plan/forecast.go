@@ -140,7 +140,11 @@ func (m *model) carryOut(step Step) (err error) {
 		}
 	case Replace, Locate:
 		answer, err = m.ask(step)
-	case Reconnect, Release:
+	case Reconnect:
+		reconnected := *pod
+		reconnected.Labels, reconnected.Detached = pod.OwnLabels(), &record.Detached{Hash: pod.Detached.Hash}
+		m.present[pod.UID] = &reconnected
+	case Release:
 	}
 	if answer.Detached && err == nil {
 		detached := *pod

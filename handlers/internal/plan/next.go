@@ -147,6 +147,8 @@ func (p *pass) judge(t *tracked) Verdict {
 		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_EARLIER_WAVE}
 	case p.isAgent(t) && !t.located:
 		return p.pursue(t, Step{Op: Locate})
+	case p.foundDisconnected(t):
+		return p.judgeFoundDisconnected(t)
 	case p.inFallback():
 		return p.judgeFallback(t)
 	case t.OptOut.waits(p.now):
@@ -220,9 +222,9 @@ func (p *pass) conclude() {
 	// Evictions that should be granted go before those that probably will not.
 	slices.SortStableFunc(p.Steps, func(a, b Step) int {
 		switch {
-		case a.longShot == b.longShot:
+		case a.LongShot == b.LongShot:
 			return 0
-		case b.longShot:
+		case b.LongShot:
 			return -1
 		default:
 			return 1

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"time"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -32,8 +33,8 @@ type replacement struct {
 	disconnectedAt     time.Time
 	staysConnected     bool
 	connectionObstacle string
-	// reconnectedFrom is the pod's version before it was last put back into them.
-	reconnectedFrom string
+	// reconnectedFrom is the pod as it was seen before it was last put back into them.
+	reconnectedFrom *Pod
 }
 
 // ObserveStandIn takes in what is known of a detached pod's replacement.
@@ -51,19 +52,34 @@ func (t *tracked) noteEarlyEnd(now time.Time) {
 	}
 }
 
+// foundDisconnected reports whether the pod was taken out of its Services, and so out of its budget, at a
+// time that is not known: by another drain, before a restart, or by a write whose answer was lost.
+func (p *pass) foundDisconnected(t *tracked) bool {
+	return t.Disconnected() && t.disconnectedAt.IsZero() && !p.Options.SkipEviction && t.failures < maxFailures
+}
+
+// judgeFoundDisconnected has the pod rejoin its budget before any drain evicts it.
+func (p *pass) judgeFoundDisconnected(t *tracked) Verdict {
+	var verdict Verdict
+	if t.Pod != t.reconnectedFrom {
+		verdict = p.pursueNow(t, Step{Op: Reconnect})
+	}
+	verdict = orReplacement(verdict)
+	verdict.spent = p.inFallback() && p.passed(cmp.Or(t.reachedAt, p.now).Add(p.Options.DeleteTimeout))
+	return verdict
+}
+
 // judgeDetached holds back a detached pod until its replacement has settled and its connections have drained.
 func (p *pass) judgeDetached(t *tracked, budgets []*Budget) (verdict Verdict, held bool) {
 	available := !t.standIn.Available.IsZero() && p.passed(t.standIn.Available)
 	settled := available && p.passed(t.standIn.Available.Add(p.Options.SettleTime))
 	disconnected := !t.disconnectedAt.IsZero()
-	// After a restart or a lost answer, nothing is known of when it left its Services or what its budget said.
-	foundDisconnected := t.Disconnected() && !disconnected
 	switch {
-	case t.released, foundDisconnected && t.Version == t.reconnectedFrom:
+	case t.released:
 	case t.standIn.Unwanted:
 		// Its budget would keep it for ever, where without the drain its ReplicaSet would have deleted it.
 		verdict = p.pursueNow(t, Step{Op: Release})
-	case foundDisconnected, disconnected && !settled:
+	case disconnected && !settled:
 		verdict = p.pursueNow(t, Step{Op: Reconnect})
 	case !settled:
 	case disconnected && !p.passed(t.disconnectedAt.Add(p.Options.ConnectionDrain)):

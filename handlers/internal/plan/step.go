@@ -3,8 +3,6 @@ package plan
 import (
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -39,16 +37,17 @@ type Step struct {
 	Grace *int64
 	// Budget is the budget from which an eviction is expected to take room.
 	Budget *Budget
-	// BudgetSelectors, for Disconnect, are those of the budgets that cover the pod.
-	BudgetSelectors []labels.Selector
+	// Covering are the budgets that cover the pod.
+	Covering []*Budget
 	// For Replace: how little room the pod's budget has, how many healthy pods it requires, and the name of
 	// a budget that selects on the label to be removed.
 	Squeeze      Squeeze
 	Required     int
 	BudgetOnHash string
 
-	// longShot marks an eviction that the budgets, as they are seen, would refuse.
-	longShot      bool
+	// LongShot marks an eviction that the budgets, as they are seen, would refuse.
+	LongShot bool
+
 	circumstances string
 }
 
@@ -94,9 +93,8 @@ type Answer struct {
 
 	// Detached says that a granted Replace has started a replacement.
 	Detached bool
-	// Disconnected says that a granted Disconnect has taken the pod out of a Service, and LeftBudget that
-	// this has taken it out of the step's budget too.
-	Disconnected, LeftBudget bool
+	// Disconnected says that a granted Disconnect has taken the pod out of a Service.
+	Disconnected bool
 	// Obstacle is why a needed replacement cannot come first, why a pod cannot leave its Services, or why
 	// no node can run the agent.
 	Obstacle string

@@ -41,12 +41,21 @@ func (p *pass) outlastsBlockedWave() bool {
 		case v.Outcome == left || p.waveOf(t) > criticalOrder:
 		case t.Order == criticalOrder:
 			critical = critical || !t.ExplicitOrder
-		case t.ExplicitOrder || v.Outcome != blocked:
+		case t.ExplicitOrder || !p.stuck(v):
 			return false
 		}
 	}
 	p.holdsCriticalPods = critical
 	return critical && p.passed(p.givesWayAt(p.now))
+}
+
+// stuck also holds for a pod whose budget has refused it although this drain has taken none of its pods,
+// so that no replacement is on its way to open it.
+func (p *pass) stuck(v Verdict) bool {
+	if v.pod.last.Kind == BudgetRefused && len(v.budgets) == 1 && p.drawnOn[v.budgets[0].Key()].IsZero() {
+		return true
+	}
+	return v.Outcome == blocked
 }
 
 // givesWayAt leaves the critical pods most of this attempt's time to be evicted in.

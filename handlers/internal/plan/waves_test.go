@@ -22,6 +22,8 @@ func TestWhenACriticalPodStopsWaitingForTheOrdinaryWave(t *testing.T) {
 	ordered := func(order int) func(*plan.Pod) { return func(p *plan.Pod) { p.Order, p.ExplicitOrder = order, true } }
 	storage, client := pod("storage", nil), pod("client", func(p *plan.Pod) { p.Order = 1000 })
 	budgets := []plan.Budget{{Name: "b", Selector: labels.SelectorFromSet(storage.Labels), Healthy: 1, Desired: 1, Expected: 1}}
+	degraded := pod("degraded", nil)
+	budgets = append(budgets, plan.Budget{Name: "c", Selector: labels.SelectorFromSet(degraded.Labels), Healthy: 2, Desired: 2, Expected: 3})
 
 	for name, c := range map[string]struct {
 		timeout, resumedAt time.Duration
@@ -34,11 +36,12 @@ func TestWhenACriticalPodStopsWaitingForTheOrdinaryWave(t *testing.T) {
 		"30 s after the last pod that only waited has become blocked": {600 * s, 0, []*plan.Pod{
 			storage, client, pod("slow", func(p *plan.Pod) { p.DueBy, p.Grace = epoch.Add(60*s), 60*s }),
 		}, 120 * s},
-		"not while a pod asks to be waited for": {600 * s, 0, []*plan.Pod{storage, client, pod("job", func(p *plan.Pod) { p.OptOut.Key = "wait" })}, never},
-		"not if its own order is explicit":      {600 * s, 0, []*plan.Pod{storage, pod("client", ordered(1000))}, never},
-		"not if the blocked pod's is":           {600 * s, 0, []*plan.Pod{pod("storage", ordered(0)), client}, never},
-		"not past an explicit wave in between":  {600 * s, 0, []*plan.Pod{storage, pod("cache", ordered(5)), client}, never},
-		"whatever comes after it":               {600 * s, 0, []*plan.Pod{storage, client, pod("last", ordered(2000))}, 30 * s},
+		"if the budget is short of a pod that the drain did not take": {600 * s, 0, []*plan.Pod{degraded, client}, 30 * s},
+		"not while a pod asks to be waited for":                       {600 * s, 0, []*plan.Pod{storage, client, pod("job", func(p *plan.Pod) { p.OptOut.Key = "wait" })}, never},
+		"not if its own order is explicit":                            {600 * s, 0, []*plan.Pod{storage, pod("client", ordered(1000))}, never},
+		"not if the blocked pod's is":                                 {600 * s, 0, []*plan.Pod{pod("storage", ordered(0)), client}, never},
+		"not past an explicit wave in between":                        {600 * s, 0, []*plan.Pod{storage, pod("cache", ordered(5)), client}, never},
+		"whatever comes after it":                                     {600 * s, 0, []*plan.Pod{storage, client, pod("last", ordered(2000))}, 30 * s},
 	} {
 		now, got := epoch.Add(c.resumedAt), time.Duration(never)
 		drain := plan.New(plan.Options{EvictionTimeout: c.timeout, Selector: labels.Everything()}, epoch, now, nil)
@@ -55,7 +58,9 @@ func TestWhenACriticalPodStopsWaitingForTheOrdinaryWave(t *testing.T) {
 				drain.Sent(step, now)
 				drain.Answered(step, plan.Answer{Kind: plan.BudgetRefused}, now)
 			}
-			now = p.Wake
+			if len(p.Steps) == 0 {
+				now = p.Wake
+			}
 		}
 		if got != c.want {
 			t.Errorf("%s: evicted at %s, want %s", name, got, c.want)

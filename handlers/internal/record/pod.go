@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -21,7 +22,7 @@ type Detached struct {
 	Version int    `json:"v"`
 	Action  string `json:"action"`
 	// Hash is the value of the pod-template-hash label that was removed.
-	Hash          string    `json:"hash"`
+	Hash          string    `json:"hash,omitempty"`
 	ReplicaSet    string    `json:"replicaSet"`
 	ReplicaSetUID types.UID `json:"replicaSetUID"`
 	// The pod may go once Want pods that match Selector have been Ready on other nodes for MinReadySeconds.
@@ -36,11 +37,18 @@ type Detached struct {
 	DeploymentUID types.UID `json:"deploymentUID,omitempty"`
 	// SyncOptions is the value that the pod's own Argo CD annotation had.
 	SyncOptions string `json:"syncOptions,omitempty"`
-	// ServiceLabels are the labels that were removed to take the pod out of its Services.
+	// ServiceLabels are the labels that were removed to take the pod out of its Services and its budget.
 	ServiceLabels map[string]string `json:"serviceLabels,omitempty"`
 	// Only a pod of the ReplicaSet that was created after SurplusAfter, by the API server's clock, may be
 	// evicted to make way for this one. It is cleared before that eviction, so that there is no second.
 	SurplusAfter time.Time `json:"surplusAfter,omitzero"`
+}
+
+// storedDetached keeps the hash under another key while there are ServiceLabels. The first release then
+// takes the pod for one that is not detached, where it would otherwise give it back without those labels.
+type storedDetached struct {
+	Detached
+	DisconnectedHash string `json:"disconnectedHash,omitempty"`
 }
 
 // OfPod reads a pod's record, or returns nil if the pod is not detached.
@@ -49,8 +57,10 @@ func OfPod(pod *corev1.Pod) *Detached {
 	if !ok {
 		return nil
 	}
-	var r Detached
-	err := json.Unmarshal([]byte(text), &r)
+	var stored storedDetached
+	err := json.Unmarshal([]byte(text), &stored)
+	r := stored.Detached
+	r.Hash = cmp.Or(r.Hash, stored.DisconnectedHash)
 	switch {
 	case r.TooNew():
 		return &Detached{Version: r.Version}
@@ -67,7 +77,11 @@ func (r Detached) TooNew() bool { return r.Version > version }
 // WriteTo stores the record in pod.
 func (r Detached) WriteTo(pod *corev1.Pod) error {
 	r.Version, r.SurplusAfter = version, r.SurplusAfter.UTC()
-	text, err := json.Marshal(r)
+	stored := storedDetached{Detached: r}
+	if len(r.ServiceLabels) > 0 {
+		stored.Hash, stored.DisconnectedHash = "", r.Hash
+	}
+	text, err := json.Marshal(stored)
 	if err != nil {
 		return err
 	}

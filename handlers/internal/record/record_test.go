@@ -58,8 +58,8 @@ func TestVersion1OfAPodsRecordIsReadWholeAndWrittenBack(t *testing.T) {
 func TestTheOptionalFieldsOfVersion1AreKept(t *testing.T) {
 	const (
 		nodeText = `{"v":1,"action":"b","draining":true,"heartbeat":"2026-12-25T06:00:20Z"}`
-		podText  = `{"v":1,"action":"a","hash":"h","replicaSet":"web-h","replicaSetUID":"u","selector":"app=web","want":1,"deployment":"web",` +
-			`"deploymentUID":"d","syncOptions":"Replace=true","serviceLabels":{"app":"web"},"surplusAfter":"2026-12-25T06:00:00Z"}`
+		podText  = `{"v":1,"action":"a","replicaSet":"web-h","replicaSetUID":"u","selector":"app=web","want":1,"deployment":"web",` +
+			`"deploymentUID":"d","syncOptions":"Replace=true","serviceLabels":{"app":"web"},"surplusAfter":"2026-12-25T06:00:00Z","disconnectedHash":"h"}`
 	)
 	node := changedNode(nodeText)
 	if err := record.OfNode(node).WriteTo(node); err != nil || node.Annotations[record.NodeKey] != nodeText {

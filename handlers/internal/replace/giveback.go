@@ -68,6 +68,19 @@ func GiveBack(ctx context.Context, api *kube.Client, pods ...*plan.Pod) (warning
 	kept, errs := make([]string, len(pods)), make([]error, len(pods))
 	var group errgroup.Group
 	group.SetLimit(givenBackAtOnce)
+	// Pods that have left their Services share one wait for proxies. Any that is missed here gets its own.
+	if disconnected := slices.DeleteFunc(slices.Clone(pods), func(pod *plan.Pod) bool { return !pod.Disconnected() }); len(disconnected) > 0 {
+		for _, pod := range disconnected {
+			group.Go(func() error {
+				_, err := Reconnect(ctx, api, pod)
+				return err
+			})
+		}
+		_ = group.Wait()
+		if err := wake.Sleep(ctx, spec.DefaultSettleTime); err != nil {
+			return nil, err
+		}
+	}
 	for i, pod := range pods {
 		group.Go(func() error {
 			errs[i] = halt.Contain(func() error {
