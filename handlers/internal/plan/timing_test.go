@@ -140,16 +140,17 @@ func TestErrorsInOneStepOfTheFallbackDoNotCountAgainstTheNext(t *testing.T) {
 
 func TestAHandOverGivesBackOnlyTheTimeThatWentUnused(t *testing.T) {
 	options := plan.Options{EvictionTimeout: time.Minute}
+	const s = time.Second
 	for _, c := range []struct{ stopped, resumed, want time.Duration }{
-		{stopped: 10, resumed: 20, want: 60},
-		{stopped: 57, resumed: 59, want: 62},
-		{stopped: 10, resumed: 59, want: 89},
-		{stopped: 59, resumed: 61, want: 91},
-		{stopped: 70, resumed: 59, want: 60}, // The last agent's clock was ahead.
+		{stopped: 10 * s, resumed: 20 * s, want: 60 * s},
+		{stopped: 57 * s, resumed: 59 * s, want: 62 * s},
+		{stopped: 10 * s, resumed: 59 * s, want: 89 * s},
+		{stopped: 59 * s, resumed: 61 * s, want: 91 * s},
+		{stopped: 70 * s, resumed: 59 * s, want: 60 * s}, // The last agent's clock was ahead.
 	} {
-		last := &v1.Status{StopTime: timestamppb.New(epoch.Add(c.stopped * time.Second))}
-		if got := plan.New(options, epoch, epoch.Add(c.resumed*time.Second), last).Deadline().Sub(epoch); got != c.want*time.Second {
-			t.Errorf("stopped at %ds and resumed at %ds: it times out at %s, want %ds", c.stopped, c.resumed, got, c.want)
+		last := &v1.Status{StopTime: timestamppb.New(epoch.Add(c.stopped))}
+		if got := plan.New(options, epoch, epoch.Add(c.resumed), last).Deadline().Sub(epoch); got != c.want {
+			t.Errorf("stopped at %s and resumed at %s: it times out at %s, want %s", c.stopped, c.resumed, got, c.want)
 		}
 	}
 }

@@ -93,10 +93,10 @@ func GiveBack(ctx context.Context, api *kube.Client, pods ...*plan.Pod) (warning
 		})
 	}
 	_ = group.Wait() // Each pod keeps its own error.
-	for i, why := range kept {
-		if why != "" {
+	for i, pod := range pods {
+		if why := kept[i]; why != "" {
 			warnings = append(warnings, fmt.Sprintf(
-				"%s: stays detached from its ReplicaSet, because %s; an agent, or the next uncordon, gives it back once that is safe", pods[i], why))
+				"%s: stays detached from its ReplicaSet, because %s; an agent, or the next uncordon, gives it back once that is safe", pod, why))
 		}
 	}
 	return warnings, errors.Join(errs...)
