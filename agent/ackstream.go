@@ -32,6 +32,8 @@ type ack struct {
 	request *sluicev1.AckActionsRequest
 	// patience is how long the stream may be silent before the link counts as dead.
 	patience time.Duration
+	// deadline, if set, is when the request may no longer be sent.
+	deadline time.Time
 	sent     time.Time
 	// answered receives the response, or is closed if none will come.
 	answered chan *sluicev1.AckActionsResponse
@@ -58,6 +60,7 @@ func (s *ackStream) exchange(ctx context.Context, request *sluicev1.AckActionsRe
 		return nil, time.Time{}, ctx.Err()
 	}
 	k := &ack{request: request, patience: patience, answered: make(chan *sluicev1.AckActionsResponse, 1)}
+	k.deadline, _ = ctx.Deadline()
 	select {
 	case s.outbox <- k:
 	case <-ctx.Done():
@@ -145,9 +148,12 @@ func (s *ackStream) send(ctx context.Context, stream grpc.BidiStreamingClient[sl
 	idle := time.NewTimer(idleStream)
 	defer idle.Stop()
 	for {
-		// After io.EOF it is Recv that learns the cause, and ends ctx with it.
-		if err := stream.Send(next.request); err != nil && !errors.Is(err, io.EOF) {
-			return err
+		// Opening the stream may have taken seconds, or the process may have been frozen.
+		if next.deadline.IsZero() || time.Now().Before(next.deadline) {
+			// After io.EOF it is Recv that learns the cause, and ends ctx with it.
+			if err := stream.Send(next.request); err != nil && !errors.Is(err, io.EOF) {
+				return err
+			}
 		}
 		idle.Reset(idleStream)
 		select {

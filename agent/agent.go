@@ -36,7 +36,8 @@ type Handler interface {
 	//
 	// The context ends when the lease is lost or the agent stops. Handle then
 	// returns nil promptly and leaves things as they are, for the next delivery.
-	// A status returned all the same is still delivered.
+	// A status returned all the same is still delivered, unless it calls a machine safe
+	// to power off and the lease has run out: the action is then handled again.
 	Handle(ctx context.Context, lease *sluicev1.Lease, session Session) *sluicev1.Status
 }
 

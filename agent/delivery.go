@@ -33,7 +33,7 @@ type delivery struct {
 	session  *session
 	reporter *reporter
 
-	// lose stops the handler and the heartbeats. A result is still delivered.
+	// lose stops the handler and the heartbeats. A result is still delivered, or handed back.
 	lose context.CancelCauseFunc
 	// abandon ends even that.
 	abandon context.CancelFunc
@@ -198,26 +198,43 @@ func (d *delivery) internalFailure(message string) *sluicev1.Status {
 func (d *delivery) conclude(ctx context.Context, t *term, result *sluicev1.Status, lost error) {
 	switch {
 	case result != nil:
-		log := d.log.WithFields(logrus.Fields{"state": stateLabel(result), "reason": reasonLabel(result), "detail": result.GetMessage()})
-		took := time.Since(d.received)
-		if err := d.reporter.deliver(ctx, result); err != nil {
-			log.WithError(err).Warn("The action's result was not recorded")
-			return
-		}
-		d.agent.metrics.observe(d.lease.GetSpec(), result, took)
-		log.Info("Finished an action")
+		d.deliverResult(ctx, result)
 	case lost != nil:
 		d.agent.metrics.leasesLost.Inc()
 		d.log.WithError(lost).Warn("Stopped work on an action")
 	default:
 		// Were a poll still open, the backend could hand the action straight back to it.
 		<-t.polled
-		ctx, cancel := context.WithDeadline(ctx, d.reporter.expiry)
-		defer cancel()
-		if err := d.reporter.deliver(ctx, inState(d.session.latest(), sluicev1.State_STATE_PENDING)); err != nil {
-			d.log.WithError(err).Warn("Could not hand an action back; it returns when its lease lapses")
-			return
-		}
-		d.log.Info("Handed an action back")
+		d.logHandBack(d.reporter.deliverInTime(ctx, inState(d.session.latest(), sluicev1.State_STATE_PENDING)))
 	}
+}
+
+// deliverResult gives up on a safe result when its lease runs out. The node may
+// change at any time, so the action goes back to be verified again.
+func (d *delivery) deliverResult(ctx context.Context, result *sluicev1.Status) {
+	log := d.log.WithFields(logrus.Fields{"state": stateLabel(result), "reason": reasonLabel(result), "detail": result.GetMessage()})
+	took := time.Since(d.received)
+	deliver, safe := d.reporter.deliver, spec.CallsSafe(result)
+	if safe {
+		deliver = d.reporter.deliverInTime
+	}
+	switch err := deliver(ctx, result); {
+	case err == nil:
+		d.agent.metrics.observe(d.lease.GetSpec(), result, took)
+		log.Info("Finished an action")
+	case safe && errors.Is(err, errUnanswered) && ctx.Err() == nil:
+		d.agent.metrics.leasesLost.Inc()
+		log.Warn("The lease ran out before a safe result was answered; handing the action back to be verified again")
+		d.logHandBack(d.reporter.deliver(ctx, unverified(result, d.reporter.known)))
+	default:
+		log.WithError(err).Warn("The action's result was not recorded")
+	}
+}
+
+func (d *delivery) logHandBack(err error) {
+	if err != nil {
+		d.log.WithError(err).Warn("Could not hand an action back; unless it has ended, it returns when its lease lapses")
+		return
+	}
+	d.log.Info("Handed an action back")
 }

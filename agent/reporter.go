@@ -36,6 +36,8 @@ type reporter struct {
 	// expiry is counted from when the last answered ack was sent. The backend renewed
 	// the lease after that, so the agent always stops before the backend gives up on it.
 	expiry time.Time
+	// known is the last status that the backend is sure to have.
+	known *sluicev1.Status
 }
 
 func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger) *reporter {
@@ -48,6 +50,7 @@ func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger)
 		log:       log,
 		token:     lease.GetToken(),
 		action:    lease.GetActionId(),
+		known:     lease.GetLastStatus(),
 		duration:  duration,
 		heartbeat: min(max(duration/4, progressGap), slowestHeartbeat),
 		patience:  min(max(duration/3, minPatience), maxPatience),
@@ -86,12 +89,12 @@ func (r *reporter) keepLease(ctx context.Context, s *session, lose func(error)) 
 		}
 		switch response.GetVerdict() {
 		case sluicev1.Verdict_VERDICT_CONTINUE, sluicev1.Verdict_VERDICT_CANCEL:
-			r.expiry = sent.Add(r.duration)
-			// After the process was frozen, an old answer can get here ahead of the clock.
+			// After the process was frozen, an answer can get here ahead of the clock.
 			if time.Until(r.expiry) <= 0 {
 				lose(errLeaseRanOut)
 				return
 			}
+			r.expiry, r.known = sent.Add(r.duration), status
 			clock.Reset(time.Until(r.expiry))
 			if response.GetVerdict() == sluicev1.Verdict_VERDICT_CANCEL {
 				s.cancel()
@@ -132,8 +135,15 @@ func (r *reporter) awaitNews(ctx context.Context, s *session, last time.Time, ga
 	}
 }
 
+// deliverInTime is deliver for a status that must not be sent once the lease has run out.
+func (r *reporter) deliverInTime(ctx context.Context, status *sluicev1.Status) error {
+	ctx, cancel := context.WithDeadline(ctx, r.expiry)
+	defer cancel()
+	return r.deliver(ctx, status)
+}
+
 // deliver resends a final status or a hand-back until it is answered, even after
-// the lease has run out: a backend accepts a late result if nobody took over.
+// the lease has run out: a backend accepts a late one if nobody took over.
 func (r *reporter) deliver(ctx context.Context, status *sluicev1.Status) error {
 	refused := false
 	for {

@@ -45,6 +45,8 @@ type rig struct {
 	stopped  chan struct{}
 	offers   chan []*sluicev1.Lease
 	calls    chan *call
+	// dialTime is how long each new connection takes.
+	dialTime atomic.Int64
 
 	mu      sync.Mutex
 	script  script
@@ -337,6 +339,10 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (r *rig) connect(ctx context.Context, listener *bufconn.Listener) (net.Conn, error) {
+	select {
+	case <-time.After(time.Duration(r.dialTime.Load())):
+	case <-ctx.Done():
+	}
 	conn, err := listener.DialContext(ctx)
 	if err != nil {
 		return nil, err

@@ -28,7 +28,27 @@ func inState(status *sluicev1.Status, state sluicev1.State) *sluicev1.Status {
 	}
 	status = proto.CloneOf(status)
 	status.State = state
-	status.SafeToPowerOff = status.GetSafeToPowerOff() && state == sluicev1.State_STATE_SUCCEEDED
+	if state != sluicev1.State_STATE_SUCCEEDED {
+		spec.DropSafe(status)
+	}
+	return status
+}
+
+// unverified is the hand-back that replaces a safe result once its lease has run out. It calls no
+// node safe that the backend does not know to be: those run again. The others have to stay drained,
+// or a cancel would uncordon a machine that someone may be switching off.
+func unverified(result, known *sluicev1.Status) *sluicev1.Status {
+	status := spec.HandBack(result)
+	knownSafe := map[string]bool{}
+	for _, node := range known.GetNodes() {
+		knownSafe[node.GetName()] = node.GetSafeToPowerOff()
+	}
+	for _, node := range status.GetNodes() {
+		if node.GetSafeToPowerOff() && !knownSafe[node.GetName()] {
+			spec.DropNodeSafe(node)
+			node.State, node.Message = sluicev1.State_STATE_RUNNING, status.GetMessage()
+		}
+	}
 	return status
 }
 

@@ -48,7 +48,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID}, func(ctx context.Context, e *edit) (err error) {
 		// A repeat comes first: it is answered even when the queue is full.
 		if earlier := e.Selected().Records; len(earlier) > 0 {
-			action = earlier[0].Action
+			action = earlier[0].shown()
 			return checkRepeat(action, r, ttl)
 		}
 		if e.Unfinished() >= q.options.MaxUnfinished {
@@ -95,7 +95,7 @@ func (q *Queue) Get(ctx context.Context, id string) (*sluicev1.Action, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.Action, nil
+	return r.shown(), nil
 }
 
 // List returns a page of actions, and a revision from which a watch misses nothing that the page does not show.
@@ -114,18 +114,19 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
 		return Page{}, revisions.Latest, err
 	}
 	page, err := q.store.List(ctx, filter)
+	for _, r := range page.Records {
+		r.Action = r.shown()
+	}
 	return page, revisions.Latest, err
 }
 
 // Cancel stores the wish that an action stop, and returns the action.
 func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
-	var action *sluicev1.Action
+	var r *Record
 	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(ctx context.Context, e *edit) error {
-		r := e.selected(id)
-		if r == nil {
+		if r = e.selected(id); r == nil {
 			return NoAction(id)
 		}
-		action = r.Action
 		if err := e.catchUp(ctx, r); err != nil || !r.cancel(e.Now()) {
 			return err
 		}
@@ -134,5 +135,5 @@ func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Actio
 	if err != nil {
 		return nil, err
 	}
-	return action, nil
+	return r.shown(), nil
 }

@@ -43,6 +43,20 @@ func (r *Record) state() sluicev1.State { return r.Action.GetStatus().GetState()
 
 func (r *Record) started() bool { return r.Action.GetStartTime() != nil }
 
+// shown is the action as operators see it. Once a pool has lost an agent, the nodes that it has
+// called safe stay so in the store, for the next agent to verify, but are not shown as safe until it has.
+func (r *Record) shown() *sluicev1.Action {
+	firstLease := r.state() == sluicev1.State_STATE_RUNNING && r.Action.GetAttempts() == 1
+	if firstLease || spec.Final(r.state()) || !spec.CallsSafe(r.Action.GetStatus()) {
+		return r.Action
+	}
+	action := proto.CloneOf(r.Action)
+	for _, node := range action.GetStatus().GetNodes() {
+		spec.DropNodeSafe(node)
+	}
+	return action
+}
+
 // Due is when the record changes if nobody touches it; zero if it is final.
 func (r *Record) Due() time.Time {
 	expiry := r.Action.GetExpireTime().AsTime()
@@ -93,7 +107,7 @@ func (r *Record) lose(now time.Time, why string) {
 	r.Token = ""
 	// The agent may have uncordoned a pool's nodes after its last report, on a cancel.
 	for _, node := range r.Action.GetStatus().GetNodes() {
-		node.SafeToPowerOff = false
+		spec.DropNodeSafe(node)
 	}
 	r.finish(now, sluicev1.State_STATE_FAILED, sluicev1.Reason_REASON_AGENT_LOST,
 		why+"; the node may be partly drained and still cordoned")

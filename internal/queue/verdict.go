@@ -34,6 +34,7 @@ var (
 	unknownLease = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease is unknown, or a newer one exists"}
 	endedLease   = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease has ended"}
 	endedAction  = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the action has ended"}
+	lateResult   = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease ended before this safe result arrived, so the action will be delivered again"}
 	staleResult  = answer{sluicev1.Verdict_VERDICT_INVALID, "sequence: a final status or hand-back must be the lease's latest ack"}
 )
 
@@ -49,8 +50,10 @@ func (r *Record) ack(now time.Time, ack *sluicev1.AckActionsRequest, duration ti
 		return endedLease, untouched
 	case reported == sluicev1.State_STATE_RUNNING:
 		return r.ackProgress(now, ack, duration)
+	case spec.Final(reported) && r.state() == sluicev1.State_STATE_PENDING && spec.CallsSafe(r.admit(ack.GetStatus())):
+		return lateResult, r.ackLateSafe(now, ack)
 	case ack.GetSequence() > r.Sequence:
-		r.ackLast(now, ack)
+		r.ackLast(now, ack.GetSequence(), ack.GetStatus())
 		return recorded, changed
 	case reported == sluicev1.State_STATE_PENDING && r.state() == sluicev1.State_STATE_PENDING:
 		return recorded, untouched
@@ -91,13 +94,24 @@ func (r *Record) ackProgress(now time.Time, ack *sluicev1.AckActionsRequest, dur
 }
 
 // ackLast stores a lease's last word: a result or a hand-back. It counts even after the lease lapsed.
-func (r *Record) ackLast(now time.Time, ack *sluicev1.AckActionsRequest) {
-	r.Sequence, r.Action.Status = ack.GetSequence(), r.admit(ack.GetStatus())
+func (r *Record) ackLast(now time.Time, sequence int32, status *sluicev1.Status) {
+	r.Sequence, r.Action.Status = sequence, r.admit(status)
 	if spec.Final(r.state()) {
 		r.Action.FinishTime = timestamppb.New(now)
 	} else {
 		r.release(now)
 	}
+}
+
+// ackLateSafe keeps only the progress of a safe result that missed its lease. It may have been
+// on its way for any time, and the node may have been uncordoned and filled since.
+func (r *Record) ackLateSafe(now time.Time, ack *sluicev1.AckActionsRequest) effect {
+	if ack.GetSequence() <= r.Sequence {
+		return untouched
+	}
+	r.ackLast(now, ack.GetSequence(), spec.HandBack(ack.GetStatus()))
+	r.Token = "" // Only a new delivery may end the action now.
+	return changed
 }
 
 // storedAs keeps EXPIRED true to its meaning, that the node is untouched. An agent may
@@ -118,11 +132,11 @@ func (r *Record) admit(reported *sluicev1.Status) *sluicev1.Status {
 
 	kind, dryRun := spec.Kind(r.Action.GetSpec()), r.Action.GetSpec().GetDryRun()
 	if dryRun || status.GetState() != sluicev1.State_STATE_SUCCEEDED || (kind != spec.KindDrain && kind != spec.KindDelete) {
-		status.SafeToPowerOff = false
+		spec.DropSafe(status)
 	}
 	for _, node := range status.GetNodes() {
 		if dryRun || node.GetState() != sluicev1.State_STATE_SUCCEEDED || kind != spec.KindDrainPool {
-			node.SafeToPowerOff = false
+			spec.DropNodeSafe(node)
 		}
 	}
 	return status
