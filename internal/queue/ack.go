@@ -71,12 +71,15 @@ func (q *Queue) ack(ctx context.Context, e *edit, id string, ack *sluicev1.AckAc
 	if err := e.catchUp(ctx, r); err != nil {
 		return answer{}, err
 	}
+	if last, own := q.witness.lastRenewal(r); own && e.Now().Sub(last.since) >= steadyLeases*q.options.LeaseDuration {
+		r.Lapses = 0
+	}
 	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)
 	switch effect {
 	case changed:
 		return reply, e.save(ctx, r)
 	case renewed:
-		return reply, e.Renew(ctx, r)
+		return reply, e.renew(ctx, r)
 	default:
 		return reply, nil
 	}

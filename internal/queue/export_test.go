@@ -1,10 +1,16 @@
 package queue
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 func (q *Queue) Sweep(ctx context.Context) error { return q.sweep(ctx) }
 
 func (q *Queue) Hear(change Change) { q.signals.raise(change) }
+
+// SetUptime makes the queue believe that it has been running for so long.
+func (q *Queue) SetUptime(d time.Duration) { q.witness.resumed = time.Now().Add(-d) }
 
 // Subscribers counts the open polls and watches.
 func (q *Queue) Subscribers() (n int) {

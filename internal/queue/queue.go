@@ -5,6 +5,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -43,18 +44,23 @@ type Queue struct {
 	options   Options
 	signals   *signals
 	handovers *handovers
+	witness   *witness
 }
 
 // New returns a queue on store. Nothing lapses or expires unless Run is running.
 func New(store Store, options Options) *Queue {
-	return &Queue{store: store, options: options, signals: newSignals(), handovers: &handovers{desks: map[string]*desk{}}}
+	return &Queue{
+		store: store, options: options, signals: newSignals(),
+		handovers: &handovers{desks: map[string]*desk{}}, witness: newWitness(options.LeaseDuration),
+	}
 }
 
 // edit is a transaction on one cluster, with what to announce once it commits.
 type edit struct {
 	Tx
-	change Change
-	events []observation
+	witness *witness
+	change  Change
+	events  []observation
 }
 
 type observation struct {
@@ -63,11 +69,14 @@ type observation struct {
 }
 
 func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, fn func(context.Context, *edit) error) error {
-	e := &edit{change: Change{Cluster: cluster}}
+	e, began := &edit{witness: q.witness, change: Change{Cluster: cluster}}, time.Now()
 	err := q.store.Update(ctx, cluster, selection, func(ctx context.Context, tx Tx) error {
 		e.Tx = tx
+		q.witness.transacted(cluster, began, false) // Heartbeats may have been waiting for the same lock.
 		return fn(ctx, e)
 	})
+	_, refused := errors.AsType[*RefusalError](err)
+	q.witness.transacted(cluster, began, err != nil && !refused && !errors.Is(err, context.Canceled))
 	if err != nil {
 		return err
 	}
@@ -100,6 +109,7 @@ func (e *edit) save(ctx context.Context, r *Record) error {
 	if err := e.Save(ctx, r); err != nil {
 		return err
 	}
+	e.witness.stored(r, e.Now())
 	e.change.Actions = append(e.change.Actions, r.Action.GetId())
 	switch {
 	case spec.Final(r.state()):
@@ -112,13 +122,19 @@ func (e *edit) save(ctx context.Context, r *Record) error {
 	return nil
 }
 
+// renew stores a heartbeat that changed nothing that watchers see.
+func (e *edit) renew(ctx context.Context, r *Record) error {
+	e.witness.stored(r, e.Now())
+	return e.Renew(ctx, r)
+}
+
 // catchUp applies what the passing of time has done to r. Every transaction
 // starts with it, so no rule depends on how promptly the sweep runs.
 func (e *edit) catchUp(ctx context.Context, r *Record) error {
 	if spec.Final(r.state()) || e.Now().Before(r.Due()) {
 		return nil
 	}
-	if r.timeOut(e.Now()) {
+	if r.timeOut(e.Now(), e.witness.blamesAgent(r)) {
 		e.observe(Lapsed, r)
 	}
 	return e.save(ctx, r)

@@ -17,6 +17,8 @@ import (
 const (
 	// maxLapses ends a started action, in case it is the action that kills its agents.
 	maxLapses = 5
+	// steadyLeases is for how many leases' time an agent has to keep an action to end a row of lapses.
+	steadyLeases = 4
 	// abandonAfter ends a started action that no agent comes back for.
 	abandonAfter = time.Hour
 )
@@ -33,7 +35,7 @@ type Record struct {
 	Token string
 	// Sequence is the highest stored ack of that lease.
 	Sequence int32
-	// Lapses counts the leases that ran out after the action started.
+	// Lapses counts the leases in a row that agents let run out after the action started.
 	Lapses int32
 	// Deadline is when a running action's lease ends, or a started, pending one is abandoned.
 	Deadline time.Time
@@ -70,18 +72,19 @@ func (r *Record) Due() time.Time {
 	}
 }
 
-// timeOut moves on a record that is due, and reports whether a lease lapsed.
-func (r *Record) timeOut(now time.Time) (lapsed bool) {
+// timeOut moves on a record that is due, and reports whether a lease lapsed. Unless an
+// agent is to blame, which it is not for an outage of the server, a started action goes on.
+func (r *Record) timeOut(now time.Time, blameAgent bool) (lapsed bool) {
 	lapsed = r.state() == sluicev1.State_STATE_RUNNING && !now.Before(r.Deadline)
-	if lapsed && r.started() {
+	if lapsed && r.started() && blameAgent {
 		r.Lapses++
 	}
 	switch {
 	case !r.started() && !now.Before(r.Action.GetExpireTime().AsTime()):
 		r.expire(now)
 	case r.Lapses >= maxLapses:
-		r.lose(now, fmt.Sprintf("agents stopped answering %d times while they ran it", maxLapses))
-	case lapsed:
+		r.lose(now, fmt.Sprintf("agents stopped answering %d times in a row while they ran it", maxLapses))
+	case lapsed, !blameAgent:
 		r.release(now)
 	default:
 		r.lose(now, "no agent came back for it within an hour")

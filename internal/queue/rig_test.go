@@ -125,6 +125,7 @@ func newRig(t testing.TB, database string, maxUnfinished int) *rig {
 		LeaseDuration: leaseTime, Retention: retention, MaxUnfinished: maxUnfinished, Log: log,
 		Observe: func(queue.Event, *sluicev1.Action) {},
 	})
+	r.SetUptime(time.Hour)
 	return r
 }
 

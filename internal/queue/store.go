@@ -62,7 +62,7 @@ type Tx interface {
 	Insert(ctx context.Context, r *Record) error
 	// Save stores an unfinished record's new state, and sets its revision.
 	Save(ctx context.Context, r *Record) error
-	// Renew stores only Sequence and Deadline, which watchers do not see.
+	// Renew stores only Sequence, Deadline and Lapses, which watchers do not see.
 	Renew(ctx context.Context, r *Record) error
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
@@ -24,7 +26,7 @@ func (q *Queue) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { q.store.Listen(ctx, q.signals.raise) })
 	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps, q.rescan) })
-	group.Go(func() { q.repeat(ctx, "end leases", min(sweepInterval, q.options.LeaseDuration/4), nil, q.sweep) })
+	group.Go(func() { q.repeat(ctx, "end leases", q.sweepPeriod(), nil, q.sweep) })
 	group.Go(func() { q.repeat(ctx, "prune actions", min(pruneInterval, q.options.Retention), nil, q.prune) })
 	group.Wait()
 }
@@ -56,12 +58,16 @@ func (q *Queue) rescan(ctx context.Context) error {
 	return err
 }
 
+func (q *Queue) sweepPeriod() time.Duration { return min(sweepInterval, q.options.LeaseDuration/4) }
+
 // sweep lapses, expires and abandons what is due.
 func (q *Queue) sweep(ctx context.Context) error {
 	now, err := q.store.Now(ctx)
 	if err != nil {
 		return err
 	}
+	q.witness.pulse()
+	defer q.witness.forget(now)
 	clusters, err := q.store.ClustersDue(ctx, now)
 	// One cluster's trouble must not hold up the leases of the others.
 	for _, cluster := range clusters {
@@ -76,14 +82,17 @@ func (q *Queue) sweep(ctx context.Context) error {
 }
 
 func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time) error {
-	for page := (Page{More: true}); page.More; {
+	for more := true; more; {
 		err := q.edit(ctx, cluster, Selection{DueBy: now, Limit: dueAtOnce}, func(ctx context.Context, e *edit) error {
-			page = e.Selected()
-			for _, r := range page.Records {
+			for _, r := range e.Selected().Records {
+				if q.leftToItsWitness(r, now) {
+					continue
+				}
 				if err := e.catchUp(ctx, r); err != nil {
 					return err
 				}
 			}
+			more = e.Selected().More && len(e.change.Actions) > 0
 			return nil
 		})
 		if err != nil {
@@ -91,6 +100,12 @@ func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time)
 		}
 	}
 	return nil
+}
+
+// leftToItsWitness gives the replica that last renewed a lease two sweeps to end it, since no other can count the lapse.
+func (q *Queue) leftToItsWitness(r *Record, now time.Time) bool {
+	_, own := q.witness.lastRenewal(r)
+	return !own && r.started() && r.state() == sluicev1.State_STATE_RUNNING && now.Sub(r.Deadline) < 2*q.sweepPeriod()
 }
 
 func (q *Queue) prune(ctx context.Context) error {

@@ -134,6 +134,6 @@ func (tx *clusterTx) Save(ctx context.Context, r *queue.Record) error {
 }
 
 func (tx *clusterTx) Renew(ctx context.Context, r *queue.Record) error {
-	return tx.session.exec(ctx, `UPDATE actions SET sequence = $2, deadline = $3, due_at = $4 WHERE id = $1`,
-		r.Action.GetId(), r.Sequence, micros(r.Deadline), micros(r.Due()))
+	return tx.session.exec(ctx, `UPDATE actions SET sequence = $2, deadline = $3, due_at = $4, lapses = $5 WHERE id = $1`,
+		r.Action.GetId(), r.Sequence, micros(r.Deadline), micros(r.Due()), r.Lapses)
 }

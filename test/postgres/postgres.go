@@ -117,6 +117,9 @@ func (s *Server) Stop() {
 	s.running.Wait()
 }
 
+// Addr returns the server's host and port.
+func (s *Server) Addr() string { return s.addr }
+
 // PID returns the id of the parent of all the server's processes.
 func (s *Server) PID() int { return s.running.PID() }
 
