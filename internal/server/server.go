@@ -81,7 +81,8 @@ type Server struct {
 	log      logrus.FieldLogger
 	grpc     *grpc.Server
 	health   *health.Server
-	ready    atomic.Bool
+	// outage is why the database cannot be used, in words fit for anyone; nil while it can.
+	outage atomic.Pointer[error]
 
 	dev bool
 	// devClusters holds the names that are known to exist.
@@ -103,7 +104,6 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 		Observe:       s.observe,
 		Log:           o.Log,
 	})
-	s.ready.Store(true)
 
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
@@ -149,13 +149,13 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// Ready fails while the database does not answer, and once the server is stopping.
+// Ready fails while no primary database answers, and once the server is stopping.
 func (s *Server) Ready(context.Context) error {
-	switch {
-	case s.keyring.closed():
+	if s.keyring.closed() {
 		return errors.New("the server is stopping")
-	case !s.ready.Load():
-		return errors.New("the database is unavailable")
+	}
+	if outage := s.outage.Load(); outage != nil {
+		return *outage
 	}
 	return nil
 }
@@ -192,7 +192,13 @@ func (s *Server) upkeep(ctx context.Context) {
 }
 
 func (s *Server) noteDatabase(err error) {
-	switch wasReady := s.ready.Swap(err == nil); {
+	var outage *error
+	if errors.Is(err, queue.ErrReadOnly) {
+		outage = new(errors.New("the database has no primary, only a read-only standby"))
+	} else if err != nil {
+		outage = new(errors.New("the database is unavailable"))
+	}
+	switch wasReady := s.outage.Swap(outage) == nil; {
 	case wasReady && err != nil:
 		s.log.WithError(err).Error("The database is unavailable")
 		s.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)

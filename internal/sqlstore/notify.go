@@ -25,9 +25,9 @@ const (
 	outboxSize       = 4096
 	// sendGap has a busy replica send its changes in batches. The first after a quiet spell goes at once.
 	sendGap = 5 * time.Millisecond
-	// silenceBeforePing is how long a dead listening connection can pass for an idle one.
-	silenceBeforePing = 10 * time.Second
-	relistenDelay     = 250 * time.Millisecond
+	// checkInterval is how long a dead listening connection can pass for an idle one, or a demoted primary for the real one.
+	checkInterval = time.Second
+	relistenDelay = 250 * time.Millisecond
 )
 
 // notifier carries changes between replicas over LISTEN/NOTIFY. It sends after
@@ -67,6 +67,8 @@ func (n *notifier) listen(ctx context.Context, hear func(queue.Change)) {
 		wasListening, err := n.receive(ctx, hear)
 		if wasListening && ctx.Err() == nil {
 			n.log.WithError(err).Warn("Lost the database's notifications; reconnecting")
+			// The database has probably restarted or failed over, and the pool's connections are no better.
+			n.pool.Reset()
 		}
 		select {
 		case <-time.After(relistenDelay):
@@ -124,14 +126,30 @@ func (n *notifier) receive(ctx context.Context, hear func(queue.Change)) (wasLis
 		return false, err
 	}
 	defer func() { _ = conn.Close(ctx) }()
-	if err := subscribe(ctx, conn); err != nil {
+	if _, err := subscribe(ctx, conn); err != nil {
 		return false, err
 	}
 	hear(queue.Change{})
 	for {
-		waiting, cancel := context.WithTimeout(ctx, silenceBeforePing)
+		if err := n.relay(ctx, conn, hear); err != nil {
+			return true, err
+		}
+		writable, err := subscribe(ctx, conn)
+		if err == nil && !writable && writableElsewhere(ctx, conn.Config()) {
+			err = errDemoted
+		}
+		if err != nil {
+			return true, err
+		}
+	}
+}
+
+// relay passes notifications on until the connection is due to be checked.
+func (n *notifier) relay(ctx context.Context, conn *pgx.Conn, hear func(queue.Change)) error {
+	waiting, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	for {
 		notification, err := conn.WaitForNotification(waiting)
-		cancel()
 		var heard notice
 		switch {
 		case err == nil:
@@ -139,21 +157,14 @@ func (n *notifier) receive(ctx context.Context, hear func(queue.Change)) (wasLis
 				hear(heard.Change)
 			}
 		case ctx.Err() == nil && (pgconn.Timeout(err) || errors.Is(err, context.DeadlineExceeded)):
-			if err := subscribe(ctx, conn); err != nil {
-				return true, err
-			}
+			return nil
 		default:
-			// The database has probably restarted. This spares each pooled connection a failed request.
-			n.pool.Reset()
-			return true, err
+			return err
 		}
 	}
 }
 
-// subscribe does no harm when repeated, so it also serves as a ping.
-func subscribe(ctx context.Context, conn *pgx.Conn) error {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	_, err := conn.Exec(ctx, `LISTEN `+channel)
-	return err
+// subscribe does no harm when repeated, so it also serves as a ping. It fails on a standby.
+func subscribe(ctx context.Context, conn *pgx.Conn) (writable bool, err error) {
+	return takesWrites(ctx, conn.PgConn(), `LISTEN `+channel)
 }

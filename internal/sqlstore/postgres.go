@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/queue"
 )
@@ -31,6 +32,8 @@ const (
 type postgresEngine struct {
 	*notifier
 	pool *pgxpool.Pool
+	// redials spares a primary that is read-only for a full disk a new pool for each refused write.
+	redials rate.Sometimes
 }
 
 func openPostgres(ctx context.Context, url string, log logrus.FieldLogger) (*Store, error) {
@@ -46,6 +49,9 @@ func openPostgres(ctx context.Context, url string, log logrus.FieldLogger) (*Sto
 	conn := config.ConnConfig
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "sluice-server")
+	if conn.ValidateConnect == nil { // The URL has no target_session_attrs.
+		conn.ValidateConnect = preferWritable
+	}
 	if err := migratePostgres(ctx, conn); err != nil {
 		return nil, fmt.Errorf("database %s on %s: %w", conn.Database, conn.Host, namePostgresFault(err))
 	}
@@ -60,7 +66,7 @@ func openPostgres(ctx context.Context, url string, log logrus.FieldLogger) (*Sto
 		return nil, err
 	}
 	return &Store{
-		engine:  &postgresEngine{pool: pool, notifier: newNotifier(pool, log)},
+		engine:  &postgresEngine{pool: pool, notifier: newNotifier(pool, log), redials: rate.Sometimes{Interval: checkInterval}},
 		dialect: dialect{lock: `FOR NO KEY UPDATE`, elements: `(SELECT value FROM json_array_elements_text(%s::json))`},
 	}, nil
 }
@@ -128,6 +134,9 @@ func (e *postgresEngine) transact(ctx context.Context, fn func(context.Context, 
 		p.batch = &pgx.Batch{}
 		p.batch.Queue(`ROLLBACK`)
 		_ = p.flush(ctx)
+	}
+	if errors.Is(err, queue.ErrReadOnly) {
+		e.redials.Do(e.pool.Reset) // Another server may be the primary now.
 	}
 	return err
 }
