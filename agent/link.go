@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
@@ -20,6 +21,7 @@ type link struct {
 	// faultMu is apart from mu so that probes are answered while dial hangs.
 	faultMu  sync.Mutex
 	faultErr error
+	polled   time.Time // when a poll was last answered
 }
 
 func newLink(dial func() (*grpc.ClientConn, error)) *link {
@@ -74,10 +76,19 @@ func (l *link) fault() error {
 	return l.faultErr
 }
 
-// setFault returns the fault that err replaces.
+func (l *link) lastPoll() time.Time {
+	l.faultMu.Lock()
+	defer l.faultMu.Unlock()
+	return l.polled
+}
+
+// setFault takes nil for a poll that was answered, and returns the fault that err replaces.
 func (l *link) setFault(err error) (previous error) {
 	l.faultMu.Lock()
 	defer l.faultMu.Unlock()
+	if err == nil {
+		l.polled = time.Now()
+	}
 	previous, l.faultErr = l.faultErr, err
 	return previous
 }

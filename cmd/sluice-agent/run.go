@@ -187,7 +187,7 @@ func (p *program) lead(ctx context.Context, work func(context.Context)) error {
 	if p.elector == nil {
 		term(ctx)
 	} else {
-		p.elector.Run(ctx, term)
+		p.elector.Run(ctx, p.agent.Load(), term)
 	}
 	return failure
 }

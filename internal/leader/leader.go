@@ -5,6 +5,7 @@
 // runs, and times a failing renewal from its start rather than from the last
 // success. Here a standby watches the Lease, the work stops before the release,
 // and the leader steps down by its own clock well before anyone may take over.
+// It also steps aside if a standby can reach the backend and it cannot.
 package leader
 
 import (
@@ -52,6 +53,7 @@ type Elector struct {
 	// Only Run's goroutine uses these.
 	seen   *coordinationv1.Lease // as last read or written
 	seenAt time.Time             // when it was last found changed
+	contact
 
 	mu      sync.Mutex
 	leading bool
@@ -74,8 +76,9 @@ func New(o Options) (*Elector, error) {
 	return &Elector{Options: o, leases: client.Leases(o.Lease.Namespace), fault: errNotSeen}, nil
 }
 
-func (e *Elector) retryPeriod() time.Duration   { return e.Duration * 2 / 15 }
-func (e *Elector) renewDeadline() time.Duration { return e.Duration * 2 / 3 }
+func (e *Elector) retryPeriod() time.Duration    { return e.Duration * 2 / 15 }
+func (e *Elector) renewDeadline() time.Duration  { return e.Duration * 2 / 3 }
+func (e *Elector) requestTimeout() time.Duration { return e.Duration / 3 }
 
 // State reports whether this process leads, and what keeps it from the Lease, if anything.
 func (e *Elector) State() (leading bool, fault error) {
@@ -93,14 +96,17 @@ func (e *Elector) setState(leading bool, fault error) {
 // Run calls work for each term that this process wins, until ctx ends. Work must
 // go on until its context ends, and return only when it has stopped writing.
 // A lost term is not fatal: the process stands by again.
-func (e *Elector) Run(ctx context.Context, work func(context.Context)) {
+func (e *Elector) Run(ctx context.Context, backend Backend, work func(context.Context)) {
 	// Also after a claim whose answer was cut off by ctx, and which may have been written.
 	defer e.release(context.WithoutCancel(ctx))
 	for ctx.Err() == nil {
-		claimed, err := e.acquire(ctx)
+		claimed, err := e.acquire(ctx, backend)
 		switch {
 		case err == nil:
-			e.lead(ctx, claimed, work)
+			if steppedAside := e.lead(ctx, backend, claimed, work); steppedAside {
+				e.release(ctx)
+				e.holdBack = true
+			}
 		case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err): // Somebody was quicker.
 		case ctx.Err() == nil:
 			e.setState(false, err)
@@ -111,10 +117,15 @@ func (e *Elector) Run(ctx context.Context, work func(context.Context)) {
 }
 
 // acquire waits until the Lease is free and claims it. It returns when the claim was sent.
-func (e *Elector) acquire(ctx context.Context) (time.Time, error) {
+func (e *Elector) acquire(ctx context.Context, backend Backend) (time.Time, error) {
 	for {
 		if err := e.read(ctx); err != nil {
 			return time.Time{}, err
+		}
+		if asksStandbys(e.seen) && time.Now().Before(e.freeAt()) {
+			if err := e.answer(ctx, backend); err != nil {
+				return time.Time{}, err
+			}
 		}
 		if !time.Now().Before(e.freeAt()) {
 			sent := time.Now()
@@ -129,7 +140,7 @@ func (e *Elector) acquire(ctx context.Context) (time.Time, error) {
 }
 
 func (e *Elector) read(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, e.renewDeadline()/2)
+	ctx, cancel := context.WithTimeout(ctx, e.requestTimeout())
 	defer cancel()
 	lease, err := e.leases.Get(ctx, e.Lease.Name, metav1.GetOptions{})
 	switch {
@@ -150,11 +161,17 @@ func (e *Elector) observe(lease *coordinationv1.Lease) {
 	if e.seen == nil || lease.ResourceVersion != e.seen.ResourceVersion {
 		e.seen, e.seenAt = lease, time.Now()
 	}
+	if holder(lease) != "" && !leaderIsCutOff(lease) {
+		e.holdBack = false
+	}
 }
 
 // freeAt goes by this process's clock alone: the times in the Lease are another machine's.
 func (e *Elector) freeAt() time.Time {
-	if h := holder(e.seen); h == "" || h == e.Identity {
+	switch h := holder(e.seen); {
+	case h == "" && e.holdBack:
+		return e.seenAt.Add(e.requestTimeout())
+	case h == "", h == e.Identity:
 		return time.Time{}
 	}
 	if seconds := e.seen.Spec.LeaseDurationSeconds; seconds != nil {
@@ -163,7 +180,7 @@ func (e *Elector) freeAt() time.Time {
 	return e.seenAt.Add(e.Duration)
 }
 
-// follow watches the Lease until it looks free. If the watch fails, as it does
+// follow watches the Lease until it looks free or asks for an answer. If the watch fails, as it does
 // without the right to watch, it waits one period and so degrades to polling.
 func (e *Elector) follow(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -179,6 +196,9 @@ func (e *Elector) follow(ctx context.Context) {
 		for event := range watcher.ResultChan() {
 			if lease, ok := event.Object.(*coordinationv1.Lease); ok && event.Type != watch.Deleted {
 				e.observe(lease)
+				if asksStandbys(lease) {
+					return
+				}
 				free.Reset(time.Until(e.freeAt()))
 			}
 		}
@@ -188,7 +208,7 @@ func (e *Elector) follow(ctx context.Context) {
 
 // claim writes this process into the Lease as it was last seen, or fails on a conflict.
 func (e *Elector) claim(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, e.renewDeadline()/2)
+	ctx, cancel := context.WithTimeout(ctx, e.requestTimeout())
 	defer cancel()
 	lease, now := e.seen.DeepCopy(), metav1.NowMicro()
 	if holder(lease) != e.Identity {
@@ -199,6 +219,7 @@ func (e *Elector) claim(ctx context.Context) error {
 		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(e.Identity), AcquireTime: &now, LeaseTransitions: &transitions}
 	}
 	lease.Name = e.Lease.Name
+	e.annotate(lease)
 	lease.Spec.RenewTime, lease.Spec.LeaseDurationSeconds = &now, new(int32(e.Duration.Seconds()))
 	var err error
 	if lease.ResourceVersion == "" {
@@ -213,7 +234,7 @@ func (e *Elector) claim(ctx context.Context) error {
 }
 
 // lead runs one term. Renewals go on while the work winds down.
-func (e *Elector) lead(ctx context.Context, claimed time.Time, work func(context.Context)) {
+func (e *Elector) lead(ctx context.Context, backend Backend, claimed time.Time, work func(context.Context)) (steppedAside bool) {
 	term, stepDown := context.WithCancel(ctx)
 	defer stepDown()
 	deadline := time.AfterFunc(time.Until(claimed.Add(e.renewDeadline())), stepDown)
@@ -226,21 +247,29 @@ func (e *Elector) lead(ctx context.Context, claimed time.Time, work func(context
 		defer stopped()
 		work(term)
 	}()
-	for sleep(working, e.retryPeriod()) {
-		sent := time.Now()
+	e.checked = claimed
+	// The period counts from the last renewal, so that a slow probe does not add to it.
+	for sent := claimed; sleep(working, time.Until(sent.Add(e.retryPeriod()))); {
+		sent = time.Now()
 		switch err := e.renew(working); {
 		case err == nil:
 			deadline.Reset(time.Until(sent.Add(e.renewDeadline())))
+			if term.Err() == nil && e.shouldStepAside(term, backend) {
+				steppedAside = true
+				stepDown()
+			}
 		case errors.Is(err, errDeposed):
 			stepDown()
 		case working.Err() == nil:
 			e.Log.WithError(err).Warn("Cannot renew the Lease")
 		}
 	}
+	e.cutOff = time.Time{}
 	e.setState(false, errNotSeen)
 	if ctx.Err() == nil {
 		e.Log.WithField("leader", holder(e.seen)).Warn("No longer leading")
 	}
+	return steppedAside
 }
 
 func (e *Elector) renew(ctx context.Context) error {
@@ -295,7 +324,7 @@ func holder(lease *coordinationv1.Lease) string {
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
-		return true
+		return ctx.Err() == nil
 	case <-ctx.Done():
 		return false
 	}

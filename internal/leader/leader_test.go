@@ -39,9 +39,10 @@ func newElection(t *testing.T, duration time.Duration) *election {
 
 type candidate struct {
 	*leader.Elector
-	link  *faultlink.Link // to the API server
-	stop  context.CancelFunc
-	terms atomic.Int32
+	link    *faultlink.Link // to the API server
+	stop    context.CancelFunc
+	terms   atomic.Int32
+	backend backend
 }
 
 // join adds a candidate whose work takes windDown to stop.
@@ -63,7 +64,7 @@ func (e *election) join(name string, windDown time.Duration) *candidate {
 	e.t.Cleanup(func() { <-done })
 	go func() {
 		defer close(done)
-		c.Run(ctx, func(ctx context.Context) {
+		c.Run(ctx, &c.backend, func(ctx context.Context) {
 			if e.working.Add(1) > 1 {
 				e.t.Errorf("%s works while another does", name)
 			}

@@ -1,0 +1,120 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A leader that cannot reach the backend says so on the Lease, and standbys answer there.
+// It steps aside only for one that can, so an outage of the backend moves nothing.
+const (
+	// cutOffKey names the leader, because an agent of an earlier release keeps the annotations of a Lease that it takes.
+	cutOffKey  = "sluice/cut-off"
+	standbyKey = "sluice/standby"
+
+	connected    = "connected"
+	disconnected = "disconnected"
+
+	// maxSilence is a little over a default poll, so that a leader whose polls are answered never probes.
+	maxSilence = 30 * time.Second
+)
+
+// A Backend is what a leader must reach to be of any use.
+type Backend interface {
+	// LastPoll is when it last answered the leader's work.
+	LastPoll() time.Time
+	// Probe fails unless it answers now. Leader and standby make the same test, so that they cannot take turns for ever.
+	Probe(context.Context) error
+}
+
+// contact is what an Elector knows of its way to the backend.
+type contact struct {
+	// checked is when a term began or the backend was last known to answer.
+	checked time.Time
+	// cutOff is since when this leader's probes fail, or zero.
+	cutOff time.Time
+	// offered is set once it has stepped aside for nobody in particular, which it does once in an outage.
+	offered bool
+	// holdBack lets others claim a free Lease first.
+	holdBack bool
+}
+
+func leaderIsCutOff(lease *coordinationv1.Lease) bool {
+	return holder(lease) != "" && lease.Annotations[cutOffKey] == holder(lease)
+}
+
+// asksStandbys reports whether the leader waits for a standby that can reach the backend.
+func asksStandbys(lease *coordinationv1.Lease) bool {
+	return leaderIsCutOff(lease) && lease.Annotations[standbyKey] != connected
+}
+
+// annotate writes into a claim whether this leader is cut off.
+func (e *Elector) annotate(lease *coordinationv1.Lease) {
+	if e.cutOff.IsZero() {
+		delete(lease.Annotations, cutOffKey)
+		delete(lease.Annotations, standbyKey)
+	} else {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, cutOffKey, e.Identity)
+	}
+}
+
+func (e *Elector) probe(ctx context.Context, backend Backend) error {
+	ctx, cancel := context.WithTimeout(ctx, e.requestTimeout())
+	defer cancel()
+	return backend.Probe(ctx)
+}
+
+// shouldStepAside probes after it has read the standby's answer. Otherwise, when the backend
+// comes back, a standby that noticed first would take over from a sound leader.
+func (e *Elector) shouldStepAside(ctx context.Context, backend Backend) bool {
+	if polled := backend.LastPoll(); polled.After(e.checked) {
+		e.contact = contact{checked: polled}
+	}
+	if time.Since(e.checked) < min(2*e.Duration, maxSilence) {
+		return false
+	}
+	err := e.probe(ctx, backend)
+	switch answer := e.seen.Annotations[standbyKey]; {
+	case err == nil:
+		e.contact = contact{checked: time.Now()}
+	case ctx.Err() != nil:
+	case e.cutOff.IsZero():
+		e.cutOff = time.Now()
+		e.Log.WithError(err).Warn("Cannot reach the backend; asking whether a standby can")
+	case answer == connected:
+		e.Log.Warn("Stepping aside for a standby that can reach the backend")
+		return true
+	case answer == "" && !e.offered && time.Since(e.cutOff) >= e.renewDeadline():
+		// A standby of an earlier release never answers, but takes a Lease that is free.
+		e.offered = true
+		e.Log.Warn("No standby has answered; releasing the Lease for a moment, in case there is one")
+		return true
+	}
+	return false
+}
+
+// answer tells a leader that is cut off whether this standby is too.
+func (e *Elector) answer(ctx context.Context, backend Backend) error {
+	answer := connected
+	if e.holdBack = e.probe(ctx, backend) != nil; e.holdBack {
+		answer = disconnected
+	}
+	// The leader has probably renewed meanwhile.
+	if err := e.read(ctx); err != nil || !asksStandbys(e.seen) || e.seen.Annotations[standbyKey] == answer {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, e.requestTimeout())
+	defer cancel()
+	lease := e.seen.DeepCopy()
+	lease.Annotations[standbyKey] = answer
+	lease, err := e.leases.Update(ctx, lease, metav1.UpdateOptions{})
+	if err == nil {
+		e.observe(lease)
+		e.Log.WithFields(logrus.Fields{"leader": holder(lease), "standby": answer}).Warn("The leader cannot reach the backend")
+	}
+	return err
+}
