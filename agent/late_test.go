@@ -5,12 +5,14 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 func drained() *sluicev1.Status {
 	return &sluicev1.Status{
-		State: succeeded, NodeUid: "uid", Cordoned: true, SafeToPowerOff: true,
+		State: succeeded, NodeUid: "uid", Cordoned: true, SafeToPowerOff: true, VerifyTime: timestamppb.Now(),
 		Counts: &sluicev1.PodCounts{Evicted: 3}, Warnings: []string{"emptyDir data was lost"},
 	}
 }
@@ -18,7 +20,7 @@ func drained() *sluicev1.Status {
 func (r *rig) wantHandedBackWithItsProgress(token string) {
 	r.t.Helper()
 	got := r.wantState(token, pending)
-	if got.GetSafeToPowerOff() || got.GetNodeUid() != "uid" || got.GetCounts().GetEvicted() != 3 || len(got.GetWarnings()) != 1 {
+	if got.GetSafeToPowerOff() || got.GetVerifyTime() != nil || got.GetNodeUid() != "uid" || got.GetCounts().GetEvicted() != 3 || len(got.GetWarnings()) != 1 {
 		r.t.Errorf("handed back {%v}, want the result's identity, counts and warnings, and not safe", got)
 	}
 }
@@ -78,7 +80,7 @@ func TestASafeResultDoesNotOutlastItsLeaseWhileAConnectionIsMade(t *testing.T) {
 func TestALatePoolResultHasItsUnreportedSafeNodesDrainedAgain(t *testing.T) {
 	scenario(t, func(t *testing.T, r *rig) {
 		safe := func(name string) *sluicev1.NodeReport {
-			return &sluicev1.NodeReport{Name: name, Uid: name, State: succeeded, Cordoned: true, SafeToPowerOff: true}
+			return &sluicev1.NodeReport{Name: name, Uid: name, State: succeeded, Cordoned: true, SafeToPowerOff: true, VerifyTime: timestamppb.Now()}
 		}
 		c := r.start(lease("a", "t1", ""))
 		c.Report(&sluicev1.Status{Nodes: []*sluicev1.NodeReport{safe("early")}})
@@ -91,7 +93,7 @@ func TestALatePoolResultHasItsUnreportedSafeNodesDrainedAgain(t *testing.T) {
 
 		nodes := r.wantState("t1", pending).GetNodes()
 		if early, late, blocked := nodes[0], nodes[1], nodes[2]; !early.GetSafeToPowerOff() ||
-			late.GetSafeToPowerOff() || late.GetState() != running || !late.GetCordoned() || blocked.GetState() != failed {
+			late.GetSafeToPowerOff() || late.GetVerifyTime() != nil || late.GetState() != running || !late.GetCordoned() || blocked.GetState() != failed {
 			t.Errorf("handed back %v, want only the late node running again, and not safe", nodes)
 		}
 	})

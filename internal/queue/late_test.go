@@ -5,13 +5,15 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/sluice/sluice/internal/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 func drained() *sluicev1.Status {
 	return &sluicev1.Status{
-		State: succeeded, NodeUid: "uid", Cordoned: true, SafeToPowerOff: true,
+		State: succeeded, NodeUid: "uid", Cordoned: true, SafeToPowerOff: true, VerifyTime: timestamppb.Now(),
 		Counts: &sluicev1.PodCounts{Evicted: 3}, Pods: []*sluicev1.PodReport{{Name: "web"}}, Warnings: []string{"emptyDir data was lost"},
 	}
 }
@@ -51,7 +53,7 @@ func TestSafeResultArrivesAfterTheLapse(t *testing.T) {
 
 				again := r.lease(id)
 				last := again.GetLastStatus()
-				if last.GetSafeToPowerOff() || last.GetCounts().GetEvicted() != 3 || len(last.GetPods()) != 1 || len(last.GetWarnings()) != 1 {
+				if last.GetSafeToPowerOff() || last.GetVerifyTime() != nil || last.GetCounts().GetEvicted() != 3 || len(last.GetPods()) != 1 || len(last.GetWarnings()) != 1 {
 					t.Fatalf("last_status = {%v}, want the result's counts, pods and warnings, and not safe", last)
 				}
 				again.ack(drained(), recorded)

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/internal/queue"
@@ -37,8 +38,9 @@ func TestSafeToPowerOffIsStoredOnlyAfterARealSuccess(t *testing.T) {
 			for _, s.DryRun = range []bool{false, true} {
 				for _, state := range states {
 					id := r.createFrom(&sluicev1.CreateActionRequest{Cluster: "a", Spec: s})
-					claim := &sluicev1.Status{State: state, SafeToPowerOff: true, Nodes: []*sluicev1.NodeReport{
-						{State: succeeded, SafeToPowerOff: true}, {State: failed, SafeToPowerOff: true},
+					now := timestamppb.Now()
+					claim := &sluicev1.Status{State: state, SafeToPowerOff: true, VerifyTime: now, Nodes: []*sluicev1.NodeReport{
+						{State: succeeded, SafeToPowerOff: true, VerifyTime: now}, {State: failed, SafeToPowerOff: true, VerifyTime: now},
 					}}
 					h := r.lease(id)
 					_, err := r.Ack(t.Context(), []*sluicev1.AckActionsRequest{h.next(claim)}, onlyA)
@@ -47,8 +49,12 @@ func TestSafeToPowerOffIsStoredOnlyAfterARealSuccess(t *testing.T) {
 					stored, kind := r.is(id, state), spec.Kind(s)
 					what := fmt.Sprintf("%s, dry run %t, %v", kind, s.GetDryRun(), state)
 					equal(t, what, stored.GetSafeToPowerOff(), !s.GetDryRun() && state == succeeded && (kind == "drain" || kind == "delete"))
-					equal(t, what+", drained node", stored.GetNodes()[0].GetSafeToPowerOff(), !s.GetDryRun() && kind == "drainPool")
+					equal(t, what+", drained node", stored.GetNodes()[0].GetSafeToPowerOff(), !s.GetDryRun() && kind == "drainPool" && state != pending)
 					equal(t, what+", failed node", stored.GetNodes()[1].GetSafeToPowerOff(), false)
+					equal(t, what+", verify_time", stored.GetVerifyTime() != nil, stored.GetSafeToPowerOff())
+					for _, node := range stored.GetNodes() {
+						equal(t, what+", a node's verify_time", node.GetVerifyTime() != nil, node.GetSafeToPowerOff())
+					}
 					if !spec.Final(state) {
 						h.ack(status(failed), recorded)
 					}

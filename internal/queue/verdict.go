@@ -132,11 +132,11 @@ func (r *Record) admit(reported *sluicev1.Status) *sluicev1.Status {
 	keepIdentity(status, r.Action.GetStatus())
 
 	kind, dryRun := spec.Kind(r.Action.GetSpec()), r.Action.GetSpec().GetDryRun()
-	if dryRun || status.GetState() != sluicev1.State_STATE_SUCCEEDED || (kind != spec.KindDrain && kind != spec.KindDelete) {
+	if !status.GetSafeToPowerOff() || dryRun || status.GetState() != sluicev1.State_STATE_SUCCEEDED || (kind != spec.KindDrain && kind != spec.KindDelete) {
 		spec.DropSafe(status)
 	}
 	for _, node := range status.GetNodes() {
-		if dryRun || node.GetState() != sluicev1.State_STATE_SUCCEEDED || kind != spec.KindDrainPool {
+		if !node.GetSafeToPowerOff() || dryRun || node.GetState() != sluicev1.State_STATE_SUCCEEDED || kind != spec.KindDrainPool {
 			spec.DropNodeSafe(node)
 		}
 	}

@@ -15,12 +15,12 @@ func CallsSafe(status *sluicev1.Status) bool {
 
 // DropSafe withdraws a status's safe_to_power_off. It leaves a pool's nodes alone.
 func DropSafe(status *sluicev1.Status) {
-	status.SafeToPowerOff = false
+	status.SafeToPowerOff, status.VerifyTime = false, nil
 }
 
 // DropNodeSafe withdraws the safe_to_power_off of one of a pool's nodes.
 func DropNodeSafe(node *sluicev1.NodeReport) {
-	node.SafeToPowerOff = false
+	node.SafeToPowerOff, node.VerifyTime = false, nil
 }
 
 // HandBack turns a safe result that missed its lease into a hand-back with the same progress.

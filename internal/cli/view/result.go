@@ -12,7 +12,7 @@ import (
 // Result returns what a finished action leaves on stdout: a table for a pool or
 // a dry run, and one line with the outcome.
 func Result(action *sluicev1.Action) string {
-	details := nodeTable(action.GetStatus())
+	details := nodeTable(action.GetStatus(), time.Time{})
 	if details == "" && action.GetSpec().GetDryRun() {
 		details = podTable(action.GetStatus())
 	}
@@ -107,12 +107,6 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 			fmt.Fprintf(&out, "%-12s%s\n", name+":", Escape(value))
 		}
 	}
-	ago := func(elapsed string) string {
-		if elapsed == "" {
-			return ""
-		}
-		return elapsed + " ago"
-	}
 	field("ID", action.GetId())
 	field("Cluster", action.GetCluster())
 	field("Action", kind(s)+" "+Subject(s))
@@ -133,10 +127,11 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 	if s.GetDrainNode() != nil || s.GetDeleteNode() != nil {
 		field("Power off", map[bool]string{true: "safe", false: "NOT safe"}[status.GetSafeToPowerOff()])
 	}
+	field("Verified", ago(since(now, status.GetVerifyTime())))
 	for _, warning := range status.GetWarnings() {
 		field("Warning", warning)
 	}
-	for _, section := range []string{nodeTable(status), podTable(status), strings.Join(explain(action), "\n") + "\n"} {
+	for _, section := range []string{nodeTable(status, now), podTable(status), strings.Join(explain(action), "\n") + "\n"} {
 		if strings.TrimSpace(section) != "" {
 			out.WriteString("\n" + section)
 		}

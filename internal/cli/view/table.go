@@ -62,6 +62,13 @@ func since(now time.Time, then *timestamppb.Timestamp) string {
 	return age(now.Sub(then.AsTime()))
 }
 
+func ago(elapsed string) string {
+	if elapsed == "" {
+		return ""
+	}
+	return elapsed + " ago"
+}
+
 func yesNo(yes bool) string {
 	if yes {
 		return "yes"
@@ -189,14 +196,18 @@ func podTable(status *sluicev1.Status) string {
 	return t.flush()
 }
 
-// nodeTable lists a pool's nodes.
-func nodeTable(status *sluicev1.Status) string {
+// nodeTable lists a pool's nodes. Unless now is zero, it says how long ago each safe one was verified.
+func nodeTable(status *sluicev1.Status, now time.Time) string {
 	if len(status.GetNodes()) == 0 {
 		return ""
 	}
 	t := newTable("NODE", "STATE", "REASON", "SAFE-TO-POWER-OFF", "PODS")
 	for _, node := range status.GetNodes() {
-		t.add(node.GetName(), title(node.GetState()), title(node.GetReason()), yesNo(node.GetSafeToPowerOff()), tally(node.GetCounts()))
+		safe := yesNo(node.GetSafeToPowerOff())
+		if !now.IsZero() {
+			safe = join(", ", safe, ago(since(now, node.GetVerifyTime())))
+		}
+		t.add(node.GetName(), title(node.GetState()), title(node.GetReason()), safe, tally(node.GetCounts()))
 	}
 	return t.flush()
 }

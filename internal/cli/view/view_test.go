@@ -245,3 +245,16 @@ func TestJSONAndYAMLReadBackExactly(t *testing.T) {
 	check(t, err)
 	golden(t, "encoded", asJSON+asYAML)
 }
+
+func TestGetSaysWhenASafeResultWasVerified(t *testing.T) {
+	actions, verified := load(t, "drained", "pool"), timestamppb.New(now.Add(-42*time.Second))
+	if got := view.Describe(actions[0], now); strings.Contains(got, "Verified") {
+		t.Errorf("a result with no verify_time reads:\n%s", got)
+	}
+	actions[0].Status.VerifyTime, actions[1].Status.Nodes[0].VerifyTime = verified, verified
+	for i, want := range []string{"Power off:  safe\nVerified:   42s ago\n", " yes, 42s ago "} {
+		if got := view.Describe(actions[i], now); !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
