@@ -37,7 +37,8 @@ type contact struct {
 	checked time.Time
 	// cutOff is since when this leader's probes fail, or zero.
 	cutOff time.Time
-	// offered is set once it has stepped aside for nobody in particular, which it does once in an outage.
+	// offered is set once it has stepped aside for nobody in particular, which it does once in an outage
+	// unless somebody takes the Lease.
 	offered bool
 	// holdBack lets others claim a free Lease first.
 	holdBack bool

@@ -163,6 +163,7 @@ func (e *Elector) observe(lease *coordinationv1.Lease) {
 	}
 	if holder(lease) != "" && !leaderIsCutOff(lease) {
 		e.holdBack = false
+		e.offered = e.offered && holder(lease) == e.Identity
 	}
 }
 
