@@ -27,7 +27,7 @@ type action struct {
 	sequence int32     // the highest seen under that token
 	leased   bool      // whether an agent holds it
 	leaseEnd time.Time // when the lease runs out, or ended
-	lapses   int
+	lapses   int       // in a row
 }
 
 func (a *action) started() bool { return a.GetStartTime() != nil }
@@ -37,6 +37,32 @@ func (a *action) final() bool   { return a.GetFinishTime() != nil }
 func (a *action) end(state sluicev1.State, reason sluicev1.Reason) {
 	a.Status.State, a.Status.Reason = state, reason
 	a.leased, a.FinishTime = false, timestamppb.Now()
+}
+
+// takeBack frees the action for the next poll, and keeps the progress that an ack reports.
+func (a *action) takeBack(request *sluicev1.AckActionsRequest) {
+	if a.final() || request.GetSequence() <= a.sequence {
+		return
+	}
+	a.Status, a.sequence = request.GetStatus(), request.GetSequence()
+	a.Status.State, a.Status.SafeToPowerOff, a.Status.VerifyTime = sluicev1.State_STATE_PENDING, false, nil
+	a.leased, a.leaseEnd, a.lapses = false, time.Now(), 0
+}
+
+// shown is the action for operators. A pool's nodes stay safe in last_status, which
+// tells the next agent to verify them again, but only an agent's result vouches for them.
+func (a *action) shown() *sluicev1.Action {
+	shown := proto.CloneOf(a.Action)
+	if !a.final() || a.GetStatus().GetReason() == sluicev1.Reason_REASON_AGENT_LOST {
+		for _, node := range shown.GetStatus().GetNodes() {
+			node.SafeToPowerOff, node.VerifyTime = false, nil
+		}
+	}
+	return shown
+}
+
+func callsSafe(status *sluicev1.Status) bool {
+	return status.GetSafeToPowerOff() || slices.ContainsFunc(status.GetNodes(), (*sluicev1.NodeReport).GetSafeToPowerOff)
 }
 
 // settle applies whatever time, or a cancel, has made due.
@@ -134,11 +160,15 @@ func (q *queue) ack(request *sluicev1.AckActionsRequest) sluicev1.Verdict {
 	case sluicev1.State_STATE_RUNNING:
 		return q.renew(a, request)
 	case sluicev1.State_STATE_PENDING: // Handed back.
-		if a.leased {
-			a.Status, a.leased, a.leaseEnd = status, false, time.Now()
-		}
+		a.takeBack(request)
 	case sluicev1.State_STATE_SUCCEEDED, sluicev1.State_STATE_SKIPPED, sluicev1.State_STATE_FAILED,
 		sluicev1.State_STATE_CANCELED, sluicev1.State_STATE_EXPIRED:
+		if !a.final() && !a.leased && callsSafe(status) {
+			// The node may have filled again while this was on its way, so an agent has to look again.
+			a.takeBack(request)
+			q.wakePolls()
+			return sluicev1.Verdict_VERDICT_LEASE_LOST
+		}
 		if !a.final() { // Even if the lease has lapsed: the token shows that nobody took over.
 			a.Status = status
 			a.end(status.GetState(), status.GetReason())

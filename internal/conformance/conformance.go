@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,10 +45,12 @@ const (
 	Passed Outcome = iota
 	Failed
 	Skipped
+	// Warned is for an advisory rule that the backend does not keep. It conforms all the same.
+	Warned
 )
 
 func (o Outcome) String() string {
-	return [...]string{Passed: "pass", Failed: "FAIL", Skipped: "skip"}[o]
+	return [...]string{Passed: "pass", Failed: "FAIL", Skipped: "skip", Warned: "warn"}[o]
 }
 
 // A Result is the verdict on one rule.
@@ -69,7 +72,7 @@ func Run(ctx context.Context, o Options, report func(Result)) error {
 		return err
 	}
 	broken := 0
-	for i, r := range rules {
+	for i, r := range slices.Concat(rules, advice) {
 		t := b.trial(i + 1)
 		r.check(ctx, t)
 		err := t.err
@@ -82,6 +85,8 @@ func Run(ctx context.Context, o Options, report func(Result)) error {
 		result := Result{Rule: r.name}
 		if why, ok := errors.AsType[skipError](err); ok {
 			result.Outcome, result.Detail = Skipped, why.Error()
+		} else if err != nil && i >= len(rules) {
+			result.Outcome, result.Detail = Warned, err.Error()
 		} else if err != nil {
 			result.Outcome, result.Detail = Failed, err.Error()
 			broken++

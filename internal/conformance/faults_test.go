@@ -131,6 +131,17 @@ func TestEachFaultIsNamedByTheRulesThatItBreaks(t *testing.T) {
 	}
 }
 
+func TestABackendThatRecordsALateSafeResultIsWarnedAndStillConforms(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		blind := on(func(m *sluicev1.AckActionsRequest) { m.Status.SafeToPowerOff = false })
+		lines, err := check(t.Context(), bundled(t, 10*time.Second, grpc.WithStreamInterceptor(blind.stream)), 30*time.Second)
+		if warned := lines[conformance.Warned]; err != nil || len(warned) != 1 || !strings.Contains(warned[0], "was answered VERDICT_RECORDED") {
+			t.Errorf("Run = %v with warnings %q, want one and no error", err, warned)
+		}
+	})
+}
+
 // apply changes a message in place.
 func (f fault) apply(message any) {
 	if m, ok := message.(proto.Message); ok {

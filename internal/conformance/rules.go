@@ -33,10 +33,12 @@ const (
 	maxLapses = 5
 )
 
-var rules = []struct {
+type rule struct {
 	name  string
 	check func(context.Context, *trial)
-}{
+}
+
+var rules = []rule{
 	{"poll: finding no work is no error, and the wait is kept to", emptyPoll},
 	{"poll: a lease carries the spec as it was created", intactSpec},
 	{"poll: no more leases come than were asked for", maxActions},
@@ -61,6 +63,11 @@ var rules = []struct {
 	{"lease: it lapses, no sooner than promised, into a new delivery", lapse},
 	{"lease: a late result counts if nobody has taken over", lateResult},
 	{"lease: the fifth lapse of a started action fails it", fifthLapse},
+}
+
+// advice is the rules that a backend should keep, and does not fail for breaking.
+var advice = []rule{
+	{"advice: a late result that is safe to power off is verified again", lateSafeResult},
 }
 
 // progress is the status of an action that has found its node.
@@ -302,6 +309,19 @@ func lateResult(ctx context.Context, t *trial) {
 	t.sleep(ctx, l.length()*3/2)
 	t.ack(ctx, l, progress(succeeded, "done"), recorded, "a result after the lease had lapsed")
 	t.requireNoDelivery(ctx, a, "a finished action")
+}
+
+func lateSafeResult(ctx context.Context, t *trial) {
+	request := t.request("a")
+	request.Spec.Kind = &sluicev1.ActionSpec_DrainNode{DrainNode: &sluicev1.DrainNode{}}
+	a, l := t.start(ctx, request)
+	t.allow(l.length() * 3 / 2)
+	t.sleep(ctx, l.length()*3/2)
+	result := progress(succeeded, "drained")
+	result.SafeToPowerOff = true
+	t.ack(ctx, l, result, leaseLost, "a safe result after the lease had lapsed")
+	t.require(!t.stored(ctx, a).GetStatus().GetSafeToPowerOff(), "the node is shown as safe, though it may have filled again")
+	t.receive(ctx, a, "an action whose safe result came late")
 }
 
 func fifthLapse(ctx context.Context, t *trial) {
