@@ -1,6 +1,6 @@
 // Package chaos_test sends mixed actions through the real programs while it
-// kills the agent, the server and the API server and breaks the link, and then
-// holds what they reported against what happened in the cluster.
+// kills the agent, the server and the API server, breaks the link and uncordons
+// nodes, and then holds what they reported against what happened in the cluster.
 //
 // A seed fixes the actions and the faults, but not how they interleave. Without
 // flags the run is short; "make chaos" is the full one.
@@ -11,6 +11,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -25,18 +26,21 @@ var (
 	minActions = flag.Int("actions", 40, "send at least this many actions")
 	rounds     = flag.Int("rounds", 1, "cause each kind of fault this many times")
 	groupCount = flag.Int("groups", 3, "groups of three nodes, each with its own workloads and stream of actions")
-	without    = flag.String("without", "", "build the agent without a safeguard, to see the run fail: eviction, termination-wait or reattach")
+	without    = flag.String("without", "", "build the programs without a safeguard, to see the run fail: eviction, termination-wait, reattach or late-result")
 )
 
 // A world is everything that one run starts.
 type world struct {
 	cluster *harness.Cluster
 	server  *harness.Server
-	link    *faultlink.Link
-	agents  []*harness.Agent
-	ledger  *ledger
-	pods    *podHistory
-	groups  []*group
+	// Agents reach the server over link and then uplink, so that one's mending does not end the other's fault.
+	link, uplink *faultlink.Link
+	agents       []*harness.Agent
+	ledger       *ledger
+	pods         *podHistory
+	groups       []*group
+	outsider     *outsider
+	outages      []outage
 
 	faultsDone atomic.Bool
 	faults     atomic.Int64
@@ -80,7 +84,9 @@ func TestChaos(t *testing.T) {
 	w.pods.explainBreaches(t, requests)
 	w.checkDeletesHadAFallback(t, actions, requests)
 	w.checkSafeWasTrue(t, actions, requests)
-	t.Logf("Seed %d, %s, %d faults: %s", *seed, time.Since(began).Round(time.Second), w.faults.Load(), summarize(actions, requests))
+	w.checkSafeNodesWereCordoned(t, requests)
+	t.Logf("Seed %d, %s, %d faults, %d uncordons from outside: %s",
+		*seed, time.Since(began).Round(time.Second), w.faults.Load(), w.outsider.count(), summarize(actions, requests))
 }
 
 // enough also waits for nodes to be called safe, without which a run on a starved machine would prove little.
@@ -95,7 +101,9 @@ func newWorld(t *testing.T) *world {
 		cluster: harness.NewCluster(t),
 		server:  harness.StartServer(t, harness.ServerOptions{Args: []string{"--lease-duration", actionLease.String()}}),
 	}
-	w.link = faultlink.Start(t, w.server.Addr)
+	w.uplink = faultlink.Start(t, w.server.Addr)
+	w.link = faultlink.Start(t, w.uplink.Addr)
+	w.outsider = &outsider{cluster: w.cluster, uncordons: map[string][]time.Time{}}
 	w.ledger = newLedger(w.server.Operator(t, harness.DefaultCluster))
 	w.pods = newPodHistory(w.cluster.Client)
 	for i := range *groupCount {
@@ -113,11 +121,11 @@ func newWorld(t *testing.T) *world {
 		}))
 	}
 	if *without != "" {
-		binary := buildWithout(t, *without)
-		for _, a := range w.agents {
-			a.Stop(t)
-			a.Command.Path = binary
-			a.Start(t)
+		dir := buildWithout(t, *without)
+		for _, p := range []*harness.Program{w.server.Program, w.agents[0].Program, w.agents[1].Program} {
+			p.Stop(t)
+			p.Command.Path = filepath.Join(dir, filepath.Base(p.Command.Path))
+			p.Start(t)
 		}
 	}
 	return w

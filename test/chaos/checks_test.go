@@ -70,7 +70,27 @@ func (g *group) checkCordonsAreOwnedUpTo(t *testing.T, nodes []corev1.Node) {
 		case node.Spec.Unschedulable && !report.GetCordoned() && !agentLost(last):
 			t.Errorf("CORDON: %s is cordoned with the record %q, and the last word on it is {%v}", node.Name, node.Annotations, last)
 		case !node.Spec.Unschedulable && report.GetSafeToPowerOff():
-			t.Errorf("SAFE: %s takes new pods, and the last word on it is {%v}", node.Name, last)
+			g.schedulable = append(g.schedulable, sighting{node.Name, time.Now(), last})
+		}
+	}
+}
+
+// A sighting is a node that took new pods though the last action on it had called it safe.
+type sighting struct {
+	node string
+	at   time.Time
+	last *sluicev1.Action
+}
+
+// checkSafeNodesWereCordoned excuses only an uncordon that came too late for the agent to see.
+func (w *world) checkSafeNodesWereCordoned(t *testing.T, requests localcluster.Requests) {
+	t.Helper()
+	lists := requests.Of("list", "pods").Where(byAgents)
+	for _, g := range w.groups {
+		for _, s := range g.schedulable {
+			if !w.outsider.uncordoned(s.node, lastLook(lists, s.node, s.last.GetFinishTime().AsTime()), s.at) {
+				t.Errorf("SAFE: %s took new pods at %s, and the last word on it was {%v}", s.node, stamp(s.at), s.last)
+			}
 		}
 	}
 }
@@ -145,12 +165,17 @@ func (w *world) checkSafeWasTrue(t *testing.T, actions []*sluicev1.Action, reque
 			if action.GetSpec().GetDryRun() || reportOn(action, node).GetState() != sluicev1.State_STATE_SUCCEEDED {
 				t.Errorf("SAFE: {%v} is no real success", action)
 			}
+			looked := lastLook(lists, node, said)
+			stale := w.missedItsLease(looked, said)
+			if stale {
+				t.Errorf("STALE: action %s called %s safe at %s, after an outage, on a list from %s", action.GetId(), node, stamp(said), stamp(looked))
+			}
 			for pod, stay := range w.pods.stays {
 				_, stillThere := w.pods.present[pod]
 				switch {
 				case stay.node != node || stay.app == daemonApp || stay.seen.After(said) || !stillThere && lastProof[pod].Before(said):
-				case stay.seen.After(lastLook(lists, node, said)):
-					// Nothing in Kubernetes stops a scheduler that has not heard of the cordon.
+				case stay.seen.After(looked) && !stale:
+					// Nothing stops an uncordon while a result is on its way, or a scheduler that has not heard of the cordon.
 					t.Logf("%s was bound to %s after action %s had last listed its pods.", pod, node, action.GetId())
 				default:
 					t.Errorf("SAFE: action %s called %s safe at %s, with %s on it since %s", action.GetId(), node, stamp(said), pod, stamp(stay.seen))

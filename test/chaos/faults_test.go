@@ -60,7 +60,9 @@ func (w *world) causeFaults(t *testing.T) {
 		{"drop the link's answers", func(*testing.T, time.Duration) { w.link.DropAnswers() }},
 	}
 	var tracks sync.WaitGroup
-	tracks.Go(func() { t.Run("processes", func(t *testing.T) { w.deal(t, random(-1), processes) }) })
+	tracks.Go(func() {
+		t.Run("processes", func(t *testing.T) { w.deal(t, random(-1), append(processes, w.longOutages()...)) })
+	})
 	tracks.Go(func() { t.Run("link", func(t *testing.T) { w.deal(t, random(-2), link) }) })
 	tracks.Wait()
 }

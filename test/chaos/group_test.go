@@ -42,6 +42,8 @@ type group struct {
 
 	cordoned []string           // at the last inspection
 	results  []*sluicev1.Action // in the order in which they ended
+	// schedulable are the nodes that were found taking pods after they were called safe.
+	schedulable []sighting
 }
 
 func newGroup(t *testing.T, w *world, index int) *group {
@@ -70,8 +72,8 @@ func (g *group) awaitWorkloads() {
 	}
 }
 
-// episode sends a few actions that overlap, cancels some, and when all have
-// ended holds their results against the nodes, which nothing else touches.
+// episode sends a few actions that overlap, cancels some, may uncordon a node from
+// outside, and when all have ended holds their results against the nodes.
 func (g *group) episode(t *testing.T) {
 	ledger := g.world.ledger
 	var ids []string
@@ -85,6 +87,10 @@ func (g *group) episode(t *testing.T) {
 			time.Sleep(between(g.random, 0, 900*time.Millisecond))
 			ledger.cancel(t, id)
 		}
+	}
+	if chance(g.random, 30) {
+		time.Sleep(between(g.random, 0, 1500*time.Millisecond))
+		g.uncordonFromOutside(t)
 	}
 	for _, id := range ids {
 		g.results = append(g.results, ledger.await(t, id))
@@ -110,6 +116,16 @@ func (g *group) episode(t *testing.T) {
 		case nodes[i].Spec.Unschedulable:
 			g.cordoned = append(g.cordoned, made.Name)
 		}
+	}
+}
+
+func (g *group) uncordonFromOutside(t *testing.T) {
+	choice := g.random.IntN(6)
+	cordoned := persist(t, func(ctx context.Context) (*corev1.NodeList, error) {
+		return g.world.cluster.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: g.NodeSelector, FieldSelector: "spec.unschedulable=true"})
+	}).Items
+	if len(cordoned) > 0 {
+		g.world.outsider.uncordon(t, cordoned[choice%len(cordoned)].Name)
 	}
 }
 

@@ -22,6 +22,8 @@ var safeguards = map[string]struct{ file, with, without string }{
 	"termination-wait": {"handlers/internal/plan/next.go", "p.remaining++", "if t.stoppingSince.IsZero() {\np.remaining++\n}"},
 	// A drain that fails or is canceled forgets the pods that it detached.
 	"reattach": {"handlers/internal/replace/detach.go", "for _, pod := range pods {", "for _, pod := range pods[:0] {"},
+	// Neither the agent nor the server knows a safe result from any other, so one that missed its lease is recorded.
+	"late-result": {"internal/spec/safe.go", "return status.GetSafeToPowerOff() ||", "return false &&"},
 }
 
 func TestEverySafeguardIsStillWhereItsEditExpectsIt(t *testing.T) {
@@ -45,19 +47,20 @@ func sourceWithout(t *testing.T, name string) (path, source string) {
 	return path, strings.Replace(string(original), edit.with, edit.without, 1)
 }
 
-func buildWithout(t *testing.T, name string) (binary string) {
+// buildWithout returns a folder with the agent and the server.
+func buildWithout(t *testing.T, name string) string {
 	t.Helper()
 	dir := t.TempDir()
-	edited, overlay, binary := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sluice-agent")
+	edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
 	path, source := sourceWithout(t, name)
 	harness.Check(t, os.WriteFile(edited, []byte(source), 0o600))
 	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: edited}})
 	harness.Check(t, err)
 	harness.Check(t, os.WriteFile(overlay, replacements, 0o600))
-	build := exec.CommandContext(t.Context(), "go", "build", "-tags=grpcnotrace", "-overlay", overlay, "-o", binary, "./cmd/sluice-agent")
+	build := exec.CommandContext(t.Context(), "go", "build", "-tags=grpcnotrace", "-overlay", overlay, "-o", dir, "./cmd/sluice-agent", "./cmd/sluice-server")
 	build.Dir = harness.Root(t)
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v:\n%s", err, output)
 	}
-	return binary
+	return dir
 }
