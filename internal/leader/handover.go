@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 )
 
 // A leader that cannot reach the backend says so on the Lease, and standbys answer there.
@@ -104,7 +105,11 @@ func (e *Elector) answer(ctx context.Context, backend Backend) error {
 	if e.holdBack = e.probe(ctx, backend) != nil; e.holdBack {
 		answer = disconnected
 	}
-	// The leader has probably renewed meanwhile.
+	// The leader's probe times out together with this one, so its renewal often collides with the answer.
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return e.writeAnswer(ctx, answer) })
+}
+
+func (e *Elector) writeAnswer(ctx context.Context, answer string) error {
 	if err := e.read(ctx); err != nil || !asksStandbys(e.seen) || e.seen.Annotations[standbyKey] == answer {
 		return err
 	}

@@ -52,8 +52,8 @@ func TestAgentsThatAreBothCutOffKeepTheirRolesUntilTheStandbyGetsThrough(t *test
 	const duration = "--leader-elect-lease-duration=6s"
 	leader, standby := s.replica("first", duration), s.replica("second", duration)
 	before := s.lease().Spec
-	leader.link.BlackHole()
 	standby.link.BlackHole()
+	leader.link.BlackHole()
 	// Each try is a new connection, and eight take longer than the leader would wait for a standby that says nothing.
 	harness.Eventually(t, "the standby has tried again and again", func() bool { return standby.link.Connections() >= 8 })
 	if after := s.lease().Spec; !after.AcquireTime.Equal(before.AcquireTime) {
