@@ -90,7 +90,7 @@ func (e *Elector) shouldStepAside(ctx context.Context, backend Backend) bool {
 	case answer == connected:
 		e.Log.Warn("Stepping aside for a standby that can reach the backend")
 		return true
-	case answer == "" && !e.offered && time.Since(e.cutOff) >= e.renewDeadline():
+	case answer == "" && !e.offered && e.seenAt.Sub(e.cutOff) >= e.renewDeadline():
 		// A standby of an earlier release never answers, but takes a Lease that is free.
 		e.offered = true
 		e.Log.Warn("No standby has answered; releasing the Lease for a moment, in case there is one")
