@@ -10,6 +10,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/sluice/sluice/internal/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -140,6 +142,9 @@ func (s *ackStream) serve(ctx context.Context, first *ack) (heard bool, err erro
 	err = s.send(ctx, stream, flight, first)
 	end(nil)
 	receiver.Wait()
+	if !heard && status.Code(err) == codes.Unavailable {
+		s.link.drop(conn) // This replica may have lost its database, and a new connection may find one that has not.
+	}
 	return heard, err
 }
 

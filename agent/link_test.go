@@ -192,3 +192,19 @@ func TestNewRefusesUnusableOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestAReplicaThatCannotTakeAcksIsLeftForAnother(t *testing.T) {
+	scenario(t, func(t *testing.T, r *rig) {
+		c, first := r.start(lease("a", "t1", "n1")), r.connections()
+		r.play(script{ack: func(_ context.Context, request *sluicev1.AckActionsRequest) (sluicev1.Verdict, error) {
+			if r.connections() == first {
+				return 0, status.Error(codes.Unavailable, "the database is unavailable")
+			}
+			return usualVerdict(request), nil
+		}})
+		pass(time.Minute)
+		if closed(c.ended) {
+			t.Error("the lease ran out on the first connection")
+		}
+	})
+}
