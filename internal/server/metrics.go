@@ -47,7 +47,7 @@ func newMetrics(registry prometheus.Registerer, store *sqlstore.Store) *metrics 
 			Buckets: []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 1, 5, 30, 300, 3600},
 		}),
 		lapsed: with.NewCounter(prometheus.CounterOpts{
-			Name: "sluice_server_leases_lapsed_total", Help: "Leases that ran out because their agent stopped answering.",
+			Name: "sluice_server_leases_lapsed_total", Help: "Leases that ran out, whether their agent or the server was at fault.",
 		}),
 		requests: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "sluice_server_requests_total", Help: "gRPC calls that have ended.",

@@ -1,13 +1,15 @@
 package delivery_test
 
 import (
-	"strings"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/sluice/sluice/agent"
+	"github.com/sluice/sluice/handlers"
+	"github.com/sluice/sluice/internal/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/faultlink"
 	"github.com/sluice/sluice/test/harness"
@@ -65,20 +67,24 @@ func TestAgentsThatAreBothCutOffKeepTheirRolesUntilTheStandbyGetsThrough(t *test
 	roundTrip(t, s.operator, s.node)
 }
 
-func TestAStandbyThatTriesTheServerTakesNothingAndIsNotShown(t *testing.T) {
-	s := newSite(t, longLease)
-	const duration = "--leader-elect-lease-duration=6s"
-	leader, standby := s.replica("first", duration), s.replica("second", duration)
-	shown := func() string {
-		list, err := sluicev1.NewAdminServiceClient(s.server.Dial(t)).ListClusters(t.Context(), &sluicev1.ListClustersRequest{})
-		harness.Check(t, err)
-		return list.GetClusters()[0].GetAgentId()
+func TestAProbeTakesNoActionAndIsNotShownAsTheClustersAgent(t *testing.T) {
+	t.Parallel()
+	server := harness.StartServer(t, harness.ServerOptions{})
+	operator := server.Operator(t, harness.DefaultCluster)
+	id := operator.Create(t, harness.Drain("n1", &sluicev1.DrainNode{})).GetId()
+	dial, err := transport.NewDialer(transport.ClientOptions{Server: server.Addr, Plaintext: true})
+	harness.Check(t, err)
+	standby, err := agent.New(agent.Options{Dial: dial, Handler: &handlers.Handlers{}, Cluster: harness.DefaultCluster, ID: "standby"})
+	harness.Check(t, err)
+
+	harness.Check(t, standby.Probe(t.Context()))
+	list, err := sluicev1.NewAdminServiceClient(server.Dial(t)).ListClusters(t.Context(), &sluicev1.ListClustersRequest{})
+	harness.Check(t, err)
+	if shown, attempts := list.GetClusters()[0], operator.Get(t, id).GetAttempts(); shown.GetLastSeenTime() != nil || attempts > 0 {
+		t.Errorf("after a probe the server shows {%v}, and has made %d deliveries", shown, attempts)
 	}
-	leader.link.BlackHole()
-	harness.Eventually(t, "the standby has reached the server", func() bool { return s.lease().Annotations["sluice/standby"] == "connected" })
-	agent, polled := shown(), strings.Contains(standby.Log(), "Connected to the backend")
-	// Read last, since after the handover the standby rightly polls.
-	if !strings.Contains(standby.Log(), "msg=Leading") && (polled || !strings.HasPrefix(agent, "first_")) {
-		t.Errorf("the server shows %q; the standby has polled: %t", agent, polled)
+	server.Stop(t)
+	if standby.Probe(t.Context()) == nil {
+		t.Error("a probe of a stopped server succeeded")
 	}
 }

@@ -33,7 +33,7 @@ var outages = map[string]func(*site, *faultlink.Link) (end func()){
 
 // finishUnheard has an action on the site's node end during an outage that outlasts its lease.
 // Meanwhile runs after the action's end and before the outage's.
-func (s *site) finishUnheard(outage string, action *sluicev1.ActionSpec, meanwhile func()) *sluicev1.Action {
+func (s *site) finishUnheard(outage string, action *sluicev1.ActionSpec, meanwhile func(id string)) *sluicev1.Action {
 	s.t.Helper()
 	link := faultlink.Start(s.t, s.server.Addr)
 	agent := s.agent(harness.AgentOptions{Server: link.Addr, Args: []string{"--poll-wait=1s"}})
@@ -44,18 +44,23 @@ func (s *site) finishUnheard(outage string, action *sluicev1.ActionSpec, meanwhi
 	end := outages[outage](s, link)
 	lapsed := time.After(lateLease + time.Second)
 	s.release("held")
-	harness.Eventually(s.t, "the drain has ended", func() bool {
-		events, err := s.cluster.Client.CoreV1().Events(metav1.NamespaceDefault).List(s.t.Context(), metav1.ListOptions{
-			FieldSelector: "reason=DrainSucceeded,involvedObject.name=" + s.node,
-		})
-		harness.Check(s.t, err)
-		return len(events.Items) > 0
-	})
-	meanwhile()
+	s.awaitEvent("DrainSucceeded")
+	meanwhile(id)
 	<-lapsed
 	end()
 	agent.AwaitReady(s.t)
 	return s.operator.Wait(s.t, id)
+}
+
+func (s *site) awaitEvent(reason string) {
+	s.t.Helper()
+	harness.Eventually(s.t, "the node's event "+reason, func() bool {
+		events, err := s.cluster.Client.CoreV1().Events(metav1.NamespaceDefault).List(s.t.Context(), metav1.ListOptions{
+			FieldSelector: "reason=" + reason + ",involvedObject.name=" + s.node,
+		})
+		harness.Check(s.t, err)
+		return len(events.Items) > 0
+	})
 }
 
 // lateLease leaves a slow machine time to end a drain.
@@ -63,10 +68,14 @@ const lateLease = 10 * time.Second
 
 func (s *site) uncordonAndRefill() {
 	s.t.Helper()
-	_, err := s.cluster.Client.CoreV1().Nodes().Patch(s.t.Context(), s.node, types.MergePatchType,
-		[]byte(`{"spec": {"unschedulable": null}}`), metav1.PatchOptions{})
-	harness.Check(s.t, err)
+	s.patchNode(`{"spec": {"unschedulable": null}}`)
 	s.Pod("returned", s.node)
+}
+
+func (s *site) patchNode(patch string) {
+	s.t.Helper()
+	_, err := s.cluster.Client.CoreV1().Nodes().Patch(s.t.Context(), s.node, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	harness.Check(s.t, err)
 }
 
 func TestANodeThatFillsAgainDuringAnOutageIsNotCalledSafe(t *testing.T) {
@@ -74,7 +83,7 @@ func TestANodeThatFillsAgainDuringAnOutageIsNotCalledSafe(t *testing.T) {
 	for outage := range outages {
 		t.Run(outage, func(t *testing.T) {
 			s := newSite(t, "--lease-duration", lateLease.String())
-			got := s.finishUnheard(outage, harness.Drain(s.node, &sluicev1.DrainNode{}), s.uncordonAndRefill).GetStatus()
+			got := s.finishUnheard(outage, harness.Drain(s.node, &sluicev1.DrainNode{}), func(string) { s.uncordonAndRefill() }).GetStatus()
 			if got.GetSafeToPowerOff() || got.GetReason() != sluicev1.Reason_REASON_UNCORDONED {
 				t.Errorf("result = {%v}, want it to fail as UNCORDONED", got)
 			}
@@ -88,12 +97,12 @@ func (s *site) poolOfTheNode() *sluicev1.ActionSpec {
 
 func TestAPoolsNodeThatFillsAgainDuringAnOutageIsNotCalledSafe(t *testing.T) {
 	s := newSite(t, "--lease-duration", lateLease.String())
-	got := s.finishUnheard("frozen server", s.poolOfTheNode(), func() {
+	got := s.finishUnheard("frozen server", s.poolOfTheNode(), func(string) {
 		// The round's last check follows the node's event.
 		harness.Eventually(t, "the round has ended", func() bool {
-			lists := s.cluster.Requests(t).Of("get", "nodes").Where(func(r localcluster.Request) bool { return r.Name == s.node })
-			patches := s.cluster.Requests(t).Of("patch", "nodes").Where(func(r localcluster.Request) bool { return r.Name == s.node })
-			return len(lists.Since(patches[len(patches)-1].Done)) > 0
+			requests := s.cluster.Requests(t).Where(func(r localcluster.Request) bool { return r.Name == s.node })
+			patches := requests.Of("patch", "nodes")
+			return len(requests.Of("get", "nodes").Since(patches[len(patches)-1].Done)) > 0
 		})
 		s.uncordonAndRefill()
 	}).GetStatus()
@@ -110,12 +119,39 @@ func TestANodeThatStaysEmptyDuringAnOutageIsVerifiedAgainAndKeepsItsCounts(t *te
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, "--lease-duration", lateLease.String())
-			got := s.finishUnheard("killed server", action(s), func() {})
+			got := s.finishUnheard("killed server", action(s), func(string) {})
 			status := got.GetStatus()
 			safe := status.GetSafeToPowerOff() || slices.ContainsFunc(status.GetNodes(), (*sluicev1.NodeReport).GetSafeToPowerOff)
 			if !safe || got.GetAttempts() < 2 || status.GetCounts().GetEvicted()+status.GetCounts().GetVanished() != 1 {
 				t.Errorf("action = {%v}, want a later delivery to call the node safe, and to count its pod", got)
 			}
 		})
+	}
+}
+
+func TestACancelBeatsASafeResultThatMissedItsLease(t *testing.T) {
+	s := newSite(t, "--lease-duration", lateLease.String())
+	got := s.finishUnheard("stalled link", harness.Drain(s.node, &sluicev1.DrainNode{}), func(id string) { s.operator.Cancel(t, id) }).GetStatus()
+	if got.GetState() != sluicev1.State_STATE_CANCELED || s.GetNode(s.node).Spec.Unschedulable {
+		t.Errorf("result = {%v}, want it canceled and the node uncordoned", got)
+	}
+}
+
+func TestADeleteThatEndsDuringAnOutageIsVerifiedAgain(t *testing.T) {
+	s := newSite(t, "--lease-duration", lateLease.String())
+	s.agent(harness.AgentOptions{})
+	s.patchNode(`{"metadata": {"finalizers": ["sluice.test/hold"]}}`)
+	id := s.operator.Create(t, harness.Delete(s.node, &sluicev1.DeleteNode{})).GetId()
+	harness.Eventually(t, "the delete is sent", func() bool { return s.GetNode(s.node).DeletionTimestamp != nil })
+	s.operator.Cancel(t, id) // Too late, for any delivery.
+
+	s.server.Kill()
+	lapsed := time.After(lateLease + time.Second)
+	s.patchNode(`{"metadata": {"finalizers": null}}`)
+	s.awaitEvent("DeleteSucceeded")
+	<-lapsed
+	s.server.Start(t)
+	if action := s.wantSafe(id); action.GetAttempts() < 2 {
+		t.Errorf("action = {%v}, want a later delivery's result", action)
 	}
 }
