@@ -120,6 +120,7 @@ func (r *Record) lose(now time.Time, why string) {
 func (r *Record) finish(now time.Time, state sluicev1.State, reason sluicev1.Reason, message string) {
 	status := r.Action.GetStatus()
 	status.State, status.Reason, status.Message = state, reason, message
+	status.NextState, status.StopTime = sluicev1.State_STATE_UNSPECIFIED, nil // They were for the next agent.
 	r.Action.FinishTime = timestamppb.New(now)
 }
 

@@ -67,10 +67,15 @@ func TestSafeToPowerOffIsStoredOnlyAfterARealSuccess(t *testing.T) {
 func TestLostPoolVouchesForNoNode(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		id := r.createFrom(&sluicev1.CreateActionRequest{Cluster: "a", Spec: pool()})
-		r.lease(id).ack(&sluicev1.Status{State: running, Nodes: []*sluicev1.NodeReport{{State: succeeded, SafeToPowerOff: true}}}, proceed)
+		r.lease(id).ack(&sluicev1.Status{State: running, NextState: canceled, Nodes: []*sluicev1.NodeReport{
+			{State: succeeded, SafeToPowerOff: true, VerifyTime: timestamppb.Now()},
+		}}, proceed)
 		r.pass(leaseTime)
 		r.pass(time.Hour)
-		equal(t, "safe", r.is(id, failed).GetNodes()[0].GetSafeToPowerOff(), false)
+		result := r.is(id, failed)
+		equal(t, "safe", result.GetNodes()[0].GetSafeToPowerOff(), false)
+		equal(t, "verify_time", result.GetNodes()[0].GetVerifyTime(), nil)
+		equal(t, "next_state", result.GetNextState(), sluicev1.State_STATE_UNSPECIFIED)
 	})
 }
 

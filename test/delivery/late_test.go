@@ -1,7 +1,6 @@
 package delivery_test
 
 import (
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -9,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/faultlink"
 	"github.com/sluice/sluice/test/harness"
@@ -106,7 +106,7 @@ func TestAPoolsNodeThatFillsAgainDuringAnOutageIsNotCalledSafe(t *testing.T) {
 		})
 		s.uncordonAndRefill()
 	}).GetStatus()
-	if slices.ContainsFunc(got.GetNodes(), (*sluicev1.NodeReport).GetSafeToPowerOff) || got.GetReason() != sluicev1.Reason_REASON_UNCORDONED {
+	if spec.CallsSafe(got) || got.GetReason() != sluicev1.Reason_REASON_UNCORDONED {
 		t.Errorf("result = {%v}, want it to fail as UNCORDONED", got)
 	}
 }
@@ -119,11 +119,15 @@ func TestANodeThatStaysEmptyDuringAnOutageIsVerifiedAgainAndKeepsItsCounts(t *te
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, "--lease-duration", lateLease.String())
-			got := s.finishUnheard("killed server", action(s), func(string) {})
+			var drained time.Time
+			got := s.finishUnheard("killed server", action(s), func(string) { drained = time.Now() })
 			status := got.GetStatus()
-			safe := status.GetSafeToPowerOff() || slices.ContainsFunc(status.GetNodes(), (*sluicev1.NodeReport).GetSafeToPowerOff)
-			if !safe || got.GetAttempts() < 2 || status.GetCounts().GetEvicted()+status.GetCounts().GetVanished() != 1 {
-				t.Errorf("action = {%v}, want a later delivery to call the node safe, and to count its pod", got)
+			verified := status.GetVerifyTime()
+			for _, node := range status.GetNodes() {
+				verified = node.GetVerifyTime()
+			}
+			if !spec.CallsSafe(status) || !verified.AsTime().After(drained) || got.GetAttempts() < 2 || status.GetCounts().GetEvicted()+status.GetCounts().GetVanished() != 1 {
+				t.Errorf("action = {%v}, want a later delivery to verify the node again, and to count its pod", got)
 			}
 		})
 	}
