@@ -62,6 +62,7 @@ func (g *group) awaitWorkloads() {
 	g.DaemonSet(daemonApp, g.nodes[0].Name)
 	for _, load := range workloads {
 		g.AwaitPods(load.app, "", load.replicas)
+		g.Service(load.app)
 		if load.minAvailable == 0 {
 			continue
 		}
@@ -170,6 +171,12 @@ func (g *group) nextDrain() *sluicev1.DrainNode {
 		EvictionTimeout:  durationpb.New(between(r, time.Second, 3*time.Second)),
 		ReplaceFirst:     chance(r, 60),
 		RestoreOnFailure: chance(r, 30),
+	}
+	if drain.GetReplaceFirst() {
+		drain.SettleTime = durationpb.New(between(r, time.Millisecond, 300*time.Millisecond))
+		if chance(r, 40) {
+			drain.ConnectionDrain = durationpb.New(between(r, 100*time.Millisecond, time.Second))
+		}
 	}
 	if g.rough && chance(r, 70) {
 		drain.Fallback, drain.DeleteTimeout = sluicev1.Fallback_FALLBACK_DELETE, durationpb.New(time.Second)

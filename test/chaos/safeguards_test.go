@@ -21,7 +21,7 @@ var safeguards = map[string]struct{ file, with, without string }{
 	// A pod counts as gone once it has been told to stop.
 	"termination-wait": {"handlers/internal/plan/next.go", "p.remaining++", "if t.stoppingSince.IsZero() {\np.remaining++\n}"},
 	// A drain that fails or is canceled forgets the pods that it detached.
-	"reattach": {"handlers/internal/replace/detach.go", "for _, pod := range pods {", "for _, pod := range pods[:0] {"},
+	"reattach": {"handlers/internal/replace/giveback.go", "	var group errgroup.Group\n", "	var group errgroup.Group\npods = nil\n"},
 	// Neither the agent nor the server knows a safe result from any other, so one that missed its lease is recorded.
 	"late-result": {"internal/spec/safe.go", "return status.GetSafeToPowerOff() ||", "return false &&"},
 }

@@ -34,7 +34,7 @@ const (
 	Verdict_VERDICT_CANCEL Verdict = 2
 	// The final status, or the hand-back, is durable. Also answers a repeat.
 	Verdict_VERDICT_RECORDED Verdict = 3
-	// Stop and forget.
+	// Stop and forget. Also answers a safe result that missed its lease; the action is delivered again.
 	Verdict_VERDICT_LEASE_LOST Verdict = 4
 	// The stream stays open. Resend a final status with only its state, reason and identity.
 	Verdict_VERDICT_INVALID Verdict = 5
@@ -336,7 +336,8 @@ type AckActionsRequest struct {
 	LeaseToken string `protobuf:"bytes,1,opt,name=lease_token,json=leaseToken,proto3" json:"lease_token,omitempty"`
 	// Rises within a lease, from 1. A stale one is answered but not stored.
 	Sequence int32 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// RUNNING, PENDING to hand the action back, or a final state, which is resent until answered.
+	// RUNNING, PENDING to hand the action back, or a final state, which is resent until answered. One
+	// that calls a machine safe is sent only while the lease lasts; after that the action is handed back.
 	Status *Status `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	// Lease.action_id.
 	ActionId      string `protobuf:"bytes,4,opt,name=action_id,json=actionId,proto3" json:"action_id,omitempty"`

@@ -762,7 +762,8 @@ type NodeReport struct {
 	Uid string `protobuf:"bytes,5,opt,name=uid,proto3" json:"uid,omitempty"`
 	// The node's spec.providerID, which names the machine.
 	ProviderId string `protobuf:"bytes,6,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// As Status.safe_to_power_off, for this node.
+	// As Status.safe_to_power_off, for this node. Once the pool's first delivery has ended, sluice-server
+	// shows it only in the final status.
 	SafeToPowerOff bool `protobuf:"varint,7,opt,name=safe_to_power_off,json=safeToPowerOff,proto3" json:"safe_to_power_off,omitempty"`
 	// For people.
 	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
