@@ -62,7 +62,7 @@ linters:
           list-mode: strict
           allow: [$gostd, google.golang.org/]
         spec:
-          files: ["**/internal/spec/**", "!$test"]
+          files: ["**/internal/base/spec/**", "!$test"]
           list-mode: lax
           allow: [github.com/sluice/sluice/proto]
           deny:
@@ -73,8 +73,8 @@ linters:
           list-mode: lax
           allow:
             - github.com/sluice/sluice/proto
-            - github.com/sluice/sluice/internal/spec
-            - github.com/sluice/sluice/internal/transport
+            - github.com/sluice/sluice/internal/base/spec
+            - github.com/sluice/sluice/internal/base/transport
           deny:
             - {pkg: github.com/sluice/sluice, desc: the agent reaches handlers only through its own interface}
             - {pkg: k8s.io/, desc: the agent knows nothing of Kubernetes}
@@ -84,24 +84,24 @@ linters:
           allow:
             - github.com/sluice/sluice/proto
             - github.com/sluice/sluice/handlers
-            - github.com/sluice/sluice/internal/spec
-            - github.com/sluice/sluice/internal/yamlfile
+            - github.com/sluice/sluice/internal/base/spec
+            - github.com/sluice/sluice/internal/base/yamlfile
           deny:
             - {pkg: github.com/sluice/sluice, desc: handlers depend on the API and its validation alone}
             - {pkg: google.golang.org/grpc, desc: handlers also run with no server}
         queue:
-          files: ["**/internal/queue/**", "!$test"]
+          files: ["**/internal/server/queue/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/sluice/sluice/proto
-            - github.com/sluice/sluice/internal/queue
-            - github.com/sluice/sluice/internal/spec
+            - github.com/sluice/sluice/internal/server/queue
+            - github.com/sluice/sluice/internal/base/spec
           deny:
             - {pkg: github.com/sluice/sluice, desc: the state machine is the centre; adapters import it}
-            - {pkg: database/sql, desc: SQL belongs to internal/sqlstore}
+            - {pkg: database/sql, desc: SQL belongs to internal/server/sqlstore}
             - {pkg: google.golang.org/grpc, desc: gRPC belongs to internal/server}
         sqlstore:
-          files: ["**/internal/sqlstore/**", "!$test"]
+          files: ["**/internal/server/sqlstore/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/internal/server, desc: imports point inwards}
             - {pkg: github.com/sluice/sluice/internal/cli, desc: imports point inwards}
@@ -114,9 +114,9 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers, desc: the server and the agent meet only in the API}
             - {pkg: k8s.io/client-go, desc: the server holds no cluster's credentials}
         sql:
-          files: [$all, "!$test", "!**/internal/sqlstore/**", "!**/internal/server/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
+          files: [$all, "!$test", "!**/internal/server/sqlstore/**", "!**/internal/server/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
           deny:
-            - {pkg: github.com/sluice/sluice/internal/sqlstore, desc: only the server links a SQL driver}
+            - {pkg: github.com/sluice/sluice/internal/server/sqlstore, desc: only the server links a SQL driver}
             - {pkg: github.com/jackc/pgx, desc: only the server links a SQL driver}
             - {pkg: modernc.org/sqlite, desc: only the server links a SQL driver}
         product:

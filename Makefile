@@ -12,7 +12,7 @@ PKG ?= ./...
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false -tags=grpcnotrace
 
-LDFLAGS = -X github.com/sluice/sluice/internal/version.version=$(VERSION)
+LDFLAGS = -X github.com/sluice/sluice/internal/base/version.version=$(VERSION)
 MODULES := . deploy/release test/bench/libdrain
 CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubectl
 

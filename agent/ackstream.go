@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -3,7 +3,7 @@ package client
 import (
 	"google.golang.org/grpc"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 )
 
 // Options say where the server is and how to prove oneself to it. Files are read again when they change.

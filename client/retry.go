@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 )
 
 // A retrier paces the attempts of one call.

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/wake"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

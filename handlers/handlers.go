@@ -22,7 +22,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/meter"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/policy"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

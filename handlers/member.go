@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/wake"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/plan"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/version"
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/base/version"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

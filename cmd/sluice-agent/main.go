@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/flagenv"
-	"github.com/sluice/sluice/internal/version"
+	"github.com/sluice/sluice/internal/base/flagenv"
+	"github.com/sluice/sluice/internal/base/version"
 )
 
 const (

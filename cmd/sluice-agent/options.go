@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/sluice/sluice/agent"
-	"github.com/sluice/sluice/internal/logging"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/version"
+	"github.com/sluice/sluice/internal/base/logging"
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/base/version"
 )
 
 // requestTimeout bounds each of this package's own requests.

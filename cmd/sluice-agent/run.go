@@ -26,10 +26,10 @@ import (
 	"github.com/sluice/sluice/agent"
 	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/handlers/policy"
-	"github.com/sluice/sluice/internal/health"
-	"github.com/sluice/sluice/internal/leader"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/version"
+	"github.com/sluice/sluice/internal/agent/leader"
+	"github.com/sluice/sluice/internal/base/health"
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/base/version"
 )
 
 // program is the agent with all that surrounds it.

@@ -18,12 +18,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sluice/sluice/internal/flagenv"
-	"github.com/sluice/sluice/internal/health"
+	"github.com/sluice/sluice/internal/base/flagenv"
+	"github.com/sluice/sluice/internal/base/health"
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/base/version"
 	"github.com/sluice/sluice/internal/server"
-	"github.com/sluice/sluice/internal/sqlstore"
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/version"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/logging"
+	"github.com/sluice/sluice/internal/base/logging"
 	"github.com/sluice/sluice/internal/server"
 )
 

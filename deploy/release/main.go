@@ -19,7 +19,7 @@ import (
 	"strings"
 )
 
-const versionVariable = "github.com/sluice/sluice/internal/version.version"
+const versionVariable = "github.com/sluice/sluice/internal/base/version.version"
 
 var programs = []string{"sluice", "sluice-agent", "sluice-server"}
 

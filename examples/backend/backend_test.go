@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
 
-	"github.com/sluice/sluice/internal/conformance"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
+	"github.com/sluice/sluice/internal/cli/conformance"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
 	"github.com/sluice/sluice/test/toolchain"

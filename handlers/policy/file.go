@@ -9,7 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/internal/base/yamlfile"
 )
 
 const (

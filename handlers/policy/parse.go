@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/internal/base/yamlfile"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/base/yamlfile"
 	"github.com/sluice/sluice/internal/cli/specfile"
-	"github.com/sluice/sluice/internal/yamlfile"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sluice/sluice/internal/base/flagenv"
+	"github.com/sluice/sluice/internal/base/version"
 	"github.com/sluice/sluice/internal/cli/view"
-	"github.com/sluice/sluice/internal/flagenv"
-	"github.com/sluice/sluice/internal/version"
 )
 
 // Streams are the process's standard streams.

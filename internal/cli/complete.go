@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/sluice/sluice/internal/flagenv"
+	"github.com/sluice/sluice/internal/base/flagenv"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

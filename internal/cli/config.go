@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sluice/sluice/internal/transport"
-	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/base/yamlfile"
 )
 
 // A config is the file that saves typing the same flags each time.

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/cli/conformance"
 	"github.com/sluice/sluice/internal/cli/view"
-	"github.com/sluice/sluice/internal/conformance"
-	"github.com/sluice/sluice/internal/transport"
 )
 
 const conformanceCluster = "conformance"

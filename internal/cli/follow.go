@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/cli/view"
-	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -23,9 +23,9 @@ import (
 
 	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/handlers/policy"
+	"github.com/sluice/sluice/internal/base/version"
 	"github.com/sluice/sluice/internal/cli/local"
 	"github.com/sluice/sluice/internal/cli/view"
-	"github.com/sluice/sluice/internal/version"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

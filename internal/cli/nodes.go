@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/cli/view"
-	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/cli/view"
-	"github.com/sluice/sluice/internal/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/spec"
-	"github.com/sluice/sluice/internal/sqlstore"
+	"github.com/sluice/sluice/internal/base/spec"
+	"github.com/sluice/sluice/internal/server/queue"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
+	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

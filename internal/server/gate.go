@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
+	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

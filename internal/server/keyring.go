@@ -21,8 +21,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/sqlstore"
+	"github.com/sluice/sluice/internal/server/queue"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

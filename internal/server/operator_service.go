@@ -6,7 +6,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sluice/sluice/internal/queue"
+	"github.com/sluice/sluice/internal/server/queue"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/sqlstore"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 )
 
 // sightingInterval is how stale a cluster's last_seen_time may be. With polls of 25 s, every second one is stored.

@@ -23,7 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sluice/sluice/internal/sqlstore"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/postgres"
 )

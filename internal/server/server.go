@@ -23,9 +23,9 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/sluice/sluice/internal/queue"
-	"github.com/sluice/sluice/internal/sqlstore"
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/server/queue"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

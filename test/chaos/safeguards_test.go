@@ -23,7 +23,7 @@ var safeguards = map[string]struct{ file, with, without string }{
 	// A drain that fails or is canceled forgets the pods that it detached.
 	"reattach": {"handlers/internal/replace/giveback.go", "	var group errgroup.Group\n", "	var group errgroup.Group\npods = nil\n"},
 	// Neither the agent nor the server knows a safe result from any other, so one that missed its lease is recorded.
-	"late-result": {"internal/spec/safe.go", "return status.GetSafeToPowerOff() ||", "return false &&"},
+	"late-result": {"internal/base/spec/safe.go", "return status.GetSafeToPowerOff() ||", "return false &&"},
 }
 
 func TestEverySafeguardIsStillWhereItsEditExpectsIt(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice/sluice/agent"
 	"github.com/sluice/sluice/handlers"
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/faultlink"
 	"github.com/sluice/sluice/test/harness"

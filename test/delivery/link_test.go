@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice/sluice/internal/transport"
+	"github.com/sluice/sluice/internal/base/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/certs"
 	"github.com/sluice/sluice/test/faultlink"

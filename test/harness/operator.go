@@ -9,7 +9,7 @@ import (
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 )
 
 // Operator calls OperatorService for one cluster, and fails the test on any error.

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/policy"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

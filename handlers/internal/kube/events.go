@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice/sluice/handlers/internal/plan"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/wake"
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 )
 
 const (

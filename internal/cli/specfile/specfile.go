@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sluice/sluice/internal/spec"
-	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/internal/base/spec"
+	"github.com/sluice/sluice/internal/base/yamlfile"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/testing/protocmp"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/cli/specfile"
-	"github.com/sluice/sluice/internal/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

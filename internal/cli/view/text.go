@@ -16,7 +16,7 @@ import (
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 

@@ -1,0 +1,141 @@
+// Package queue is the life of an action on the backend: stored, leased,
+// acked, canceled, expired and pruned. The rules are written once, here; a
+// Store only keeps records and runs one cluster's transactions in turn.
+package queue
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Options configure a Queue. All are required.
+type Options struct {
+	// LeaseDuration is how long a lease lasts after each answered ack.
+	LeaseDuration time.Duration
+	// Retention is how long a finished action is kept.
+	Retention time.Duration
+	// MaxUnfinished bounds a cluster's pending and running actions.
+	MaxUnfinished int
+	// Observe hears of each event after its commit, on the replica that committed it.
+	Observe func(Event, *sluicev1.Action)
+	Log     logrus.FieldLogger
+}
+
+// Event is a step in an action's life.
+type Event int
+
+// The steps that Options.Observe hears of.
+const (
+	Created Event = iota
+	Delivered
+	Lapsed
+	Finished
+)
+
+// Queue is one replica's view of the actions in a Store.
+type Queue struct {
+	store     Store
+	options   Options
+	signals   *signals
+	handovers *handovers
+	witness   *witness
+}
+
+// New returns a queue on store. Nothing lapses or expires unless Run is running.
+func New(store Store, options Options) *Queue {
+	return &Queue{
+		store: store, options: options, signals: newSignals(),
+		handovers: &handovers{desks: map[string]*desk{}}, witness: newWitness(options.LeaseDuration),
+	}
+}
+
+// edit is a transaction on one cluster, with what to announce once it commits.
+type edit struct {
+	Tx
+	witness *witness
+	change  Change
+	events  []observation
+}
+
+type observation struct {
+	event  Event
+	action *sluicev1.Action
+}
+
+func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, fn func(context.Context, *edit) error) error {
+	e, began := &edit{witness: q.witness, change: Change{Cluster: cluster}}, time.Now()
+	err := q.store.Update(ctx, cluster, selection, func(ctx context.Context, tx Tx) error {
+		e.Tx = tx
+		q.witness.transacted(cluster, began, false) // Heartbeats may have been waiting for the same lock.
+		return fn(ctx, e)
+	})
+	_, refused := errors.AsType[*RefusalError](err)
+	q.witness.transacted(cluster, began, err != nil && !refused && !errors.Is(err, context.Canceled))
+	if err != nil {
+		return err
+	}
+	if len(e.change.Actions) > 0 {
+		q.signals.raise(e.change)
+		q.store.Publish(e.change)
+	}
+	for _, o := range e.events {
+		q.options.Observe(o.event, o.action)
+	}
+	return nil
+}
+
+// selected returns the selected record with this id, or nil.
+func (e *edit) selected(id string) *Record {
+	for _, r := range e.Selected().Records {
+		if r.Action.GetId() == id {
+			return r
+		}
+	}
+	return nil
+}
+
+func (e *edit) observe(event Event, r *Record) {
+	e.events = append(e.events, observation{event, r.Action})
+}
+
+// save stores a change that watchers are to see.
+func (e *edit) save(ctx context.Context, r *Record) error {
+	if err := e.Save(ctx, r); err != nil {
+		return err
+	}
+	e.witness.stored(r, e.Now())
+	e.change.Actions = append(e.change.Actions, r.Action.GetId())
+	switch {
+	case spec.Final(r.state()):
+		e.observe(Finished, r)
+		// Another action may have been waiting for this one's node.
+		e.change.Work = e.change.Work || e.Unfinished() > 0
+	case r.state() == sluicev1.State_STATE_PENDING:
+		e.change.Work = true
+	}
+	return nil
+}
+
+// renew stores a heartbeat that changed nothing that watchers see.
+func (e *edit) renew(ctx context.Context, r *Record) error {
+	e.witness.stored(r, e.Now())
+	return e.Renew(ctx, r)
+}
+
+// catchUp applies what the passing of time has done to r. Every transaction
+// starts with it, so no rule depends on how promptly the sweep runs.
+func (e *edit) catchUp(ctx context.Context, r *Record) error {
+	if spec.Final(r.state()) || e.Now().Before(r.Due()) {
+		return nil
+	}
+	if r.timeOut(e.Now(), e.witness.blamesAgent(r)) {
+		e.observe(Lapsed, r)
+	}
+	return e.save(ctx, r)
+}

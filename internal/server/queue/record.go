@@ -1,0 +1,181 @@
+package queue
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// maxLapses ends a started action, in case it is the action that kills its agents.
+	maxLapses = 5
+	// steadyLeases is for how many leases' time an agent has to keep an action to end a row of lapses.
+	steadyLeases = 4
+	// abandonAfter ends a started action that no agent comes back for.
+	abandonAfter = time.Hour
+)
+
+// Record is an action with the backend's private notes on it. Its methods are
+// the state machine: pure, and given the time.
+type Record struct {
+	Action    *sluicev1.Action
+	RequestID string
+	// Position is the order of creation within the cluster.
+	Position int64
+
+	// Token is the latest lease's. It outlives the lease, so that a late or repeated result is known.
+	Token string
+	// Sequence is the highest stored ack of that lease.
+	Sequence int32
+	// Lapses counts the leases in a row that agents let run out after the action started.
+	Lapses int32
+	// Deadline is when a running action's lease ends, or a started, pending one is abandoned.
+	Deadline time.Time
+}
+
+func (r *Record) state() sluicev1.State { return r.Action.GetStatus().GetState() }
+
+func (r *Record) started() bool { return r.Action.GetStartTime() != nil }
+
+// shown is the action as operators see it. Once a pool has lost an agent, the nodes that it has
+// called safe stay so in the store, for the next agent to verify, but are not shown as safe until it has.
+func (r *Record) shown() *sluicev1.Action {
+	firstLease := r.state() == sluicev1.State_STATE_RUNNING && r.Action.GetAttempts() == 1
+	if firstLease || spec.Final(r.state()) || !spec.CallsSafe(r.Action.GetStatus()) {
+		return r.Action
+	}
+	action := proto.CloneOf(r.Action)
+	for _, node := range action.GetStatus().GetNodes() {
+		spec.DropNodeSafe(node)
+	}
+	return action
+}
+
+// Due is when the record changes if nobody touches it; zero if it is final.
+func (r *Record) Due() time.Time {
+	expiry := r.Action.GetExpireTime().AsTime()
+	switch {
+	case spec.Final(r.state()):
+		return time.Time{}
+	case r.started(), r.state() == sluicev1.State_STATE_RUNNING && r.Deadline.Before(expiry):
+		return r.Deadline
+	default:
+		return expiry
+	}
+}
+
+// timeOut moves on a record that is due, and reports whether a lease lapsed. Unless an
+// agent is to blame, which it is not for an outage of the server, a started action goes on.
+func (r *Record) timeOut(now time.Time, blameAgent bool) (lapsed bool) {
+	lapsed = r.state() == sluicev1.State_STATE_RUNNING && !now.Before(r.Deadline)
+	if lapsed && r.started() && blameAgent {
+		r.Lapses++
+	}
+	switch {
+	case !r.started() && !now.Before(r.Action.GetExpireTime().AsTime()):
+		r.expire(now)
+	case r.Lapses >= maxLapses:
+		r.lose(now, fmt.Sprintf("agents stopped answering %d times in a row while they ran it", maxLapses))
+	case lapsed, !blameAgent:
+		r.release(now)
+	default:
+		r.lose(now, "no agent came back for it within an hour")
+	}
+	return lapsed
+}
+
+// expire keeps the last reason, which tells a lack of room from the lack of an agent.
+func (r *Record) expire(now time.Time) {
+	status := r.Action.GetStatus()
+	message := "not started in time"
+	switch {
+	case r.Action.GetAttempts() == 0:
+		message += ": no agent took it"
+	case status.GetMessage() != "":
+		message += ": " + spec.Clip(status.GetMessage(), 1024)
+	}
+	r.finish(now, sluicev1.State_STATE_EXPIRED, status.GetReason(), message)
+}
+
+func (r *Record) lose(now time.Time, why string) {
+	// Forgetting the token keeps a late FAILED from being taken for a repeat of this one.
+	r.Token = ""
+	// The agent may have uncordoned a pool's nodes after its last report, on a cancel.
+	for _, node := range r.Action.GetStatus().GetNodes() {
+		spec.DropNodeSafe(node)
+	}
+	r.finish(now, sluicev1.State_STATE_FAILED, sluicev1.Reason_REASON_AGENT_LOST,
+		why+"; the node may be partly drained and still cordoned")
+}
+
+// finish ends the action on the backend's own word. What the agent last reported stays.
+func (r *Record) finish(now time.Time, state sluicev1.State, reason sluicev1.Reason, message string) {
+	status := r.Action.GetStatus()
+	status.State, status.Reason, status.Message = state, reason, message
+	status.NextState, status.StopTime = sluicev1.State_STATE_UNSPECIFIED, nil // They were for the next agent.
+	r.Action.FinishTime = timestamppb.New(now)
+}
+
+// release returns the action to the queue. The hour counts from now and not from the
+// lease's end, so that an outage of the backend itself fails nothing.
+func (r *Record) release(now time.Time) {
+	r.Action.Status.State = sluicev1.State_STATE_PENDING
+	r.Deadline = now.Add(abandonAfter)
+}
+
+// cancel reports whether it changed the record.
+func (r *Record) cancel(now time.Time) bool {
+	if spec.Final(r.state()) || r.Action.GetCancelRequested() {
+		return false
+	}
+	r.Action.CancelRequested = true
+	// An agent that holds it has changed nothing, and will now never be told CONTINUE.
+	if !r.started() {
+		r.finish(now, sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_UNSPECIFIED, "canceled before it started")
+	}
+	return true
+}
+
+// lease delivers a pending action.
+func (r *Record) lease(now time.Time, duration time.Duration) *sluicev1.Lease {
+	action := r.Action
+	r.Token = strings.Join([]string{action.GetCluster(), action.GetId(), rand.Text()}, "/")
+	r.Sequence, r.Deadline = 0, now.Add(duration)
+	lease := &sluicev1.Lease{
+		Token:    r.Token,
+		ActionId: action.GetId(),
+		Spec:     action.GetSpec(),
+		Duration: durationpb.New(duration),
+		Age:      durationpb.New(max(now.Sub(action.GetCreateTime().AsTime()), 0)),
+	}
+	if !proto.Equal(action.GetStatus(), newStatus()) {
+		lease.LastStatus = proto.CloneOf(action.GetStatus())
+	}
+	if !r.started() {
+		lease.StartWithin = durationpb.New(action.GetExpireTime().AsTime().Sub(now))
+	}
+	action.Attempts++
+	action.Status.State = sluicev1.State_STATE_RUNNING
+	return lease
+}
+
+// parseToken finds a token's action without a look-up. Only the rest of the token proves anything.
+func parseToken(token string) (cluster, id string, ok bool) {
+	parts := strings.SplitN(token, "/", 3)
+	if len(parts) != 3 || !ValidCluster(parts[0]) || !validID(parts[1]) {
+		return "", "", false
+	}
+	return parts[0], parts[1], true
+}
+
+func newStatus() *sluicev1.Status {
+	return &sluicev1.Status{State: sluicev1.State_STATE_PENDING}
+}

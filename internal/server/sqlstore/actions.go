@@ -1,0 +1,228 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice/sluice/internal/server/queue"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// No query's cost may grow with the number of finished actions. Where a planner could
+// pick an index that would make it so, adding zero or an empty string to a column hides that index.
+
+const (
+	selectRecords = `
+		SELECT id, cluster, position, revision, request_id, created_by, cancel_requested, attempts, lapses, lease_token,
+			sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status
+		FROM actions `
+	// recordOverhead is more than an action's encoding needs beside its spec and status.
+	recordOverhead = 512
+	// selectivePrefix is the length from which few ids, of all clusters, share a prefix.
+	selectivePrefix = 3
+	prunedAtOnce    = 200
+)
+
+func scanRecord(from row) (r *queue.Record, size int, err error) {
+	a := &sluicev1.Action{Spec: &sluicev1.ActionSpec{}, Status: &sluicev1.Status{}}
+	r = &queue.Record{Action: a}
+	var (
+		deadline, created, expires, started, finished sql.NullInt64
+		spec, status                                  []byte
+	)
+	err = from.Scan(&a.Id, &a.Cluster, &r.Position, &a.Revision, &r.RequestID, &a.CreatedBy, &a.CancelRequested, &a.Attempts, &r.Lapses, &r.Token,
+		&r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status)
+	if err := cmp.Or(err, proto.Unmarshal(spec, a.GetSpec()), proto.Unmarshal(status, a.GetStatus())); err != nil {
+		return nil, 0, fmt.Errorf("read action %s: %w", a.GetId(), err)
+	}
+	a.CreateTime, a.ExpireTime, a.StartTime, a.FinishTime = stamp(created), stamp(expires), stamp(started), stamp(finished)
+	if deadline.Valid {
+		r.Deadline = time.UnixMicro(deadline.Int64)
+	}
+	return r, len(spec) + len(status) + recordOverhead, nil
+}
+
+func appendTo(p *queue.Page) func(row) error {
+	return func(from row) error {
+		r, _, err := scanRecord(from)
+		p.Records = append(p.Records, r)
+		return err
+	}
+}
+
+func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, where string, args params) error {
+	text, bytes := selectRecords+where+` LIMIT `+args.add(limit+1), 0
+	return read(ctx, func(from row) error {
+		r, size, err := scanRecord(from)
+		if err != nil {
+			return err
+		}
+		bytes += size
+		if p.More = len(p.Records) == limit || (len(p.Records) > 0 && bytes > queue.MaxPageBytes); p.More {
+			return errEnough
+		}
+		p.Records = append(p.Records, r)
+		return nil
+	}, text, args...)
+}
+
+func (s *Store) page(ctx context.Context, limit int, where string, args params) (queue.Page, error) {
+	var p queue.Page
+	err := fillPage(ctx, s.engine.query, &p, limit, where, args)
+	return p, err
+}
+
+// Get implements queue.Store.
+func (s *Store) Get(ctx context.Context, id string) (*queue.Record, error) {
+	var p queue.Page
+	if err := s.engine.query(ctx, appendTo(&p), selectRecords+`WHERE id = $1`, id); err != nil {
+		return nil, err
+	}
+	if len(p.Records) == 0 {
+		return nil, queue.NoAction(id)
+	}
+	return p.Records[0], nil
+}
+
+// List implements queue.Store.
+func (s *Store) List(ctx context.Context, f queue.Filter) (queue.Page, error) {
+	args := params{f.Cluster, cmp.Or(f.Before, math.MaxInt64)}
+	states := slices.Compact(slices.Sorted(slices.Values(f.States)))
+	where, order := `cluster = $1 AND position < $2`, `position`
+	if len(f.IDPrefix) >= selectivePrefix {
+		where, order = `cluster || '' = $1 AND position + 0 < $2`, `position + 0`
+	}
+	if f.IDPrefix != "" {
+		where += ` AND id >= ` + args.add(f.IDPrefix) + ` AND id < ` + args.add(f.IDPrefix+"~")
+	}
+	if f.Node != "" {
+		where += ` AND node = ` + args.add(f.Node)
+	}
+	parts := make([]string, len(states))
+	switch {
+	case len(states) == 0:
+	case f.Node != "" || f.IDPrefix != "":
+		for i, state := range states {
+			parts[i] = fmt.Sprintf(`%d`, state)
+		}
+		where += ` AND state + 0 IN (` + strings.Join(parts, `, `) + `)`
+	default:
+		// Only within one state is the index in order, so take the newest of each.
+		limit := args.add(f.Limit + 1)
+		for i, state := range states {
+			parts[i] = fmt.Sprintf(`SELECT id FROM (SELECT id FROM actions WHERE %s AND state = %d ORDER BY position DESC LIMIT %s) AS newest`,
+				where, state, limit)
+		}
+		where, order = `id IN (`+strings.Join(parts, ` UNION ALL `)+`)`, `position + 0`
+	}
+	return s.page(ctx, f.Limit, `WHERE `+where+` ORDER BY `+order+` DESC`, args)
+}
+
+// Changes implements queue.Store.
+func (s *Store) Changes(ctx context.Context, f queue.ChangeFilter) (queue.Page, error) {
+	if f.UnfinishedUpTo > 0 {
+		return s.page(ctx, f.Limit, `WHERE cluster = $1 AND state IN (1, 2) AND revision + 0 > $2 AND revision + 0 <= $3 ORDER BY revision + 0`,
+			params{f.Cluster, f.After, f.UnfinishedUpTo})
+	}
+	return s.page(ctx, f.Limit, `WHERE cluster = $1 AND revision > $2 ORDER BY revision`, params{f.Cluster, f.After})
+}
+
+// Revisions implements queue.Store.
+func (s *Store) Revisions(ctx context.Context, cluster string) (queue.Revisions, error) {
+	var r queue.Revisions
+	found, err := one(ctx, s.engine, []any{&r.Pruned, &r.Latest}, `SELECT pruned_revision, revision FROM clusters WHERE name = $1`, cluster)
+	if err == nil && !found {
+		err = queue.NoCluster(cluster)
+	}
+	return r, err
+}
+
+// ClustersPending implements queue.Store.
+func (s *Store) ClustersPending(ctx context.Context) ([]string, error) {
+	return all(ctx, s.engine, scanText, `SELECT DISTINCT cluster || '' FROM actions WHERE due_at > 0 AND state + 0 = 1`)
+}
+
+// ClustersDue implements queue.Store.
+func (s *Store) ClustersDue(ctx context.Context, by time.Time) ([]string, error) {
+	return all(ctx, s.engine, scanText, `SELECT DISTINCT cluster || '' FROM actions WHERE due_at <= $1`, by.UnixMicro())
+}
+
+// Prune implements queue.Store.
+func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
+	found, err := all(ctx, s.engine, scanEntry,
+		selectEntries+`WHERE finished_at < $1 ORDER BY finished_at LIMIT $2`, before.UnixMicro(), prunedAtOnce)
+	if err != nil {
+		return 0, err
+	}
+	byCluster := map[string][]entry{}
+	for _, e := range found {
+		byCluster[e.cluster] = append(byCluster[e.cluster], e)
+	}
+	for cluster, entries := range byCluster {
+		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
+		if err != nil && !queue.Refused(err, queue.NotFound) {
+			return 0, err
+		}
+	}
+	return len(found), nil
+}
+
+// entry is enough of a finished action to delete it.
+type entry struct {
+	cluster, id string
+	revision    int64
+}
+
+const selectEntries = `SELECT cluster, id, revision FROM actions `
+
+func scanEntry(r row) (e entry, err error) {
+	err = r.Scan(&e.cluster, &e.id, &e.revision)
+	return e, err
+}
+
+// forget deletes finished actions, and notes the gap so that no watch resumes across it.
+func (s *Store) forget(ctx context.Context, tx *clusterTx, entries []entry) error {
+	var (
+		args    params
+		ids     []string
+		highest int64
+	)
+	for _, e := range entries {
+		ids, highest = append(ids, e.id), max(highest, e.revision)
+	}
+	text := `DELETE FROM actions WHERE id IN ` + s.set(&args, ids)
+	if err := tx.session.exec(ctx, text, args...); err != nil {
+		return err
+	}
+	return tx.session.exec(ctx, `UPDATE clusters SET pruned_revision = $2 WHERE name = $1 AND pruned_revision < $2`, tx.cluster, highest)
+}
+
+// Backlog describes the unfinished actions in one state, over all clusters.
+type Backlog struct {
+	Count  int
+	Oldest time.Duration
+}
+
+// Backlogs returns an entry for each state that has unfinished actions.
+func (s *Store) Backlogs(ctx context.Context) (map[sluicev1.State]Backlog, error) {
+	backlogs := map[sluicev1.State]Backlog{}
+	err := s.engine.query(ctx, func(r row) error {
+		var (
+			state int32
+			count int
+			age   int64
+		)
+		err := r.Scan(&state, &count, &age)
+		backlogs[sluicev1.State(state)] = Backlog{Count: count, Oldest: time.Duration(age) * time.Microsecond}
+		return err
+	}, `SELECT state + 0, count(*), now_micros() - min(created_at) FROM actions WHERE due_at > 0 GROUP BY state + 0`)
+	return backlogs, err
+}

@@ -1,0 +1,97 @@
+package sqlstore
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/server/queue"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/postgres"
+)
+
+// explainer notes the plan of each query instead of running it.
+type explainer struct {
+	engine
+	prefix string
+	plan   strings.Builder
+}
+
+func (e *explainer) exec(context.Context, string, ...any) error { return nil }
+
+func (e *explainer) flush(context.Context) error { return nil }
+
+func (e *explainer) gather(ctx context.Context, each func(row) error, text string, args ...any) error {
+	return e.query(ctx, each, text, args...)
+}
+
+func (e *explainer) query(ctx context.Context, _ func(row) error, text string, args ...any) error {
+	return e.engine.query(ctx, func(r row) error {
+		var line string
+		into := []any{&line}
+		if strings.Contains(e.prefix, "QUERY PLAN") {
+			into = []any{new(int), new(int), new(int), &line}
+		}
+		err := r.Scan(into...)
+		e.plan.WriteString(line + "\n")
+		return err
+	}, e.prefix+text, args...)
+}
+
+// With the right index, a query reads only unfinished actions or the page that it returns.
+func TestNoQueryWalksTheHistory(t *testing.T) {
+	postgres.OnBoth(t, func(t *testing.T, database string) {
+		s, _ := open(t, database)
+		e := &explainer{engine: s.engine, prefix: "EXPLAIN QUERY PLAN "}
+		if _, ok := s.engine.(*postgresEngine); ok {
+			e.prefix = "EXPLAIN "
+			// Its planner goes by statistics.
+			check(t, postgres.Exec(t.Context(), database, `
+				INSERT INTO actions (id, cluster, position, revision, request_id, node, kind, dry_run, created_by, created_at, expires_at, finished_at, state, spec, status)
+				SELECT md5(n::text), 'a', n, n, n, 'n' || n % 1000, 'drain', FALSE, '', n, n, n, 3, '', '' FROM generate_series(1, 20000) AS n;
+				ANALYZE`))
+		}
+		ctx, explained, tx := t.Context(), &Store{engine: e, dialect: s.dialect}, &clusterTx{session: e, cluster: "a"}
+		list := func(f queue.Filter) func() error {
+			f.Cluster, f.Limit = "a", 50
+			return func() error { return only(explained.List(ctx, f)) }
+		}
+		changes := func(f queue.ChangeFilter) func() error {
+			f.Cluster, f.Limit = "a", 50
+			return func() error { return only(explained.Changes(ctx, f)) }
+		}
+		rare := []sluicev1.State{sluicev1.State_STATE_RUNNING, sluicev1.State_STATE_FAILED}
+		const unfinished, key = "actions_by_state|actions_unfinished|actions_due|one_lease_per_node", "actions_pkey|sqlite_autoindex_actions_1"
+		for _, c := range []struct {
+			name, indexes string
+			query         func() error
+		}{
+			{"claim", unfinished, func() error { return tx.read(ctx, queue.Selection{Claimable: true, Limit: 10}) }},
+			{"due", unfinished, func() error { return tx.read(ctx, queue.Selection{DueBy: time.Now(), Limit: 10}) }},
+			{"get", key, func() error { return tx.read(ctx, queue.Selection{IDs: []string{"id"}}) }},
+			{"request id", "actions_by_request", func() error { return tx.read(ctx, queue.Selection{RequestID: "key"}) }},
+			{"clusters due", "actions_due", func() error { return only(explained.ClustersDue(ctx, time.Now())) }},
+			{"clusters pending", "actions_due", func() error { return only(explained.ClustersPending(ctx)) }},
+			{"backlogs", "actions_due", func() error { return only(explained.Backlogs(ctx)) }},
+			{"prune", "actions_finished", func() error { return only(explained.Prune(ctx, time.Now())) }},
+			{"list", "actions_by_position", list(queue.Filter{})},
+			{"list by node", "actions_by_node", list(queue.Filter{Node: "n1", States: rare})},
+			{"list by state", unfinished + "|" + key, list(queue.Filter{States: rare})},
+			{"list by id", key, list(queue.Filter{IDPrefix: "abc"})},
+			{"changes", "actions_by_revision", changes(queue.ChangeFilter{After: 19_000})},
+			{"start of a watch", unfinished, changes(queue.ChangeFilter{UnfinishedUpTo: 20_000})},
+		} {
+			e.plan.Reset()
+			check(t, c.query())
+			rest := regexp.MustCompile(fmt.Sprintf(`.*(SEARCH .* INDEX|Index.* Scan.* (using|on)) (%s)\b.*`, c.indexes)).ReplaceAllString(e.plan.String(), "")
+			if rest == e.plan.String() || regexp.MustCompile(`(SCAN|SEARCH) (actions|line)|(Seq|Index|Index Only) Scan`).MatchString(rest) {
+				t.Errorf("%s should use only %s:\n%s", c.name, c.indexes, e.plan.String())
+			}
+		}
+	})
+}
+
+func only[T any](_ T, err error) error { return err }
