@@ -16,10 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/drain"
 	"github.com/sluice/sluice/handlers/internal/gate"
+	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/meter"
+	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/policy"
 	"github.com/sluice/sluice/internal/base/spec"
@@ -31,7 +33,7 @@ import (
 type Session = interface {
 	// Report takes the latest progress, and must not block.
 	Report(*sluicev1.Status)
-	// Confirm reports, then blocks until the sender has said to go on. It is called before the first
+	// Confirm reports, then blocks until the sender has confirmed. It is called before the first
 	// write, before each step of a fallback and before a Node is deleted.
 	Confirm(context.Context, *sluicev1.Status) error
 	// Canceled is closed when the sender wants the action stopped and its changes restored.
@@ -55,15 +57,7 @@ type Options struct {
 }
 
 // Handlers runs actions, any number at once. The caller must not run two on the same node at once.
-type Handlers struct {
-	cluster *kube.Client
-	gate    *gate.Gate
-	drainer *drain.Drainer
-	sweeper *replace.Sweeper
-	meter   *meter.Meter
-	logger  logrus.FieldLogger
-	self    types.NamespacedName
-}
+type Handlers struct{ services action.Services }
 
 // New makes no request to the cluster, and Handlers watch nothing while no action runs.
 func New(options Options) (*Handlers, error) {
@@ -83,14 +77,14 @@ func New(options Options) (*Handlers, error) {
 	if err != nil {
 		return nil, err
 	}
-	metrics, err := meter.New(options.Metrics)
+	counters, err := metrics.New(options.Metrics)
 	if err != nil {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
-	return &Handlers{
-		cluster: api, gate: gate.New(api, options.Policy), drainer: drain.New(api, metrics),
-		sweeper: replace.NewSweeper(api, options.Log), meter: metrics, logger: options.Log, self: options.Self,
-	}, nil
+	return &Handlers{action.Services{
+		API: api, Gate: gate.New(api, options.Policy), Drainer: drain.New(api, counters),
+		Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
+	}}, nil
 }
 
 // Handle runs one action and returns its final status. Only the lease's action_id and spec are required.
@@ -109,7 +103,17 @@ func (h *Handlers) Handle(ctx context.Context, lease *sluicev1.Lease, session Se
 			NodeUid: last.GetNodeUid(), ProviderId: last.GetProviderId(), Cordoned: last.GetCordoned(),
 		}
 	}
-	return h.newAction(lease, session).perform(ctx)
+	untilCanceled, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case <-session.Canceled():
+			cancel(halt.ErrCanceled)
+		case <-untilCanceled.Done():
+		}
+	}()
+	s := spec.Normalize(lease.GetSpec())
+	return action.New(h.services, lease, session).Run(untilCanceled, ctx, kinds[spec.Kind(s)](s))
 }
 
 // validate does not trust the backend to have done so: backends differ.
@@ -121,28 +125,11 @@ func validate(lease *sluicev1.Lease) error {
 	return spec.Validate(lease.GetSpec())
 }
 
-func (a *action) dispatch(ctx context.Context) error {
-	switch kind := a.spec.GetKind().(type) {
-	case *sluicev1.ActionSpec_DrainNode:
-		return a.drainNode(ctx, kind.DrainNode)
-	case *sluicev1.ActionSpec_DeleteNode:
-		return a.deleteNode(ctx, kind.DeleteNode)
-	case *sluicev1.ActionSpec_TaintNode:
-		return a.taintNode(ctx, kind.TaintNode)
-	case *sluicev1.ActionSpec_UncordonNode:
-		return a.uncordonNode(ctx, kind.UncordonNode)
-	case *sluicev1.ActionSpec_DrainPool:
-		return a.drainPool(ctx, kind.DrainPool)
-	default:
-		return fmt.Errorf("no handler for %T", kind)
-	}
-}
-
 // Run does the upkeep of the agent in charge until ctx ends: it gives back pods that an abandoned
 // replace-first drain left detached. Call it once for each term of leadership.
 func (h *Handlers) Run(ctx context.Context) error {
-	defer h.gate.Forget()
-	h.sweeper.Run(ctx)
+	defer h.services.Gate.Forget()
+	h.services.Sweeper.Run(ctx)
 	return nil
 }
 

@@ -17,9 +17,9 @@ import (
 // They reach the compiler as an overlay, so the product has no switch for them.
 var safeguards = map[string]struct{ file, with, without string }{
 	// Pods are deleted instead of evicted.
-	"eviction": {"handlers/internal/drain/send.go", "return api.Evict(", "return api.Delete("},
+	"eviction": {"handlers/internal/drain/send.go", "api.Evict(", "api.Delete("},
 	// A pod counts as gone once it has been told to stop.
-	"termination-wait": {"handlers/internal/plan/next.go", "p.remaining++", "if t.stoppingSince.IsZero() {\np.remaining++\n}"},
+	"termination-wait": {"handlers/internal/plan/next.go", "p.remaining++", "if t.StoppingSince.IsZero() {\np.remaining++\n}"},
 	// A drain that fails or is canceled forgets the pods that it detached.
 	"reattach": {"handlers/internal/replace/giveback.go", "	var group errgroup.Group\n", "	var group errgroup.Group\npods = nil\n"},
 	// Neither the agent nor the server knows a safe result from any other, so one that missed its lease is recorded.

@@ -103,8 +103,8 @@ func TestTheProtectionsFailBeforeTheCordon(t *testing.T) {
 	s.Pod("bare", s.node)
 	s.Deployment("cache", s.node, 1, emptyDir)
 
-	s.wantText(s.drain(&v1.DrainNode{ProtectUnmanaged: true}, failed, v1.Reason_REASON_UNMANAGED).GetMessage(), "/bare", "--force")
-	s.wantText(s.drain(&v1.DrainNode{ProtectLocalData: true}, failed, v1.Reason_REASON_LOCAL_DATA).GetMessage(), "/cache-", "--delete-emptydir-data")
+	s.wantText(s.drain(&v1.DrainNode{ProtectUnmanaged: true}, failed, v1.Reason_REASON_UNMANAGED).GetMessage(), "/bare", "protect_unmanaged")
+	s.wantText(s.drain(&v1.DrainNode{ProtectLocalData: true}, failed, v1.Reason_REASON_LOCAL_DATA).GetMessage(), "/cache-", "protect_local_data")
 	s.wantNoWrites()
 
 	status := s.emptied(s.startDrain(&v1.DrainNode{}), &v1.PodCounts{Evicted: 2})

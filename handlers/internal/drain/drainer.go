@@ -1,4 +1,4 @@
-// Package drain empties a cordoned node. It watches the node, its pods and the budgets, asks package plan
+// Package drain empties a cordoned node. It watches the node, its pods and the PDBs, asks package plan
 // what to do on every change, and does it.
 package drain
 
@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/meter"
+	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -26,14 +26,14 @@ const (
 
 // Drainer holds what concurrent drains share.
 type Drainer struct {
-	budgets *budgets
-	meter   *meter.Meter
+	pdbs    *sharedPDBs
+	metrics *metrics.Metrics
 	running atomic.Int32
 }
 
-// New makes no request: budgets are watched only while a drain runs.
-func New(api *kube.Client, meter *meter.Meter) *Drainer {
-	return &Drainer{budgets: newBudgets(api), meter: meter}
+// New makes no request: PDBs are watched only while a drain runs.
+func New(api *kube.Client, counters *metrics.Metrics) *Drainer {
+	return &Drainer{pdbs: newSharedPDBs(api), metrics: counters}
 }
 
 // Job is one attempt at draining one node.
@@ -50,18 +50,18 @@ type Job struct {
 
 	// Report takes progress. Its last call, before Run returns, has the whole outcome.
 	Report func(*sluicev1.Status)
-	// Confirm gets the backend's fresh leave to go on.
+	// Confirm waits for the backend to confirm that the drain may go on.
 	Confirm func(context.Context) error
 	Events  *kube.Events
 	Log     logrus.FieldLogger
 }
 
 // Run drains until the node is empty or the drain fails, and returns the node as it last saw it. When ctx
-// ends, no new request is sent; those under way get a moment to finish unless the lease has ended too.
-func (d *Drainer) Run(ctx context.Context, job Job) (*corev1.Node, error) {
+// ends, no new request is sent; those under way get a moment to finish unless lease has ended too.
+func (d *Drainer) Run(ctx, lease context.Context, job Job) (*corev1.Node, error) {
 	d.running.Add(1)
 	defer d.running.Add(-1)
-	requests, abandon := context.WithCancel(halt.Uncancelable(ctx))
+	requests, abandon := context.WithCancel(lease)
 	defer abandon()
 
 	e := newEngine(d, job)
@@ -71,7 +71,11 @@ func (d *Drainer) Run(ctx context.Context, job Job) (*corev1.Node, error) {
 	}
 	err := e.run(ctx, requests)
 	e.land(ctx, abandon)
-	e.publish(ctx, time.Now())
+	status := e.status(ctx)
+	if lease.Err() != nil {
+		status.StopTime = timestamppb.Now()
+	}
+	e.Report(status)
 	return e.Node, err
 }
 

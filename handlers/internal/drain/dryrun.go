@@ -11,20 +11,22 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/placement"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/report"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // Predict says how a drain of these pods would end as things stand, and writes nothing. It does not even
-// send dry-run evictions: they spend nothing, so they cannot show a budget running out.
+// send dry-run evictions: they spend nothing, so they cannot show a PDB running out.
 //
 // Besides the status, it returns the error that the drain would end with, and the pods that it would
 // leave running. Alongside names other nodes that would be drained at the same time.
-func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*plan.Pod, options plan.Options, alongside []string) (*sluicev1.Status, []*plan.Pod, error) {
-	budgets := kube.NewMirror(api.Budgets(), plan.NewBudget, nil)
-	if err := budgets.List(ctx, api); err != nil {
+func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*model.Pod, options plan.Options, alongside []string) (*sluicev1.Status, []*model.Pod, error) {
+	pdbs := kube.NewWatchCache(api.PDBs(), model.NewPDB, nil)
+	if err := pdbs.List(ctx, api); err != nil {
 		return nil, nil, err
 	}
 	cluster, err := placement.Survey(ctx, api, node.Name, alongside...)
@@ -33,32 +35,33 @@ func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*p
 	}
 	now := time.Now()
 	state := plan.New(options, now, now, nil)
-	state.Unreachable = kube.Unreachable(node)
+	state.Unreachable = model.Unreachable(node)
 	policies := replace.NewNetworkPolicies(api)
-	forecast, err := plan.Predict(state, pods, budgets.In, func(step plan.Step) (plan.Answer, error) {
+	ask := func(step plan.Step) (plan.Answer, error) {
 		if step.Op == plan.Locate {
 			return locate(ctx, cluster, step.Pod)
 		}
 		if step.Op == plan.Disconnect {
-			remove, obstacle, err := replace.StudyServices(ctx, api, policies, step)
-			return plan.Answer{Kind: plan.Granted, Disconnected: len(remove) > 0, Obstacle: obstacle}, err
+			remove, obstacle, err := replace.EvaluateServices(ctx, api, policies, step)
+			return plan.Answer{Disconnected: len(remove) > 0, Obstacle: obstacle}, err
 		}
-		detachment, obstacle, err := replace.Study(ctx, api, step, alongside...)
-		return plan.Answer{Kind: plan.Granted, Detached: detachment != nil, Obstacle: obstacle}, err
-	})
+		detachment, obstacle, err := replace.Evaluate(ctx, api, step, alongside...)
+		return plan.Answer{Detached: detachment != nil, Obstacle: obstacle}, err
+	}
+	forecast, err := plan.Predict(state, pods, pdbs.In, ask)
 	if err != nil {
 		return nil, nil, err
 	}
-	status := forecast.Status
+	status := report.Forecast(state, forecast)
 	warnings, err := consequences(ctx, cluster, forecast)
 	if err != nil {
 		return nil, nil, err
 	}
 	status.Warnings = slices.Concat(warnings, status.GetWarnings())
-	if forecast.Fails {
+	if forecast.Last.Phase == plan.Failed {
 		err = halt.Failed(status.GetReason(), "%s", status.GetMessage())
 	}
-	return status, forecast.Staying, err
+	return status, forecast.Last.Staying(), err
 }
 
 // consequences warns of workloads that would stop serving, and of pods with nowhere to go.
@@ -88,5 +91,5 @@ func consequences(ctx context.Context, cluster *placement.Cluster, forecast plan
 			groups[obstacle] = append(groups[obstacle], pod.String())
 		}
 	}
-	return plan.Group(groups), nil
+	return report.Group(groups), nil
 }

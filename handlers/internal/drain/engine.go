@@ -3,7 +3,6 @@ package drain
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,15 +11,16 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/report"
 	"github.com/sluice/sluice/handlers/internal/wake"
-	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
-	// MinPatience is the least time that a request is given, however little of the timeout is left.
-	MinPatience = 5 * time.Second
+	// MinRetryTimeout is the least time that a request is given, however little of the timeout is left.
+	MinRetryTimeout = 5 * time.Second
 
 	// Each plan looks at every pod, and every pod causes a few events. Pausing between plans in
 	// proportion to the pods keeps a drain's cost linear.
@@ -35,17 +35,17 @@ type engine struct {
 	state *plan.Drain
 	plan  plan.Plan
 
-	changed  wake.Signal
-	answers  chan answered
-	node     *kube.Mirror[*corev1.Node, *corev1.Node]
-	pods     *kube.Mirror[*corev1.Pod, *plan.Pod]
-	volumes  *Volumes
-	standIns *replace.StandIns
+	changed      wake.Signal
+	answers      chan answered
+	node         *kube.WatchCache[*corev1.Node, *corev1.Node]
+	pods         *kube.WatchCache[*corev1.Pod, *model.Pod]
+	volumes      *Volumes
+	replacements *replace.Replacements
 	// networkPolicies is also used by requests in flight.
 	networkPolicies *replace.NetworkPolicies
-	denials         map[types.UID]*kube.Denial
+	denials         map[types.UID]kube.Denial
 
-	watched  *corev1.Node // The node's last version from its mirror.
+	watched  *corev1.Node // The node's last version from its watch.
 	podCount int
 	// listedAt is set while the pods come from a live list, begun then, after every wait was over.
 	listedAt time.Time
@@ -60,24 +60,24 @@ func newEngine(d *Drainer, job Job) *engine {
 		Drainer: d, Job: job, changed: changed,
 		state:           plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
 		answers:         make(chan answered, maxInFlight),
-		node:            kube.NewMirror(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
-		pods:            kube.NewMirror(job.API.PodsOn(job.Node.Name), plan.NewPod, changed.Raise),
-		standIns:        replace.NewStandIns(job.API, changed.Raise),
+		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
+		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
+		replacements:    replace.NewReplacements(job.API, changed.Raise),
 		networkPolicies: replace.NewNetworkPolicies(job.API),
-		denials:         map[types.UID]*kube.Denial{},
+		denials:         map[types.UID]kube.Denial{},
 		progress:        progress{last: job.Last},
 	}
 }
 
 // api is a client that keeps to the eviction timeout through an outage.
 func (e *engine) api() *kube.Client {
-	return e.API.WithPatience(max(time.Until(e.state.Deadline()), MinPatience))
+	return e.API.WithRetryTimeout(max(time.Until(e.state.Deadline()), MinRetryTimeout))
 }
 
 func (e *engine) open(ctx context.Context) error {
 	api := e.api()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return e.budgets.join(ctx, api, e.changed) })
+	group.Go(func() error { return e.pdbs.subscribe(ctx, api, e.changed) })
 	group.Go(func() error {
 		// In this order, finding the node unchanged proves that the pods are its own.
 		if err := e.pods.List(ctx, api); err != nil {
@@ -92,9 +92,9 @@ func (e *engine) close() {
 	e.node.Stop()
 	e.pods.Stop()
 	e.volumes.Stop()
-	e.standIns.Stop()
-	e.budgets.leave(e.changed)
-	e.meter.Blocked(e.progress.blocked, nil)
+	e.replacements.Stop()
+	e.pdbs.unsubscribe(e.changed)
+	e.metrics.Blocked(e.progress.blocked, nil)
 }
 
 // run plans and acts until the drain is over. Requests about pods run under their own context.
@@ -104,18 +104,18 @@ func (e *engine) run(ctx, requests context.Context) error {
 			return err
 		}
 		now := time.Now()
-		e.plan = e.state.Next(e.budgets.in, now)
+		e.plan = e.state.Next(e.pdbs.in, now)
 		e.state.Adopt(e.plan, now)
 
 		var err error
 		switch e.plan.Phase {
 		case plan.Working:
 			err = e.work(ctx, requests)
-		case plan.NeedsLeave:
-			err = e.getLeave(ctx)
+		case plan.NeedsConfirmation:
+			err = e.confirmFallback(ctx)
 		case plan.NeedsVolumes:
 			e.volumes = NewVolumes(e.API, e.Node.Name, e.changed.Raise)
-			err = e.volumes.List(ctx, e.API.WithPatience(max(e.state.Options.VolumeTimeout, MinPatience)))
+			err = e.volumes.List(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)))
 		case plan.Failed:
 			return e.failure()
 		case plan.Drained:
@@ -144,7 +144,7 @@ func (e *engine) observe(ctx context.Context) error {
 		}
 		e.watched = node
 	}
-	if err := cmp.Or(e.pods.Forbidden(), e.node.Forbidden(), e.budgets.forbidden(), e.volumes.Forbidden()); err != nil {
+	if err := cmp.Or(e.pods.Forbidden(), e.node.Forbidden(), e.pdbs.watch().Forbidden(), e.volumes.Forbidden()); err != nil {
 		return err
 	}
 	if err := e.collect(ctx); err != nil {
@@ -152,7 +152,7 @@ func (e *engine) observe(ctx context.Context) error {
 	}
 	e.state.Options = e.Options(e.Node)
 	pods := e.pods.Items()
-	if err := replace.CheckRecords(pods...); err != nil {
+	if err := model.CheckRecords(pods...); err != nil {
 		return err
 	}
 	e.podCount = len(pods)
@@ -160,7 +160,7 @@ func (e *engine) observe(ctx context.Context) error {
 		e.arrivals = true
 	}
 	if e.state.Options.ReplaceFirst {
-		e.standIns.Observe(ctx, pods, e.state.ObserveStandIn)
+		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
 	if e.volumes == nil {
 		return nil
@@ -172,11 +172,11 @@ func (e *engine) observe(ctx context.Context) error {
 
 // check ends the drain unless the node, which may be nil, is the same one and still cordoned.
 func (e *engine) check(node *corev1.Node) error {
-	if err := StillCordoned(e.Node, node); err != nil {
+	if err := model.StillCordoned(e.Node, node); err != nil {
 		return err
 	}
 	e.Node = node
-	e.state.Unreachable = kube.Unreachable(node)
+	e.state.Unreachable = model.Unreachable(node)
 	return nil
 }
 
@@ -194,27 +194,10 @@ func (e *engine) recheck(ctx context.Context) error {
 // gone ends the drain of a node that its watch shows deleted. A watch shows a replacement as a deletion
 // first, and callers take a missing node to mean that nothing is left to drain, so it looks again.
 func (e *engine) gone(ctx context.Context) error {
-	if successor, err := e.API.WithPatience(MinPatience).Node(ctx, e.Node.Name); err == nil && successor != nil && successor.UID != e.Node.UID {
-		return kube.SameNode(e.Node, successor)
+	if successor, err := e.API.WithRetryTimeout(MinRetryTimeout).Node(ctx, e.Node.Name); err == nil && successor != nil && successor.UID != e.Node.UID {
+		return model.SameNode(e.Node, successor)
 	}
-	return kube.SameNode(e.Node, nil)
-}
-
-// StillCordoned returns the error that ends an action whose node has gone, been replaced or been uncordoned.
-func StillCordoned(before, now *corev1.Node) error {
-	if err := kube.SameNode(before, now); err != nil {
-		return err
-	}
-	if !now.Spec.Unschedulable {
-		return halt.Failed(sluicev1.Reason_REASON_UNCORDONED, "someone uncordoned node %s, so the action stopped", now.Name)
-	}
-	return nil
-}
-
-// trouble says why some part of the view is stale, or is nil.
-func (e *engine) trouble() *halt.Error {
-	stop, _ := errors.AsType[*halt.Error](errors.Join(e.pods.Trouble(), e.node.Trouble(), e.budgets.trouble(), e.volumes.Trouble()))
-	return stop
+	return model.SameNode(e.Node, nil)
 }
 
 func (e *engine) work(ctx, requests context.Context) error {
@@ -228,7 +211,7 @@ func (e *engine) work(ctx, requests context.Context) error {
 	e.volumes.Follow(ctx)
 
 	planned := time.Now()
-	next := earliest(e.plan.Wake, e.report(ctx, planned))
+	next := earliest(e.plan.Wake, e.publish(ctx))
 	var alarm <-chan time.Time
 	if !next.IsZero() {
 		alarm = time.After(time.Until(next))
@@ -242,9 +225,9 @@ func (e *engine) work(ctx, requests context.Context) error {
 	return nil
 }
 
-// getLeave makes sure, just before each step of the fallback, that it is still wanted on this node.
-func (e *engine) getLeave(ctx context.Context) error {
-	e.publish(ctx, time.Now())
+// confirmFallback makes sure, just before each step of the fallback, that it is still wanted on this node.
+func (e *engine) confirmFallback(ctx context.Context) error {
+	e.Report(e.status(ctx))
 	if err := e.Confirm(ctx); err != nil {
 		return err
 	}
@@ -252,16 +235,16 @@ func (e *engine) getLeave(ctx context.Context) error {
 		return err
 	}
 	// The policy may have changed while the backend took its time. The next plan then does without this step.
-	if e.Options(e.Node).Fallback >= e.plan.Leave {
-		e.state.Allow(e.plan.Leave)
+	if e.Options(e.Node).Fallback >= e.plan.ToConfirm {
+		e.state.Allow(e.plan.ToConfirm)
 	}
 	return nil
 }
 
 func (e *engine) failure() error {
-	status := e.state.Status(e.plan)
-	if stop := e.trouble(); stop != nil {
-		return halt.Failed(stop.Reason, "%s; but that may be out of date: %s", status.GetMessage(), stop.Message)
+	status := report.Status(e.state, e.plan, time.Time{})
+	if err := cmp.Or(e.pods.Err(), e.node.Err(), e.pdbs.watch().Err(), e.volumes.Err()); err != nil {
+		return halt.Failed(halt.From(err).Reason, "%s; but that may be out of date: %v", status.GetMessage(), err)
 	}
 	return halt.Failed(status.GetReason(), "%s", status.GetMessage())
 }

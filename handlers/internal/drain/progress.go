@@ -4,11 +4,10 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/report"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -24,29 +23,24 @@ type progress struct {
 	forced    plan.Op // The strongest step for which it has a DrainForced event.
 }
 
-// report publishes the current plan, or returns when it may be.
-func (e *engine) report(ctx context.Context, now time.Time) (later time.Time) {
-	if due := e.progress.at.Add(reportEvery); now.Before(due) {
+// publish reports the current plan, or returns when it may.
+func (e *engine) publish(ctx context.Context) (later time.Time) {
+	if due := e.progress.at.Add(reportEvery); time.Now().Before(due) {
 		return due
 	}
-	e.publish(ctx, now)
+	e.Report(e.status(ctx))
 	return time.Time{}
 }
 
-func (e *engine) publish(ctx context.Context, now time.Time) {
-	status, blocked := e.state.Status(e.plan), e.plan.Blocked()
-	if status.GetSafeToPowerOff() {
-		status.VerifyTime = timestamppb.New(e.listedAt)
-	}
-	if halt.Uncancelable(ctx).Err() != nil {
-		status.StopTime = timestamppb.New(now)
-	}
-	e.meter.Removed(e.progress.last.GetCounts(), status.GetCounts())
-	e.meter.Blocked(e.progress.blocked, blocked)
+// status puts the current plan into words, and brings metrics and events up to date with it.
+func (e *engine) status(ctx context.Context) *sluicev1.Status {
+	status, blocked := report.Status(e.state, e.plan, e.listedAt), e.plan.Blocked()
+	e.metrics.Removed(e.progress.last.GetCounts(), status.GetCounts())
+	e.metrics.Blocked(e.progress.blocked, blocked)
 	if len(blocked) > 0 && !e.progress.announced {
 		e.progress.announced = true
 		e.Events.OnNode(ctx, e.Node, corev1.EventTypeWarning, "DrainBlocked", status.GetMessage())
 	}
-	e.progress.last, e.progress.at, e.progress.blocked = status, now, blocked
-	e.Report(status)
+	e.progress.last, e.progress.at, e.progress.blocked = status, time.Now(), blocked
+	return status
 }

@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/placement"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/replace"
@@ -19,7 +21,7 @@ import (
 // still take effect, after the drain has restored the node and reported.
 const landingTime = 2 * time.Second
 
-// answered is how a step ended. An error ends the drain.
+// answered is how a step ended.
 type answered struct {
 	step   plan.Step
 	answer plan.Answer
@@ -33,9 +35,9 @@ func (e *engine) send(ctx, requests context.Context) {
 			return
 		}
 		release := func(bool) {}
-		if step.Budget != nil {
+		if step.PDB != nil {
 			var ok bool
-			if release, ok = e.budgets.claim(step.Budget); !ok {
+			if release, ok = e.pdbs.claim(step.PDB); !ok {
 				continue
 			}
 		}
@@ -47,10 +49,27 @@ func (e *engine) send(ctx, requests context.Context) {
 				result.answer, err = e.carryOut(requests, api, step)
 				return err
 			})
-			release(result.answer.Kind == plan.Granted && step.Op == plan.Evict)
+			result.answer = complete(result.answer, result.err)
+			release(result.answer.Kind == model.Granted && step.Op == plan.Evict)
 			e.answers <- result
 			e.changed.Raise()
 		}()
+	}
+}
+
+// complete gives an answer its kind: that of the step's error, or Granted.
+func complete(answer plan.Answer, err error) plan.Answer {
+	failure, ok := errors.AsType[*kube.Error](err)
+	switch {
+	case err == nil:
+		answer.Kind = cmp.Or(answer.Kind, model.Granted)
+		return answer
+	case !ok:
+		return plan.Answer{Kind: model.Unavailable, Message: err.Error()}
+	case failure.Kind == model.Forbidden:
+		return plan.Answer{Kind: failure.Kind, Message: err.Error()}
+	default:
+		return plan.Answer{Kind: failure.Kind, By: failure.Webhook, RetryAfter: failure.RetryAfter, Message: failure.Err.Error()}
 	}
 }
 
@@ -58,22 +77,22 @@ func (e *engine) send(ctx, requests context.Context) {
 func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step) (plan.Answer, error) {
 	switch step.Op {
 	case plan.Evict:
-		return api.Evict(ctx, step.Pod, step.Grace), nil
+		return plan.Answer{}, api.Evict(ctx, step.Pod, step.Grace)
 	case plan.Delete, plan.Force:
-		return api.Delete(ctx, step.Pod, step.Grace), nil
+		return plan.Answer{}, api.Delete(ctx, step.Pod, step.Grace)
 	case plan.Replace:
-		detachment, obstacle, err := replace.Study(ctx, api, step)
+		detachment, obstacle, err := replace.Evaluate(ctx, api, step)
 		if err != nil || detachment == nil {
-			return plan.Answer{Kind: plan.Granted, Obstacle: obstacle}, err
+			return plan.Answer{Obstacle: obstacle}, err
 		}
 		detachment.Action = e.Action
 		return replace.Detach(ctx, api, step.Pod, *detachment)
 	case plan.Disconnect:
 		return replace.Disconnect(ctx, api, e.networkPolicies, step)
 	case plan.Reconnect:
-		return replace.Reconnect(ctx, api, step.Pod)
+		return plan.Answer{}, replace.Reconnect(ctx, api, step.Pod)
 	case plan.Release:
-		return replace.Release(ctx, api, step.Pod)
+		return plan.Answer{}, replace.Release(ctx, api, step.Pod)
 	case plan.Locate:
 		cluster, err := placement.Survey(ctx, api, step.Pod.Node)
 		if err != nil {
@@ -86,12 +105,12 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 }
 
 // locate finds out whether a pod would come back elsewhere.
-func locate(ctx context.Context, cluster *placement.Cluster, pod *plan.Pod) (plan.Answer, error) {
+func locate(ctx context.Context, cluster *placement.Cluster, pod *model.Pod) (plan.Answer, error) {
 	if pod.Unmanaged() {
-		return plan.Answer{Kind: plan.Granted, Obstacle: "it has no controller"}, nil
+		return plan.Answer{Obstacle: "it has no controller"}, nil
 	}
 	obstacle, err := cluster.Place(ctx, pod)
-	return plan.Answer{Kind: plan.Granted, Obstacle: obstacle}, err
+	return plan.Answer{Obstacle: obstacle}, err
 }
 
 // collect takes in the answers that have come.
@@ -110,20 +129,17 @@ func (e *engine) collect(ctx context.Context) error {
 
 func (e *engine) take(ctx context.Context, result answered) error {
 	step, answer := result.step, result.answer
-	if result.err != nil {
-		answer = plan.Answer{Kind: plan.Unavailable, Message: result.err.Error()}
-	}
 	e.state.Answered(step, answer, time.Now())
 	log := e.Log.WithField("pod", step.Pod.String())
 	switch {
-	case answer.Kind != plan.Granted:
+	case answer.Kind != model.Granted:
 		log.WithField("answer", answer.Message).Debug("Not granted")
 	case step.Op == plan.Evict:
 		log.Debug("Evicted")
-		e.meter.Evicted(kube.Zone(e.Node))
+		e.metrics.Evicted(model.Zone(e.Node))
 	case step.Op == plan.Delete:
-		log.Warn("Deleted without regard to its budget")
-		e.forced(ctx, step, "Deleted", "without regard to disruption budgets")
+		log.Warn("Deleted without asking its PDB")
+		e.forced(ctx, step, "Deleted", "without asking PodDisruptionBudgets")
 	case step.Op == plan.Force:
 		log.Warn("Deleted with zero grace")
 		e.forced(ctx, step, "ForceDeleted", "with zero grace")
@@ -132,22 +148,15 @@ func (e *engine) take(ctx context.Context, result answered) error {
 	case answer.Disconnected:
 		log.Info("Taken out of its Services")
 	}
-	return cmp.Or(result.err, e.missingRight(step.Pod, answer))
-}
-
-// missingRight ends the drain once RBAC has gone on refusing the requests about one pod.
-func (e *engine) missingRight(pod *plan.Pod, answer plan.Answer) error {
-	if answer.Kind != plan.Forbidden {
-		delete(e.denials, pod.UID)
+	// The planner decides when to try a request again. Any other error ends the drain, and so does a
+	// right that stays missing.
+	denial := e.denials[step.Pod.UID]
+	missingRight := denial.Lasts(result.err)
+	e.denials[step.Pod.UID] = denial
+	if failure, ok := errors.AsType[*kube.Error](result.err); ok && !failure.Retried && !missingRight {
 		return nil
 	}
-	if e.denials[pod.UID] == nil {
-		e.denials[pod.UID] = &kube.Denial{}
-	}
-	if e.denials[pod.UID].Lasts(true) {
-		return halt.Failed(answer.Reason(), "%s", answer.Message)
-	}
-	return nil
+	return result.err
 }
 
 // forced posts an event on the pod, and one on the node for the first pod of each step of the fallback.
@@ -167,7 +176,7 @@ func (e *engine) land(ctx context.Context, abandon func()) {
 		_ = e.take(ctx, <-e.answers) // The drain is ending for an earlier reason.
 	}
 	if landed && e.plan.Phase != plan.Failed {
-		e.plan = e.state.Next(e.budgets.in, time.Now())
+		e.plan = e.state.Next(e.pdbs.in, time.Now())
 		e.plan.Phase = plan.Working
 	}
 }

@@ -7,12 +7,12 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/model"
 )
 
-// Volumes follows the volumes attached to one node. Follow, Stop, Trouble and Forbidden accept a nil Volumes.
+// Volumes follows the volumes attached to one node. Follow, Stop, Err and Forbidden accept a nil Volumes.
 type Volumes struct {
-	mirror *kube.Mirror[*storagev1.VolumeAttachment, string]
+	cache *kube.WatchCache[*storagev1.VolumeAttachment, string]
 	// bound remembers the volume behind each claim, by namespace/name.
 	bound map[string]string
 }
@@ -25,15 +25,15 @@ func NewVolumes(api *kube.Client, node string, changed func()) *Volumes {
 		}
 		return attachment.Name, attachment.Spec.NodeName == node
 	}
-	return &Volumes{mirror: kube.NewMirror(api.Attachments(), name, changed), bound: map[string]string{}}
+	return &Volumes{cache: kube.NewWatchCache(api.Attachments(), name, changed), bound: map[string]string{}}
 }
 
 // List reads the attachments.
-func (v *Volumes) List(ctx context.Context, api *kube.Client) error { return v.mirror.List(ctx, api) }
+func (v *Volumes) List(ctx context.Context, api *kube.Client) error { return v.cache.List(ctx, api) }
 
 // Attached names the attached volumes, but for those of pods that stay: they never detach.
-func (v *Volumes) Attached(ctx context.Context, api *kube.Client, staying []*plan.Pod) ([]string, error) {
-	attached := v.mirror.Items()
+func (v *Volumes) Attached(ctx context.Context, api *kube.Client, staying []*model.Pod) ([]string, error) {
+	attached := v.cache.Items()
 	if len(attached) == 0 {
 		return nil, nil
 	}
@@ -60,29 +60,29 @@ func (v *Volumes) Attached(ctx context.Context, api *kube.Client, staying []*pla
 // Follow keeps the attachments current.
 func (v *Volumes) Follow(ctx context.Context) {
 	if v != nil {
-		v.mirror.Follow(ctx)
+		v.cache.Follow(ctx)
 	}
 }
 
 // Stop ends Follow.
 func (v *Volumes) Stop() {
 	if v != nil {
-		v.mirror.Stop()
+		v.cache.Stop()
 	}
 }
 
-// Trouble says why the attachments are not being kept current, or is nil.
-func (v *Volumes) Trouble() error {
+// Err says why the attachments are not being kept current, or is nil.
+func (v *Volumes) Err() error {
 	if v == nil {
 		return nil
 	}
-	return v.mirror.Trouble()
+	return v.cache.Err()
 }
 
-// Forbidden is Trouble if that is a missing right, and otherwise nil.
+// Forbidden is Err if that is a missing right, and otherwise nil.
 func (v *Volumes) Forbidden() error {
 	if v == nil {
 		return nil
 	}
-	return v.mirror.Forbidden()
+	return v.cache.Forbidden()
 }

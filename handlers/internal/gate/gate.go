@@ -13,7 +13,7 @@ import (
 // inheritance is how long a predecessor's unfinished drains keep their slots if they are not redelivered.
 const inheritance = 2 * time.Minute
 
-// Gate hands out room under the policy's limits. Judging a request and counting it are one step, and a
+// Gate hands out places under the policy's limits. Judging a request and counting it are one step, and a
 // ticket counts until its action ends, by when the node itself shows what was done to it.
 type Gate struct {
 	api    *kube.Client
@@ -21,13 +21,13 @@ type Gate struct {
 	// judging is held while requests are judged. It is a channel so that waiting for it can be given up.
 	judging chan struct{}
 
-	mu        sync.Mutex
-	tickets   map[*Ticket]bool
-	queue     []*waiter
-	usher     *usher // Nil while the queue is empty.
-	lastTaint map[string]time.Time
+	mu            sync.Mutex
+	tickets       map[*Ticket]bool
+	queue         []*waiter
+	admissionLoop *admissionLoop // Nil while the queue is empty.
+	lastTaint     map[string]time.Time
 	// inherited holds the nodes that were being drained when this agent took over, until inheritedUntil.
-	// It is nil until the first census.
+	// It is nil until the first snapshot.
 	inherited      map[string]bool
 	inheritedUntil time.Time
 }
@@ -59,7 +59,7 @@ type Ticket struct {
 // admitted, and the policy's limits may have changed.
 func (t *Ticket) Covers(r Request) bool {
 	n := r.need()
-	return t != nil && (t.need.room || !n.room) && (t.need.slot || !n.slot) && (t.need.turn || !n.turn) &&
+	return t != nil && (t.need.unavailable || !n.unavailable) && (t.need.slot || !n.slot) && (t.need.turn || !n.turn) &&
 		t.limits == limitsOf(t.gate.policy())
 }
 
@@ -84,10 +84,10 @@ func (t *Ticket) Release() {
 	if t.need.slot {
 		delete(g.inherited, t.need.node)
 	}
-	g.usher.rouse()
+	g.admissionLoop.notify()
 }
 
-// Reserve is for a pool. It goes through the requests in order, and gives each a ticket for room if that
+// Reserve is for a pool. It goes through the requests in order, and gives each a ticket if that
 // fits under both its PoolLimit and the policy's limit, or else says why not. It does not wait.
 func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request) (tickets []*Ticket, whyNot string, err error) {
 	tickets = make([]*Ticket, len(requests))
@@ -96,10 +96,10 @@ func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request
 			n := r.need()
 			n.slot = false // Each node queues for its own.
 			p := g.policy()
-			if why := t.lacksRoom(p, n); why != "" {
+			if why := t.exceedsMaxUnavailable(p, n); why != "" {
 				whyNot = why
 			} else {
-				tickets[i] = g.admit(t, n, p)
+				tickets[i] = g.issue(t, n, p)
 			}
 		}
 	}, requests[0].need())
@@ -109,12 +109,12 @@ func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request
 // Obstacle says why a request would have to wait, or "". It takes nothing.
 func (g *Gate) Obstacle(ctx context.Context, api *kube.Client, r Request) (why string, err error) {
 	p, n := g.policy(), r.need()
-	err = g.judge(ctx, api, needsCensus(p, n), func(t *tally) { why = t.obstacle(p, n, time.Now()).why }, n)
+	err = g.judge(ctx, api, needsSnapshot(p, n), func(t *tally) { why = t.obstacle(p, n, time.Now()).why }, n)
 	return why, err
 }
 
 // judge calls decide, holding g.mu, with a tally that no other judgement can change meanwhile.
-func (g *Gate) judge(ctx context.Context, api *kube.Client, withCensus bool, decide func(*tally), needs ...need) error {
+func (g *Gate) judge(ctx context.Context, api *kube.Client, withSnapshot bool, decide func(*tally), needs ...need) error {
 	select {
 	case g.judging <- struct{}{}:
 		defer func() { <-g.judging }()
@@ -122,26 +122,26 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, withCensus bool, dec
 		return context.Cause(ctx)
 	}
 	// Tickets are counted before the list: one that is released meanwhile may have cordoned too late for it.
-	t := &tally{down: map[string]bool{}, out: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
+	t := &tally{unavailable: map[string]bool{}, counted: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
 	g.mu.Lock()
 	for ticket := range g.tickets {
 		t.add(ticket.need)
 	}
 	for _, n := range needs {
-		withCensus = withCensus || g.inherited == nil && (n.slot || n.turn)
+		withSnapshot = withSnapshot || g.inherited == nil && (n.slot || n.turn)
 	}
 	g.mu.Unlock()
 
-	var nodes census
-	if withCensus {
+	var nodes nodeSnapshot
+	if withSnapshot {
 		var err error
-		if nodes, err = takeCensus(ctx, api); err != nil {
+		if nodes, err = takeSnapshot(ctx, api); err != nil {
 			return err
 		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if withCensus {
+	if withSnapshot {
 		g.learn(nodes, t)
 	}
 	if time.Now().Before(g.inheritedUntil) {
@@ -152,13 +152,13 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, withCensus bool, dec
 	return nil
 }
 
-// learn adds a census to the tally, and takes over from it what a predecessor left under way.
-func (g *Gate) learn(nodes census, t *tally) {
+// learn adds a snapshot to the tally, and takes over from it what a predecessor left under way.
+func (g *Gate) learn(nodes nodeSnapshot, t *tally) {
 	t.nodes = len(nodes)
 	first, stillDraining := g.inherited == nil, map[string]bool{}
 	for _, node := range nodes {
-		if node.out {
-			t.down[node.name], t.out[node.name] = true, true
+		if node.unavailable {
+			t.unavailable[node.name], t.counted[node.name] = true, true
 		}
 		if node.draining && (first || g.inherited[node.name]) {
 			stillDraining[node.name] = true
@@ -174,7 +174,7 @@ func (g *Gate) learn(nodes census, t *tally) {
 	}
 }
 
-func (g *Gate) admit(t *tally, n need, p policy.Policy) *Ticket {
+func (g *Gate) issue(t *tally, n need, p policy.Policy) *Ticket {
 	ticket := &Ticket{gate: g, need: n, limits: limitsOf(p)}
 	g.tickets[ticket] = true
 	t.add(n)

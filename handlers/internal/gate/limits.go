@@ -19,7 +19,7 @@ func limitsOf(p policy.Policy) limits {
 	return limits{p.Paused, p.MaxConcurrentDrains, *cmp.Or(p.MaxUnavailable, &policy.Limit{}), p.NoExecutePerZonePerMinute}
 }
 
-// obstacle is a limit that leaves no room for a need. The zero value is none.
+// obstacle is a limit that keeps a request waiting. The zero value is none.
 type obstacle struct {
 	why string
 	// until is set if time alone lifts it, and final if it is not to be waited for.
@@ -28,18 +28,18 @@ type obstacle struct {
 }
 
 func (t *tally) obstacle(p policy.Policy, n need, now time.Time) obstacle {
-	noRoom, slots := t.lacksRoom(p, n), p.MaxConcurrentDrains.Of(t.nodes)
+	exceeded, slots := t.exceedsMaxUnavailable(p, n), p.MaxConcurrentDrains.Of(t.nodes)
 	// Evenly spaced, as Kubernetes paces its own, so that no minute holds more than the limit.
 	nextTurn := t.lastTaint[n.zone].Add(time.Minute / time.Duration(max(p.NoExecutePerZonePerMinute, 1)))
 	switch {
 	case p.Paused:
 		return obstacle{why: "the policy is paused"}
-	case noRoom != "" && n.poolLimit == nil:
-		return obstacle{why: noRoom}
+	case exceeded != "" && n.poolLimit == nil:
+		return obstacle{why: exceeded}
 	case n.slot && !t.draining[n.node] && len(t.draining) >= slots:
 		return obstacle{why: fmt.Sprintf("the policy's maxConcurrentDrains is %d, and is used up", slots)}
-	case noRoom != "":
-		return obstacle{why: noRoom, final: true}
+	case exceeded != "":
+		return obstacle{why: exceeded, final: true}
 	case n.turn && (t.tainting[n.zone] || now.Before(nextTurn)):
 		return obstacle{until: nextTurn, why: fmt.Sprintf(
 			"the policy's noExecutePerZonePerMinute is %d, and it is not yet this node's turn in zone %q", p.NoExecutePerZonePerMinute, n.zone)}
@@ -48,25 +48,25 @@ func (t *tally) obstacle(p policy.Policy, n need, now time.Time) obstacle {
 	}
 }
 
-// lacksRoom applies the limits on unavailable nodes. A node that is already out needs no room.
-func (t *tally) lacksRoom(p policy.Policy, n need) string {
-	if !n.room || t.down[n.node] {
+// exceedsMaxUnavailable applies the limits on unavailable nodes. A node that is already unavailable needs no place under them.
+func (t *tally) exceedsMaxUnavailable(p policy.Policy, n need) string {
+	if !n.unavailable || t.unavailable[n.node] {
 		return ""
 	}
-	others := len(t.out)
-	if t.out[n.node] {
+	others := len(t.counted)
+	if t.counted[n.node] {
 		others--
 	}
 	exceeds := func(name string, limit *policy.Limit) string {
 		if limit == nil || others < limit.Of(t.nodes) {
 			return ""
 		}
-		return fmt.Sprintf("%s is %d, and at least that many nodes are cordoned or not Ready", name, limit.Of(t.nodes))
+		return fmt.Sprintf("%s is %d, and at least that many nodes are cordoned, not Ready or otherwise unavailable", name, limit.Of(t.nodes))
 	}
 	return cmp.Or(exceeds("max_unavailable", n.poolLimit), exceeds("the policy's maxUnavailable", p.MaxUnavailable))
 }
 
-// needsCensus reports whether the need can be judged only with the cluster's nodes in view.
-func needsCensus(p policy.Policy, n need) bool {
-	return n.room && (p.MaxUnavailable != nil || n.poolLimit != nil) || n.slot && p.MaxConcurrentDrains.Percent
+// needsSnapshot reports whether the need can be judged only with the cluster's nodes in view.
+func needsSnapshot(p policy.Policy, n need) bool {
+	return n.unavailable && (p.MaxUnavailable != nil || n.poolLimit != nil) || n.slot && p.MaxConcurrentDrains.Percent
 }

@@ -10,15 +10,16 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/wake"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
-	// policyCheck is how often the usher looks for a reloaded policy.
+	// policyCheck is how often the admission loop looks for a reloaded policy.
 	policyCheck = 250 * time.Millisecond
-	// censusPatience is how long a census may take before the waiters are told of the outage.
-	censusPatience = time.Minute
+	// snapshotTimeout is how long a snapshot may take before the waiters are told of the outage.
+	snapshotTimeout = time.Minute
 )
 
 // waiter is a request in the queue. Its fields are guarded by the gate's mutex.
@@ -31,11 +32,11 @@ type waiter struct {
 	err    error
 }
 
-// Enter returns a ticket once the limits leave room for the request, first come, first served. While it
+// Enter returns a ticket once the limits allow the request, first come, first served. While it
 // waits it calls waiting with each new reason.
 func (g *Gate) Enter(ctx context.Context, r Request, waiting func(why string)) (*Ticket, error) {
 	w := &waiter{need: r.need(), news: wake.New()}
-	if n, p := w.need, g.policy(); !n.room && !n.slot && !n.turn && !p.Paused {
+	if n, p := w.need, g.policy(); !n.unavailable && !n.slot && !n.turn && !p.Paused {
 		return &Ticket{gate: g, need: n, limits: limitsOf(p)}, nil
 	}
 	g.join(ctx, w)
@@ -60,13 +61,13 @@ func (g *Gate) join(ctx context.Context, w *waiter) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue = append(g.queue, w)
-	if g.usher == nil {
+	if g.admissionLoop == nil {
 		// It ends with the queue, not with the request that found the queue empty.
 		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-		g.usher = &usher{gate: g, roused: wake.New(), stop: stop}
-		go g.usher.run(ctx)
+		g.admissionLoop = &admissionLoop{gate: g, notified: wake.New(), stop: stop}
+		go g.admissionLoop.run(ctx)
 	}
-	g.usher.rouse()
+	g.admissionLoop.notify()
 }
 
 func (g *Gate) abandon(w *waiter) {
@@ -80,52 +81,52 @@ func (g *Gate) abandon(w *waiter) {
 // dequeue needs g.mu.
 func (g *Gate) dequeue(leaves func(*waiter) bool) {
 	g.queue = slices.DeleteFunc(g.queue, leaves)
-	if len(g.queue) == 0 && g.usher != nil {
-		g.usher.stop()
-		g.usher = nil
+	if len(g.queue) == 0 && g.admissionLoop != nil {
+		g.admissionLoop.stop()
+		g.admissionLoop = nil
 	}
 }
 
-// usher admits waiters. It runs only while there are any, so that an idle agent watches nothing.
-type usher struct {
-	gate   *Gate
-	roused wake.Signal
-	stop   func()
+// admissionLoop admits waiters. It runs only while there are any, so that an idle agent watches nothing.
+type admissionLoop struct {
+	gate     *Gate
+	notified wake.Signal
+	stop     func()
 }
 
-// rouse accepts a nil usher.
-func (u *usher) rouse() {
-	if u != nil {
-		u.roused.Raise()
+// notify accepts a nil admissionLoop.
+func (l *admissionLoop) notify() {
+	if l != nil {
+		l.notified.Raise()
 	}
 }
 
-func (u *usher) run(ctx context.Context) {
-	g := u.gate
-	stirred := wake.New()
-	nodes := kube.NewMirror(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return Out(node), true }, stirred.Raise)
+func (l *admissionLoop) run(ctx context.Context) {
+	g := l.gate
+	nodesChanged := wake.New()
+	nodes := kube.NewWatchCache(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return model.NodeUnavailable(node), true }, nodesChanged.Raise)
 	defer nodes.Stop()
 	ticker := time.NewTicker(policyCheck)
 	defer ticker.Stop()
 
 	var (
-		next       time.Time
-		total, out int
+		next               time.Time
+		total, unavailable int
 	)
 	judged := g.policy()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-u.roused:
-		case <-stirred:
-			// Most changes to nodes change nothing here, and a census is not free.
+		case <-l.notified:
+		case <-nodesChanged:
+			// Most changes to nodes change nothing here, and a snapshot is not free.
 			all := nodes.Items()
-			nowTotal, nowOut := len(all), len(slices.DeleteFunc(all, func(out bool) bool { return !out }))
-			if nowTotal == total && nowOut == out {
+			nowTotal, nowUnavailable := len(all), len(slices.DeleteFunc(all, func(is bool) bool { return !is }))
+			if nowTotal == total && nowUnavailable == unavailable {
 				continue
 			}
-			total, out = nowTotal, nowOut
+			total, unavailable = nowTotal, nowUnavailable
 		case now := <-ticker.C:
 			if reflect.DeepEqual(judged, g.policy()) && (next.IsZero() || now.Before(next)) {
 				continue
@@ -133,7 +134,7 @@ func (u *usher) run(ctx context.Context) {
 		}
 		judged = g.policy()
 		var watch bool
-		if next, watch = u.round(ctx); watch {
+		if next, watch = l.round(ctx); watch {
 			nodes.Follow(ctx)
 		}
 	}
@@ -141,19 +142,19 @@ func (u *usher) run(ctx context.Context) {
 
 // round judges the waiters in order. It returns when to do so again if nothing else happens, and whether
 // a change to the nodes could admit one.
-func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
-	g, p := u.gate, u.gate.policy()
+func (l *admissionLoop) round(ctx context.Context) (next time.Time, watch bool) {
+	g, p := l.gate, l.gate.policy()
 	g.mu.Lock()
 	waiters := slices.Clone(g.queue)
 	g.mu.Unlock()
 	needs := make([]need, len(waiters))
 	for i, w := range waiters {
 		needs[i] = w.need
-		watch = watch || needsCensus(p, w.need) && !p.Paused
+		watch = watch || needsSnapshot(p, w.need) && !p.Paused
 	}
 
-	next = time.Now().Add(censusPatience)
-	err := g.judge(ctx, g.api.WithPatience(censusPatience), watch, func(t *tally) {
+	next = time.Now().Add(snapshotTimeout)
+	err := g.judge(ctx, g.api.WithRetryTimeout(snapshotTimeout), watch, func(t *tally) {
 		now := time.Now()
 		for _, w := range waiters {
 			if !slices.Contains(g.queue, w) {
@@ -163,10 +164,10 @@ func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
 			var err error
 			switch {
 			case o.why == "":
-				w.ticket = g.admit(t, w.need, p)
+				w.ticket = g.issue(t, w.need, p)
 			case o.final:
 				err = halt.Skipped(sluicev1.Reason_REASON_NO_ROOM, "%s", o.why)
-				delete(t.out, w.need.node) // The room that it was promised is for the next.
+				delete(t.counted, w.need.node) // The place that it was promised is for the next.
 			case o.until.After(now):
 				next = minTime(next, o.until)
 			}
@@ -178,9 +179,9 @@ func (u *usher) round(ctx context.Context) (next time.Time, watch bool) {
 		return next, watch
 	}
 
-	// A missing right is final. An outage is not: without a census there is no room, for now.
+	// A missing right is final. An outage is not: without a snapshot nothing is admitted, for now.
 	why := "the nodes cannot be counted: " + err.Error()
-	if !kube.IsForbidden(err) {
+	if !kube.Is(err, model.Forbidden) {
 		err = nil
 	}
 	g.mu.Lock()

@@ -1,5 +1,5 @@
 // Package gate enforces the cluster owner's policy. Every action passes through it before its first
-// write: Check refuses what the policy forbids, and Enter waits until the policy's limits leave room.
+// write: Check refuses what the policy forbids, and Enter waits until the policy's limits allow it.
 package gate
 
 import (
@@ -12,8 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/handlers/internal/halt"
-	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/report"
 	"github.com/sluice/sluice/handlers/policy"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -25,7 +26,7 @@ type Request struct {
 	Kind string
 	// Node is nil for a pool as a whole. Pods are those on it, where they matter.
 	Node *corev1.Node
-	Pods []*plan.Pod
+	Pods []*model.Pod
 
 	// Drain is set for a drain, alone or inside a delete or a pool.
 	Drain *plan.Options
@@ -37,7 +38,7 @@ type Request struct {
 	Taints []corev1.Taint
 	// Swap is set if the only new NoExecute taint trades not-ready for unreachable, or the reverse.
 	Swap bool
-	// PoolLimit is set for a node of a pool. If its room has gone by the time that it may start, it is
+	// PoolLimit is set for a node of a pool. If max_unavailable is used up by the time that it may start, it is
 	// skipped and does not wait.
 	PoolLimit *policy.Limit
 }
@@ -67,11 +68,11 @@ func (g *Gate) Check(r Request) error {
 }
 
 // Narrow fits a running drain's options to the policy as it is now. A drain that could not start now goes
-// on evicting, which budgets keep safe, but loses its fallback.
+// on evicting, which PDBs keep safe, but loses its fallback.
 func (g *Gate) Narrow(r Request) plan.Options {
 	p, o := g.policy(), *r.Drain
 	o.Fallback = min(o.Fallback, p.MaxFallback)
-	if p.Paused || plan.NodeOptOut(r.Node) != "" || cmp.Or(checkKinds(p, r), checkNode(p, r)) != nil {
+	if p.Paused || model.NodeOptOut(r.Node) != "" || cmp.Or(checkKinds(p, r), checkNode(p, r)) != nil {
 		o.Fallback = sluicev1.Fallback_FALLBACK_NONE
 	}
 	o.EvictOnly, o.MinEviction = p.ProtectedNamespaces, p.MinEvictionTimeout
@@ -118,17 +119,17 @@ func checkDrain(p policy.Policy, r Request) error {
 	if err := cmp.Or(checkFallback(p, d.Fallback, "the drain's fallback"), checkTimeout(p, d.EvictionTimeout, "the drain")); err != nil {
 		return err
 	}
-	removed := where(r.Pods, d.Removes)
+	removed := model.Where(r.Pods, d.Stops)
 	if d.SkipEviction {
 		if err := checkNamespaces(p, removed, "skip_eviction would delete"); err != nil {
 			return err
 		}
 	}
 	// A pod whose grace is cut short is killed mid-work, as by a forced delete.
-	if hurried := where(removed, d.Hurries); len(hurried) > 0 {
+	if hurried := model.Where(removed, d.Hurries); len(hurried) > 0 {
 		return cmp.Or(
 			checkNamespaces(p, hurried, "max_grace_period would cut short the grace of"),
-			checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, "cutting short the grace of "+plan.Names(hurried)+" with max_grace_period"),
+			checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, "cutting short the grace of "+report.Names(hurried)+" with max_grace_period"),
 		)
 	}
 	return nil
@@ -139,8 +140,8 @@ func checkKills(p policy.Policy, r Request) error {
 		return nil
 	}
 	// A drain may turn out to leave more, so the delete asks again afterwards.
-	victims := where(r.Pods, func(pod *plan.Pod) bool {
-		return pod.Workload() && (r.Drain == nil || !r.Drain.Removes(pod) && !pod.Terminating())
+	victims := model.Where(r.Pods, func(pod *model.Pod) bool {
+		return pod.Workload() && (r.Drain == nil || !r.Drain.Stops(pod) && !pod.Terminating())
 	})
 	return cmp.Or(
 		checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, "allow_running_pods"),
@@ -158,7 +159,7 @@ func checkOutOfService(p policy.Policy, r Request) error {
 	case !p.AllowOutOfServiceTaint:
 		return forbidden("allowOutOfServiceTaint", "%s detaches volumes without unmounting them", what)
 	}
-	victims := where(r.Pods, func(pod *plan.Pod) bool { return pod.Workload() || pod.Terminating() && !pod.Finished })
+	victims := model.Where(r.Pods, func(pod *model.Pod) bool { return pod.Workload() || pod.Terminating() && !pod.Finished })
 	return cmp.Or(
 		checkFallback(p, sluicev1.Fallback_FALLBACK_FORCE_DELETE, what),
 		checkNamespaces(p, victims, what+" would have Kubernetes force-delete"),
@@ -173,7 +174,7 @@ func checkNoExecute(p policy.Policy, r Request) error {
 	if p.NoExecutePerZonePerMinute == 0 && !r.Swap {
 		return forbidden("noExecutePerZonePerMinute", "it is 0")
 	}
-	victims := where(r.Pods, func(pod *plan.Pod) bool {
+	victims := model.Where(r.Pods, func(pod *model.Pod) bool {
 		return !pod.Finished && !pod.Mirror && slices.ContainsFunc(taints, func(t corev1.Taint) bool { return !pod.Tolerates(t) })
 	})
 	return cmp.Or(
@@ -183,7 +184,7 @@ func checkNoExecute(p policy.Policy, r Request) error {
 }
 
 // checkVictims covers the ways of removing pods that never try an eviction.
-func checkVictims(p policy.Policy, victims []*plan.Pod, what string) error {
+func checkVictims(p policy.Policy, victims []*model.Pod, what string) error {
 	if len(victims) == 0 {
 		return nil
 	}
@@ -207,30 +208,26 @@ func checkTimeout(p policy.Policy, timeout time.Duration, what string) error {
 	return nil
 }
 
-func checkNamespaces(p policy.Policy, pods []*plan.Pod, what string) error {
-	protected := where(pods, func(pod *plan.Pod) bool { return slices.Contains(p.ProtectedNamespaces, pod.Namespace) })
+func checkNamespaces(p policy.Policy, pods []*model.Pod, what string) error {
+	protected := model.Where(pods, func(pod *model.Pod) bool { return slices.Contains(p.ProtectedNamespaces, pod.Namespace) })
 	if len(protected) > 0 {
-		return forbidden("protectedNamespaces", "%s %s", what, plan.Names(protected))
+		return forbidden("protectedNamespaces", "%s %s", what, report.Names(protected))
 	}
 	return nil
 }
 
 // Deletable returns the pods that the policy lets be deleted.
-func (g *Gate) Deletable(pods []*plan.Pod) []*plan.Pod {
+func (g *Gate) Deletable(pods []*model.Pod) []*model.Pod {
 	protected := g.policy().ProtectedNamespaces
-	return where(pods, func(pod *plan.Pod) bool { return !slices.Contains(protected, pod.Namespace) })
-}
-
-func where(pods []*plan.Pod, keep func(*plan.Pod) bool) []*plan.Pod {
-	return slices.DeleteFunc(slices.Clone(pods), func(pod *plan.Pod) bool { return !keep(pod) })
+	return model.Where(pods, func(pod *model.Pod) bool { return !slices.Contains(protected, pod.Namespace) })
 }
 
 // need is what a request takes from the policy's limits.
 type need struct {
 	node, zone string
-	// room is one of maxUnavailable, slot one of maxConcurrentDrains, and turn the zone's next NoExecute taint.
-	room, slot, turn bool
-	poolLimit        *policy.Limit
+	// unavailable is a place under maxUnavailable, slot one of maxConcurrentDrains, and turn the zone's next NoExecute taint.
+	unavailable, slot, turn bool
+	poolLimit               *policy.Limit
 }
 
 func (r Request) need() need {
@@ -239,7 +236,7 @@ func (r Request) need() need {
 	}
 	paced := len(r.noExecute()) > 0 && !r.Swap
 	return need{
-		node: r.Node.Name, zone: kube.Zone(r.Node),
-		room: r.Cordons || paced, slot: r.Drain != nil, turn: paced, poolLimit: r.PoolLimit,
+		node: r.Node.Name, zone: model.Zone(r.Node),
+		unavailable: r.Cordons || paced, slot: r.Drain != nil, turn: paced, poolLimit: r.PoolLimit,
 	}
 }

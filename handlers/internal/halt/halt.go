@@ -3,9 +3,13 @@
 package halt
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
+	"github.com/sluice/sluice/handlers/internal/record"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -41,3 +45,24 @@ func Contain(work func() error) (err error) {
 	}()
 	return work()
 }
+
+// From is the one place where an error becomes a final state.
+func From(err error) *Error {
+	if stop, ok := errors.AsType[*Error](err); ok {
+		return stop
+	}
+	stop := &Error{State: sluicev1.State_STATE_FAILED, Reason: sluicev1.Reason_REASON_INTERNAL, Message: err.Error()}
+	if request, ok := errors.AsType[*kube.Error](err); ok {
+		stop.Reason = request.Kind.Reason()
+	} else if _, ok := errors.AsType[*record.TooNewError](err); ok {
+		stop.Reason = sluicev1.Reason_REASON_UNSUPPORTED
+	} else if changed, ok := errors.AsType[*model.NodeChangedError](err); ok {
+		if stop.Reason = changed.Reason; stop.Reason != sluicev1.Reason_REASON_UNCORDONED {
+			stop.State = sluicev1.State_STATE_SKIPPED
+		}
+	}
+	return stop
+}
+
+// IsSkip reports whether err, which may be nil, ends an action as SKIPPED.
+func IsSkip(err error) bool { return err != nil && From(err).State == sluicev1.State_STATE_SKIPPED }

@@ -3,15 +3,52 @@ package kube
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/sluice/sluice/handlers/internal/halt"
-	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/handlers/internal/model"
 )
+
+// Error is a request that the API server did not carry out.
+type Error struct {
+	Right Right
+	Kind  model.AnswerKind
+	// Webhook names the admission webhook or policy that refused, or is down.
+	Webhook    string
+	RetryAfter time.Duration
+	// Transient is set if the same request may succeed later, and Retried if that has been tried in vain.
+	Transient, Retried bool
+	Err                error
+}
+
+func (e *Error) Error() string {
+	if e.Kind == model.Forbidden {
+		return fmt.Sprintf("not allowed to %s; for an agent, the chart's value %s=true grants that (%v)", e.Right, e.Right.Value, e.Err)
+	}
+	return fmt.Sprintf("could not %s: %v", e.Right, e.Err)
+}
+
+// Outdated returns the transient Error for work on a pod whose premise does not hold, or not yet.
+func Outdated(why string) error {
+	return &Error{Right: patchPods, Kind: model.Unavailable, Transient: true, Err: errors.New(why)}
+}
+
+// ErrPodChanged says that a pod or its Deployment is no longer as it was read.
+var ErrPodChanged = Outdated("the pod or its Deployment has just changed")
+
+// Is reports whether err is an Error of this kind.
+func Is(err error, kind model.AnswerKind) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Kind == kind
+}
 
 // The API server gives these no code or cause of their own: a webhook may answer with any code.
 var (
@@ -20,24 +57,37 @@ var (
 	rbacPattern       = regexp.MustCompile(`is forbidden: User ".*" cannot \w+ resource`)
 )
 
-// deniedBy names the admission webhook or policy that said no, if one did.
-func deniedBy(err error) string {
-	if match := deniedPattern.FindStringSubmatch(err.Error()); match != nil {
-		return match[1] + match[2]
+// classify turns client-go's error, which may be nil, into an Error.
+func classify(right Right, err error) error {
+	if err == nil {
+		return nil
 	}
-	return ""
+	e, text := &Error{Right: right, Kind: model.Unavailable, Transient: transient(err), Err: err}, err.Error()
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+		e.RetryAfter = time.Duration(seconds) * time.Second
+	}
+	switch denied, off := deniedPattern.FindStringSubmatch(text), webhookOffPattern.FindStringSubmatch(text); {
+	case denied != nil:
+		e.Kind, e.Webhook, e.Transient = model.WebhookRefused, denied[1]+denied[2], e.Transient && !apierrors.IsForbidden(err)
+	case off != nil:
+		e.Kind, e.Webhook = model.WebhookDown, off[1]
+	case apierrors.IsForbidden(err) && rbacPattern.MatchString(text):
+		e.Kind = model.Forbidden
+	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause),
+		apierrors.IsInternalError(err) && strings.Contains(text, "more than one PodDisruptionBudget"),
+		apierrors.IsForbidden(err) && strings.HasPrefix(text, "poddisruptionbudget"):
+		e.Kind = model.PDBRefused
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		e.Kind = model.NamespaceTerminating
+	}
+	return e
 }
 
-// unreachableWebhook names the admission webhook that the API server could not ask, if any.
-func unreachableWebhook(err error) string {
-	if match := webhookOffPattern.FindStringSubmatch(err.Error()); match != nil {
-		return match[1]
-	}
-	return ""
-}
-
-func lacksRight(err error) bool {
-	return apierrors.IsForbidden(err) && deniedBy(err) == "" && rbacPattern.MatchString(err.Error())
+func transient(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	return !answered || status.Status().Code >= http.StatusInternalServerError || slices.Contains([]int32{
+		http.StatusConflict, http.StatusGone, http.StatusTooManyRequests, http.StatusRequestTimeout, http.StatusUnauthorized, http.StatusForbidden,
+	}, status.Status().Code)
 }
 
 // rbacWarmUp is how long a refusal by RBAC is retried. An API server that has just started refuses
@@ -47,53 +97,12 @@ const rbacWarmUp = 15 * time.Second
 // A Denial times how long RBAC has been refusing the repeats of one request. The zero value is ready to use.
 type Denial struct{ since time.Time }
 
-// Lasts takes in whether the latest try was refused, and reports whether the right is to count as missing.
-func (d *Denial) Lasts(refused bool) bool {
-	if !refused {
+// Lasts takes in how the latest try ended, and reports whether the right is to count as missing.
+func (d *Denial) Lasts(err error) bool {
+	if !Is(err, model.Forbidden) {
 		d.since = time.Time{}
 		return false
 	}
 	d.since = cmp.Or(d.since, time.Now())
 	return time.Since(d.since) >= rbacWarmUp
-}
-
-// IsForbidden reports whether a call ended on a refusal by RBAC.
-func IsForbidden(err error) bool {
-	stop, ok := errors.AsType[*halt.Error](err)
-	return ok && stop.Reason == sluicev1.Reason_REASON_FORBIDDEN
-}
-
-// transient reports whether the same call may succeed later.
-func transient(err error) bool {
-	if _, final := errors.AsType[*halt.Error](err); final {
-		return false
-	}
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	if !answered {
-		return true
-	}
-	switch code := status.Status().Code; code {
-	case http.StatusConflict, http.StatusGone, http.StatusTooManyRequests, http.StatusRequestTimeout, http.StatusUnauthorized:
-		return true
-	case http.StatusForbidden:
-		return deniedBy(err) == "" // See rbacWarmUp.
-	default:
-		return code >= http.StatusInternalServerError
-	}
-}
-
-// explain turns the error that ended a call into the action's reason.
-func explain(right Right, err error) error {
-	if _, final := errors.AsType[*halt.Error](err); final {
-		return err
-	}
-	switch {
-	case lacksRight(err):
-		return halt.Failed(sluicev1.Reason_REASON_FORBIDDEN,
-			"not allowed to %s; for an agent, the chart's value %s=true grants that (%v)", right, right.Value, err)
-	case deniedBy(err) != "" || unreachableWebhook(err) != "":
-		return halt.Failed(sluicev1.Reason_REASON_WEBHOOK, "could not %s: %v", right, err)
-	default:
-		return halt.Failed(sluicev1.Reason_REASON_KUBERNETES_ERROR, "could not %s: %v", right, err)
-	}
 }

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/internal/base/spec"
 )
 
@@ -44,7 +44,7 @@ func (e *Events) OnNode(ctx context.Context, node *corev1.Node, eventType, reaso
 }
 
 // OnPod posts a warning.
-func (e *Events) OnPod(ctx context.Context, pod *plan.Pod, reason, message string) {
+func (e *Events) OnPod(ctx context.Context, pod *model.Pod, reason, message string) {
 	object := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 	e.post(ctx, pod.Namespace, object, corev1.EventTypeWarning, reason, message)
 }
@@ -71,7 +71,7 @@ func (e *Events) post(ctx context.Context, namespace string, object corev1.Objec
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), eventTimeout)
 		defer cancel()
 		if _, err := e.client.core.Events(namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {
-			e.log.WithError(explain(createEvents, err)).Warn("Dropped an event")
+			e.log.WithError(classify(createEvents, err)).Warn("Dropped an event")
 		}
 	})
 }

@@ -1,90 +1,49 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
-	"github.com/cenkalti/backoff/v4"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
-	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
-
-// ReadyStatus is the status of the node's Ready condition. A node without one is Unknown.
-func ReadyStatus(node *corev1.Node) corev1.ConditionStatus {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.Status
-		}
-	}
-	return corev1.ConditionUnknown
-}
-
-// Unreachable reports whether the node's kubelet has stopped reporting. One that reports that it is not
-// Ready, as in a graceful shutdown, still stops pods and says when they are gone.
-func Unreachable(node *corev1.Node) bool { return ReadyStatus(node) == corev1.ConditionUnknown }
-
-// Zone names the node's zone. Nodes without topology labels share the zone "".
-func Zone(node *corev1.Node) string {
-	region, zone := node.Labels[corev1.LabelTopologyRegion], node.Labels[corev1.LabelTopologyZone]
-	if region == "" && zone == "" {
-		region, zone = node.Labels[corev1.LabelFailureDomainBetaRegion], node.Labels[corev1.LabelFailureDomainBetaZone]
-	}
-	if region == "" {
-		return zone
-	}
-	return region + "/" + zone
-}
-
-// SameNode returns the error that skips an action unless now, which may be nil, is still the node
-// that was seen before.
-func SameNode(before, now *corev1.Node) error {
-	switch {
-	case now == nil:
-		return halt.Skipped(sluicev1.Reason_REASON_NODE_NOT_FOUND, "node %s has been deleted", before.Name)
-	case now.UID != before.UID:
-		return halt.Skipped(sluicev1.Reason_REASON_NODE_REPLACED,
-			"node %s has been replaced: its UID is now %s, not %s", before.Name, now.UID, before.UID)
-	}
-	return nil
-}
 
 // EditNode lets edit change a copy of the node's labels, annotations, cordon and taints, and writes the
 // difference under the node's resourceVersion. After a conflict, or an answer that was lost, it reads the
-// node again and repeats, so edit must be idempotent. No difference, no write.
+// node again and repeats, so edit must be idempotent. No difference, no write. After an error it returns
+// the node as it last read it.
 func (c *Client) EditNode(ctx context.Context, node *corev1.Node, edit func(*corev1.Node) error) (*corev1.Node, error) {
-	var refused error
 	stale := false
-	result, err := call(ctx, c, patchNodes, func(ctx context.Context) (*corev1.Node, error) {
+	err := c.call(ctx, func(ctx context.Context, _ func()) error {
 		if stale {
 			now, err := c.core.Nodes().Get(ctx, node.Name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) {
-				now = nil
-			} else if err != nil {
-				return nil, err
+				return model.SameNode(node, nil)
 			}
-			if err := SameNode(node, now); err != nil {
-				return nil, err
+			if err := cmp.Or(classify(getNodes, err), model.SameNode(node, now)); err != nil {
+				return err
 			}
 			node = now
 		}
 		stale = true
 		edited := node.DeepCopy()
-		if refused = edit(edited); refused != nil {
-			return nil, backoff.Permanent(refused)
+		if err := edit(edited); err != nil {
+			return err
 		}
-		return c.patchNode(ctx, node, edited)
+		written, err := c.patchNode(ctx, node, edited)
+		if err == nil {
+			node = written
+		}
+		return err
 	})
-	if refused != nil {
-		return nil, refused
-	}
-	return result, err
+	return node, err
 }
 
 // metadataPatch is the metadata of a merge patch. A nil map value removes its key.
@@ -127,9 +86,9 @@ func (c *Client) patchNode(ctx context.Context, from, to *corev1.Node) (*corev1.
 	node, err := c.core.Nodes().Patch(ctx, from.Name, types.MergePatchType, patch,
 		metav1.PatchOptions{FieldManager: record.FieldManager})
 	if apierrors.IsNotFound(err) {
-		return nil, SameNode(from, nil)
+		return nil, model.SameNode(from, nil)
 	}
-	return node, err
+	return node, classify(patchNodes, err)
 }
 
 func difference(from, to map[string]string) map[string]*string {
@@ -147,26 +106,12 @@ func difference(from, to map[string]string) map[string]*string {
 	return changes
 }
 
-// LookAgainError marks a node's delete that may have been taken, or may be if it is sent again.
-type LookAgainError struct{ Cause error }
-
-func (e *LookAgainError) Error() string { return e.Cause.Error() }
-
-// DeleteNode asks for exactly this version of the node to be deleted. It does not retry, because what
-// the caller checked beforehand goes stale; it returns a LookAgainError instead.
+// DeleteNode asks for exactly this version of the node to be deleted. It does not retry, because what the
+// caller checked beforehand goes stale. After a transient Error the delete may or may not have been taken.
 func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	err := c.core.RESTClient().Delete().Resource("nodes").Name(node.Name).MaxRetries(0).
-		Body(&metav1.DeleteOptions{
-			Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion},
-		}).Do(ctx).Error()
-	switch {
-	case err == nil || apierrors.IsNotFound(err):
-		return nil
-	case transient(err):
-		return &LookAgainError{explain(deleteNodes, err)}
-	default:
-		return explain(deleteNodes, err)
-	}
+	return once(ctx, deleteNodes, func(ctx context.Context) error {
+		return unlessGone(c.core.RESTClient().Delete().Resource("nodes").Name(node.Name).MaxRetries(0).
+			Body(&metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}}).
+			Do(ctx).Error(), apierrors.IsNotFound)
+	})
 }

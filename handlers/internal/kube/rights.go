@@ -30,8 +30,8 @@ var (
 	deletePods          = Right{"delete", "", "pods", "", byDefault}
 	evictPods           = Right{"create", "", "pods", "eviction", byDefault}
 	markPods            = Right{"patch", "", "pods", "status", byDefault}
-	listBudgets         = Right{"list", "policy", "poddisruptionbudgets", "", byDefault}
-	watchBudgets        = Right{"watch", "policy", "poddisruptionbudgets", "", byDefault}
+	listPDBs            = Right{"list", "policy", "poddisruptionbudgets", "", byDefault}
+	watchPDBs           = Right{"watch", "policy", "poddisruptionbudgets", "", byDefault}
 	listAttachments     = Right{"list", "storage.k8s.io", "volumeattachments", "", byDefault}
 	watchAttachments    = Right{"watch", "storage.k8s.io", "volumeattachments", "", byDefault}
 	getClaims           = Right{"get", "", "persistentvolumeclaims", "", byDefault}
@@ -49,7 +49,7 @@ func Rights() []Right {
 	return []Right{
 		getNodes, listNodes, watchNodes, patchNodes, deleteNodes,
 		listPods, watchPods, deletePods, evictPods, markPods,
-		listBudgets, watchBudgets, listAttachments, watchAttachments, getClaims, getVolumes,
+		listPDBs, watchPDBs, listAttachments, watchAttachments, getClaims, getVolumes,
 		createEvents, getReplicaSets, getDeployments, listServices, patchPods, listNetworkPolicies,
 	}
 }

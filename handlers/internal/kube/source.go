@@ -73,15 +73,20 @@ func (c *Client) NetworkPolicies() Source[*networkingv1.NetworkPolicy] {
 		listNetworkPolicies, Right{}, metav1.ListOptions{Limit: pageSize})
 }
 
-// Budgets selects every PodDisruptionBudget.
-func (c *Client) Budgets() Source[*policyv1.PodDisruptionBudget] {
-	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(metav1.NamespaceAll),
-		listBudgets, watchBudgets, metav1.ListOptions{Limit: pageSize})
+// Services selects a namespace's Services, for a list only.
+func (c *Client) Services(namespace string) Source[*corev1.Service] {
+	return newSource[*corev1.Service](c.core.Services(namespace), listServices, Right{}, metav1.ListOptions{Limit: pageSize})
 }
 
-// BudgetNamed selects whichever PodDisruptionBudget has this name.
-func (c *Client) BudgetNamed(namespace, name string) Source[*policyv1.PodDisruptionBudget] {
-	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(namespace), listBudgets, watchBudgets,
+// PDBs selects every PodDisruptionBudget.
+func (c *Client) PDBs() Source[*policyv1.PodDisruptionBudget] {
+	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(metav1.NamespaceAll),
+		listPDBs, watchPDBs, metav1.ListOptions{Limit: pageSize})
+}
+
+// PDBNamed selects whichever PodDisruptionBudget has this name.
+func (c *Client) PDBNamed(namespace, name string) Source[*policyv1.PodDisruptionBudget] {
+	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(namespace), listPDBs, watchPDBs,
 		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
 }
 
@@ -105,24 +110,29 @@ func Whole[T any](object T) (T, bool) { return object, true }
 
 // List returns a consistent view of the source: it shows every write that finished before the call.
 func List[T metav1.Object, V any](ctx context.Context, c *Client, source Source[T], digest Digest[T, V]) ([]V, error) {
-	return call(ctx, c, source.listRight, func(ctx context.Context) ([]V, error) {
-		values := []V{} // Not nil, which callers take for not listed.
-		_, err := source.each(ctx, func(object T) {
+	var values []V
+	err := c.call(ctx, func(ctx context.Context, progressed func()) error {
+		values = []V{} // Not nil, which callers take for not listed.
+		_, err := source.each(ctx, progressed, func(object T) {
 			if value, keep := digest(object); keep {
 				values = append(values, value)
 			}
 		})
-		return values, err
+		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	return values, nil
 }
 
 // each visits every object, page by page, and returns the version from which to watch.
-func (s Source[T]) each(ctx context.Context, visit func(T)) (string, error) {
+func (s Source[T]) each(ctx context.Context, progressed func(), visit func(T)) (string, error) {
 	options := s.options
 	for {
 		page, err := s.list(ctx, options)
 		if err != nil {
-			return "", err
+			return "", classify(s.listRight, err)
 		}
 		// With allocation, so that an object that is kept does not hold on to its whole page.
 		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
@@ -140,6 +150,6 @@ func (s Source[T]) each(ctx context.Context, visit func(T)) (string, error) {
 		if options.Continue = list.GetContinue(); options.Continue == "" {
 			return list.GetResourceVersion(), nil
 		}
-		madeHeadway(ctx)
+		progressed()
 	}
 }

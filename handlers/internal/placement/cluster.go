@@ -14,7 +14,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/model"
 )
 
 // Cluster is a snapshot of everything but one node, and of that node's pods.
@@ -57,7 +57,7 @@ func Survey(ctx context.Context, api *kube.Client, draining string, alongside ..
 		whole    *corev1.Pod
 	}
 	sightings, err := kube.List(ctx, api, api.Pods(corev1.NamespaceAll, ""), func(pod *corev1.Pod) (sighting, bool) {
-		digest, _ := plan.NewPod(pod)
+		digest, _ := model.NewPod(pod)
 		s := sighting{resident: resident{pod.Namespace, pod.Labels}, node: pod.Spec.NodeName, requests: requests(pod)}
 		if digest.Ready && !digest.Terminating() && !slices.Contains(alongside, s.node) {
 			s.readyFor = digest.Owner.UID
@@ -81,7 +81,7 @@ func Survey(ctx context.Context, api *kube.Client, draining string, alongside ..
 		if s.whole != nil {
 			c.leaving[s.whole.UID] = s.whole
 		} else if h := byName[s.node]; h != nil {
-			h.admit(s.resident, s.requests)
+			h.add(s.resident, s.requests)
 		}
 	}
 	return c, nil
@@ -96,7 +96,7 @@ func requests(pod *corev1.Pod) corev1.ResourceList {
 	return list
 }
 
-func (h *host) admit(r resident, requests corev1.ResourceList) {
+func (h *host) add(r resident, requests corev1.ResourceList) {
 	h.residents = append(h.residents, r)
 	for name, amount := range requests {
 		if free, has := h.free[name]; has {

@@ -13,15 +13,14 @@ import (
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/model"
 )
 
 // filter says why a host cannot take a pod, or "".
 type filter func(*host) string
 
-// Place finds the pod a node, and keeps its room there for later calls. If there is none it says why.
-func (c *Cluster) Place(ctx context.Context, leaving *plan.Pod) (obstacle string, err error) {
+// Place finds the pod a node, and keeps its capacity there for later calls. If there is none it says why.
+func (c *Cluster) Place(ctx context.Context, leaving *model.Pod) (obstacle string, err error) {
 	pod := c.leaving[leaving.UID]
 	if pod == nil || c.placed[pod.UID] {
 		return "", nil
@@ -39,7 +38,7 @@ func (c *Cluster) Place(ctx context.Context, leaving *plan.Pod) (obstacle string
 	for _, h := range c.hosts {
 		objection := firstObjection(filters, h)
 		if objection == "" {
-			h.admit(resident{pod.Namespace, pod.Labels}, needs)
+			h.add(resident{pod.Namespace, pod.Labels}, needs)
 			c.placed[pod.UID] = true
 			return "", nil
 		}
@@ -50,9 +49,13 @@ func (c *Cluster) Place(ctx context.Context, leaving *plan.Pod) (obstacle string
 	}
 	var parts []string
 	for _, objection := range slices.Sorted(maps.Keys(objections)) {
-		parts = append(parts, fmt.Sprintf("%s: %d", objection, objections[objection]))
+		nodes := "1 node is "
+		if count := objections[objection]; count > 1 {
+			nodes = fmt.Sprintf("%d nodes are ", count)
+		}
+		parts = append(parts, nodes+objection)
 	}
-	return "no other node can take it (" + strings.Join(parts, "; ") + ")", nil
+	return "no other node can take it: " + strings.Join(parts, "; "), nil
 }
 
 func firstObjection(filters []filter, h *host) string {
@@ -69,13 +72,13 @@ func nodeFilter(pod *corev1.Pod) filter {
 	repels := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
 	return func(h *host) string {
 		if matches, err := required.Match(h.node); !matches || err != nil {
-			return "node selector or affinity does not match"
+			return "excluded by its node selector or affinity"
 		}
-		if h.node.Spec.Unschedulable || kube.ReadyStatus(h.node) != corev1.ConditionTrue {
+		if h.node.Spec.Unschedulable || model.ReadyStatus(h.node) != corev1.ConditionTrue {
 			return "cordoned or not Ready"
 		}
 		if taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), h.node.Spec.Taints, pod.Spec.Tolerations, repels, true); found {
-			return "taint " + taint.Key + " is not tolerated"
+			return "tainted with " + taint.Key + ", which it does not tolerate"
 		}
 		return ""
 	}
@@ -86,7 +89,7 @@ func resourceFilter(needs corev1.ResourceList) filter {
 	return func(h *host) string {
 		for _, name := range names {
 			if need := needs[name]; !need.IsZero() && need.Cmp(h.free[name]) > 0 {
-				return "too little free " + string(name)
+				return "short of free " + strings.Replace(string(name), "cpu", "CPU", 1)
 			}
 		}
 		return ""
@@ -94,7 +97,7 @@ func resourceFilter(needs corev1.ResourceList) filter {
 }
 
 // volumeFilter keeps a pod with the nodes that can reach its volumes: one, for a local volume.
-func (c *Cluster) volumeFilter(ctx context.Context, pod *plan.Pod) (filter, error) {
+func (c *Cluster) volumeFilter(ctx context.Context, pod *model.Pod) (filter, error) {
 	var confined []*corev1.PersistentVolume
 	for _, name := range pod.Claims {
 		claim, err := c.api.Claim(ctx, pod.Namespace, name)
@@ -116,7 +119,7 @@ func (c *Cluster) volumeFilter(ctx context.Context, pod *plan.Pod) (filter, erro
 	return func(h *host) string {
 		for _, volume := range confined {
 			if reaches, err := scheduling.MatchNodeSelectorTerms(h.node, volume.Spec.NodeAffinity.Required); !reaches || err != nil {
-				return "volume " + volume.Name + " is out of reach"
+				return "out of reach of volume " + volume.Name
 			}
 		}
 		return ""
@@ -143,7 +146,7 @@ func (c *Cluster) affinityFilter(pod *corev1.Pod) filter {
 	return func(h *host) string {
 		for _, term := range terms {
 			if value, has := h.node.Labels[term.TopologyKey]; has && taken[domain{term.TopologyKey, value}] {
-				return "pod anti-affinity"
+				return "excluded by its pod anti-affinity"
 			}
 		}
 		return ""

@@ -1,14 +1,18 @@
 package plan
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/handlers/internal/model"
+)
 
 // Sent records that a step is under way.
 func (d *Drain) Sent(step Step, now time.Time) {
 	t := d.byUID[step.Pod.UID]
 	t.inFlight, t.lastSeen = true, step.circumstances
 	d.inFlight++
-	if step.Budget != nil {
-		d.drawnOn[step.Budget.Key()] = now
+	if step.PDB != nil {
+		d.drawnOn[step.PDB.Key()] = now
 	}
 }
 
@@ -17,49 +21,49 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 	t := d.byUID[step.Pod.UID]
 	t.inFlight = false
 	d.inFlight--
-	if answer.Kind != Granted {
+	if answer.Kind != model.Granted {
 		d.setBack(t, step, answer, now)
 		return
 	}
 	t.startAfresh()
 	switch step.Op {
 	case Evict:
-		t.removal = evicted
+		t.RemovedAs = evicted
 		d.stopping(t, evicted, now)
 	case Delete:
-		t.removal = deleted
+		t.RemovedAs = deleted
 		d.stopping(t, deleted, now)
 	case Force:
-		t.removal, t.forcedAt = forceDeleted, now
+		t.RemovedAs, t.forcedAt = forceDeleted, now
 	case Replace:
 		t.detaching = answer.Detached
 		if !answer.Detached {
-			d.ordinary[t.Owner.UID] = ownerMemo{obstacle: answer.Obstacle, squeeze: step.Squeeze}
+			d.ordinary[t.Owner.UID] = ownerMemo{obstacle: answer.Obstacle, pdbState: step.PDBState}
 		}
 	case Locate:
-		t.located, t.stranded = true, answer.Obstacle
+		t.located, t.Stranded = true, answer.Obstacle
 	case Disconnect:
-		t.staysConnected, t.connectionObstacle = !answer.Disconnected, answer.Obstacle
+		t.staysConnected, t.ConnectionObstacle = !answer.Disconnected, answer.Obstacle
 		if answer.Disconnected {
-			t.disconnectedAt = now
+			t.DisconnectedAt = now
 		}
 	case Reconnect:
-		t.disconnectedAt, t.reconnectedFrom = time.Time{}, step.Pod
+		t.DisconnectedAt, t.reconnectedFrom = time.Time{}, step.Pod
 	case Release:
 		t.released = true
 	}
 }
 
 // startAfresh keeps the setbacks of one step from counting against the next.
-func (t *tracked) startAfresh() { t.last, t.setbacks, t.failures = Answer{}, 0, 0 }
+func (t *TrackedPod) startAfresh() { t.Last, t.setbacks, t.failures = Answer{}, 0, 0 }
 
-func (d *Drain) setBack(t *tracked, step Step, answer Answer, now time.Time) {
-	t.last, t.lastAt = answer, now
+func (d *Drain) setBack(t *TrackedPod, step Step, answer Answer, now time.Time) {
+	t.Last, t.lastAt = answer, now
 	t.setbacks++
 	switch {
-	case !d.inFallback() || answer.Kind == NamespaceTerminating || answer.Kind == Forbidden:
-	case step.Op == Evict && (answer.Kind == BudgetRefused || answer.Kind == WebhookRefused):
-		t.refusal, t.refusedBy = &answer, names(t.verdict.budgets)
+	case !d.InFallback() || answer.Kind == model.NamespaceTerminating || answer.Kind == model.Forbidden:
+	case step.Op == Evict && (answer.Kind == model.PDBRefused || answer.Kind == model.WebhookRefused):
+		t.Refusal, t.RefusedBy = &answer, t.Verdict.PDBNames()
 		t.startAfresh()
 	default:
 		t.failures++

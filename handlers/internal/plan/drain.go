@@ -1,8 +1,8 @@
 // Package plan decides what a drain does next. It makes no request and reads no clock.
 //
 // A Drain holds what is known: the pods on the node, and what was sent for each and answered. Next is a
-// pure function from that, the budgets and the time to a Plan. The engine carries plans out against a
-// cluster, Forecast carries them out against a model of one, and Status puts a plan into words, so a
+// pure function from that, the PDBs and the time to a Plan. Package drain carries plans out against a
+// cluster, Predict carries them out against a simulation, and package report puts them into words, so a
 // drain, its dry run and its live status follow the same rules.
 package plan
 
@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -32,61 +33,66 @@ type Drain struct {
 	// Unreachable is set while the node's kubelet is silent, so that none confirms that a pod has stopped.
 	Unreachable bool
 
+	// Gone lists the pods that have left the node in this attempt, and Volumes those yet to be detached.
+	Gone    []*TrackedPod
+	Volumes []string
+	// Earlier has the pods that earlier attempts saw go, and their warnings. Unseen are the last reports on
+	// those that have gone since.
+	Earlier *sluicev1.Status
+	Unseen  []*sluicev1.PodReport
+
 	start, deadline time.Time
 	began           time.Time         // When this attempt did.
 	extended        bool              // The deadline has been moved for a late pod.
-	leave           sluicev1.Fallback // The strongest fallback step that has been confirmed.
+	confirmed       sluicev1.Fallback // The strongest fallback step that has been confirmed.
 
 	observed bool
-	pods     []*tracked // On the node, by namespace and name.
-	gone     []*tracked
-	byUID    map[types.UID]*tracked
-	earlier  *sluicev1.Status // What earlier attempts saw go, and warned of.
+	pods     []*TrackedPod // On the node, by namespace and name.
+	byUID    map[types.UID]*TrackedPod
 	inFlight int
 
 	removedFrom map[string]bool         // Origins of pods that were told to go.
-	drawnOn     map[string]time.Time    // When an eviction last took room from each budget.
+	drawnOn     map[string]time.Time    // When an eviction last used a disruption of each PDB.
 	ordinary    map[types.UID]ownerMemo // ReplicaSets whose pods need, or can have, no replacement first.
 
 	blockedSince time.Time // Since when the open wave has had only blocked pods that critical ones wait for.
 	gaveWay      bool      // Critical pods no longer wait for the others.
 
 	clearSince   time.Time // When the last pod went.
-	volumes      []string
 	volumesKnown bool
 }
 
-// tracked is a pod with its history.
-type tracked struct {
-	*Pod
+// TrackedPod is a pod with its history.
+type TrackedPod struct {
+	*model.Pod
 	inFlight bool
 	returned bool   // Its controller put it here in place of one that was removed.
 	located  bool   // For the agent's pod: other nodes have been considered.
-	stranded string // For the agent's pod: why none of them can run it.
+	Stranded string // For the agent's pod: why none of them can run it.
 
 	openedAt  time.Time // When its wave opened.
 	reachedAt time.Time // When the fallback got to its wave.
-	last      Answer
+	Last      Answer
 	lastAt    time.Time
 	lastSeen  string  // The circumstances in which the last request was sent.
 	setbacks  int     // Answers in a row that were not a grant.
 	failures  int     // Those of them that were errors in the fallback.
-	refusal   *Answer // The refusal that lets the fallback delete it.
-	refusedBy []string
-	replacement
+	Refusal   *Answer // The refusal that lets the fallback delete it.
+	RefusedBy []string
+	replacing
 
-	removal       sluicev1.Outcome // How it was last told to go.
-	stoppingSince time.Time
+	RemovedAs     sluicev1.Outcome // How it was last told to go.
+	StoppingSince time.Time
 	forcedAt      time.Time
 
-	verdict Verdict
-	since   time.Time
+	Verdict Verdict
+	Since   time.Time // When the verdict's reason last changed.
 }
 
 // ownerMemo is why a ReplicaSet's pods are drained the ordinary way.
 type ownerMemo struct {
 	obstacle string
-	squeeze  Squeeze // The worst that was considered.
+	pdbState model.PDBState // The worst that was considered.
 }
 
 // New starts, or resumes, a drain whose clock began at start. Last is the status of the previous attempt.
@@ -96,8 +102,8 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 		start:       start,
 		began:       now,
 		deadline:    start.Add(options.EvictionTimeout),
-		byUID:       map[types.UID]*tracked{},
-		earlier:     last,
+		byUID:       map[types.UID]*TrackedPod{},
+		Earlier:     last,
 		removedFrom: map[string]bool{},
 		drawnOn:     map[string]time.Time{},
 		ordinary:    map[types.UID]ownerMemo{},
@@ -128,30 +134,30 @@ func (d *Drain) Deadline() time.Time {
 func (d *Drain) InFlight() int { return d.inFlight }
 
 // Observe takes in the pods that are on the node now, and reports whether any came after the first look.
-func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
-	present := make(map[*tracked]bool, len(pods))
-	var added []*tracked
+func (d *Drain) Observe(pods []*model.Pod, now time.Time) (arrivals bool) {
+	present := make(map[*TrackedPod]bool, len(pods))
+	var added []*TrackedPod
 	for _, pod := range pods {
 		t, known := d.byUID[pod.UID]
 		if !known {
-			t = &tracked{Pod: pod}
+			t = &TrackedPod{Pod: pod}
 			d.byUID[pod.UID] = t
 			added = append(added, t)
 		}
 		d.update(t, pod, now)
 		present[t] = true
 	}
-	d.pods = slices.DeleteFunc(d.pods, func(t *tracked) bool {
+	d.pods = slices.DeleteFunc(d.pods, func(t *TrackedPod) bool {
 		if !present[t] {
-			d.gone = append(d.gone, t)
+			d.Gone = append(d.Gone, t)
 			t.noteEarlyEnd(now)
-			d.removedFrom[t.origin()] = d.removedFrom[t.origin()] || t.inFlight
+			d.removedFrom[t.Origin()] = d.removedFrom[t.Origin()] || t.inFlight
 		}
 		return !present[t]
 	})
 	if len(added) > 0 {
 		d.pods = append(d.pods, added...)
-		slices.SortFunc(d.pods, func(a, b *tracked) int {
+		slices.SortFunc(d.pods, func(a, b *TrackedPod) int {
 			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 		})
 	}
@@ -162,7 +168,7 @@ func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
 	}
 	for _, t := range added {
 		// A pod that respects the cordon and lands just after it came by a race, and will not again.
-		t.returned = d.removedFrom[t.origin()] && (t.IgnoresCordon || now.Sub(d.start) > schedulerLag)
+		t.returned = d.removedFrom[t.Origin()] && (t.IgnoresCordon || now.Sub(d.start) > schedulerLag)
 	}
 	// A pod that lands while the drain only waits for volumes or load balancers gets time to be evicted, once.
 	if len(added) > 0 && !d.clearSince.IsZero() && !d.extended {
@@ -171,7 +177,7 @@ func (d *Drain) Observe(pods []*Pod, now time.Time) (arrivals bool) {
 	return len(added) > 0
 }
 
-func (d *Drain) update(t *tracked, pod *Pod, now time.Time) {
+func (d *Drain) update(t *TrackedPod, pod *model.Pod, now time.Time) {
 	// A kubelet marks every pod finished on its way out. Only one that had finished before is let be.
 	if pod.Terminating() && !t.Finished {
 		t.noteEarlyEnd(now)
@@ -186,28 +192,28 @@ func (d *Drain) update(t *tracked, pod *Pod, now time.Time) {
 }
 
 // stopping notes that a pod has been told to go, and how, if that is known.
-func (d *Drain) stopping(t *tracked, how sluicev1.Outcome, now time.Time) {
-	if t.stoppingSince.IsZero() {
-		t.stoppingSince = now
+func (d *Drain) stopping(t *TrackedPod, how sluicev1.Outcome, now time.Time) {
+	if t.StoppingSince.IsZero() {
+		t.StoppingSince = now
 		t.startAfresh()
 	}
-	t.removal = cmp.Or(t.removal, how)
-	d.removedFrom[t.origin()] = true
+	t.RemovedAs = cmp.Or(t.RemovedAs, how)
+	d.removedFrom[t.Origin()] = true
 }
 
 // Adopt records what a plan found, so that the next can tell for how long it has been so.
 func (d *Drain) Adopt(p Plan, now time.Time) {
-	for _, v := range p.verdicts {
-		t := v.pod
-		if t.since.IsZero() || v.Reason != t.verdict.Reason {
-			t.since = now
+	for _, v := range p.Verdicts {
+		t := v.Pod
+		if t.Since.IsZero() || v.Reason != t.Verdict.Reason {
+			t.Since = now
 		}
-		t.verdict = v
+		t.Verdict = v
 		if v.Outcome == left || d.waveOf(t) > p.wave {
 			continue
 		}
 		t.openedAt = cmp.Or(t.openedAt, now)
-		if d.inFallback() {
+		if d.InFallback() {
 			t.reachedAt = cmp.Or(t.reachedAt, now)
 		}
 	}
@@ -224,27 +230,31 @@ func (d *Drain) Adopt(p Plan, now time.Time) {
 	}
 }
 
-// Allow records the backend's leave to take the fallback step that a plan asked for.
+// Allow records that the backend has confirmed the fallback step that a plan asked about.
 func (d *Drain) Allow(step sluicev1.Fallback) {
-	if !d.inFallback() {
+	if !d.InFallback() {
 		for _, t := range d.pods {
 			t.startAfresh() // Whatever was answered before the timeout, each eviction is tried again at once.
 		}
 	}
-	d.leave = step
+	d.confirmed = step
 }
 
-func (d *Drain) inFallback() bool { return d.leave >= sluicev1.Fallback_FALLBACK_DELETE }
+// InFallback reports whether the fallback has begun.
+func (d *Drain) InFallback() bool { return d.confirmed >= sluicev1.Fallback_FALLBACK_DELETE }
 
 // ObserveVolumes takes in the volumes that have yet to be detached from the node.
 func (d *Drain) ObserveVolumes(names []string) {
-	d.volumes, d.volumesKnown = slices.Sorted(slices.Values(names)), true
+	d.Volumes, d.volumesKnown = slices.Sorted(slices.Values(names)), true
 }
 
-// volumeTimeout is how long volumes may outlast the pods.
-func (d *Drain) volumeTimeout() time.Duration {
+// VolumeTimeout is how long volumes may outlast the pods.
+func (d *Drain) VolumeTimeout() time.Duration {
 	if d.Unreachable {
 		return max(d.Options.VolumeTimeout, d.Options.UnreachableVolumeTimeout)
 	}
 	return d.Options.VolumeTimeout
 }
+
+// ReplacementObstacle says why the pod needed its replacement first and could not have it, or "".
+func (d *Drain) ReplacementObstacle(t *TrackedPod) string { return d.ordinary[t.Owner.UID].obstacle }

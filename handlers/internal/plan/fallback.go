@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -17,12 +18,12 @@ const (
 )
 
 // mayUse reports whether this step of the fallback is open to the pod.
-func (p *pass) mayUse(step sluicev1.Fallback, t *tracked) bool {
+func (p *pass) mayUse(step sluicev1.Fallback, t *TrackedPod) bool {
 	return p.Options.Fallback >= step && !p.Options.evictOnly(t.Pod)
 }
 
 // judgeFallback evicts once more, and deletes on a refusal.
-func (p *pass) judgeFallback(t *tracked) Verdict {
+func (p *pass) judgeFallback(t *TrackedPod) Verdict {
 	mayDelete := p.mayUse(sluicev1.Fallback_FALLBACK_DELETE, t)
 	step := Step{Op: Evict, Grace: p.Options.grace(t.Pod)}
 	var verdict Verdict
@@ -30,25 +31,25 @@ func (p *pass) judgeFallback(t *tracked) Verdict {
 	case t.failures >= maxFailures:
 		verdict = setbackVerdict(t)
 		verdict.Outcome, verdict.spent = blocked, true
-	case t.last.Kind == NamespaceTerminating:
+	case t.Last.Kind == model.NamespaceTerminating:
 		verdict = setbackVerdict(t)
 		verdict.spent = p.passed(cmp.Or(t.reachedAt, p.now).Add(p.Options.DeleteTimeout))
-	case t.refusal != nil && !mayDelete,
+	case t.Refusal != nil && !mayDelete,
 		// Without a fallback, as after a pause, the drain would not have touched these pods.
-		p.Options.Fallback < sluicev1.Fallback_FALLBACK_DELETE && (t.OptOut.waits(p.now) || p.Options.ReplaceFirst && t.ofDeployment()):
+		p.Options.Fallback < sluicev1.Fallback_FALLBACK_DELETE && (t.OptOut.Waits(p.now) || p.Options.ReplaceFirst && t.OfDeployment()):
 		verdict = Verdict{Outcome: blocked, Reason: sluicev1.Reason_REASON_POLICY, spent: true}
-	case mayDelete && (t.refusal != nil || p.Options.SkipEviction || t.OptOut.waits(p.now)):
+	case mayDelete && (t.Refusal != nil || p.Options.SkipEviction || t.OptOut.Waits(p.now)):
 		step.Op = Delete
 		verdict = p.pursue(t, step)
 	default:
 		verdict = p.pursue(t, step)
 	}
-	verdict.budgets = p.covering(t)
+	verdict.PDBs = p.covering(t)
 	return verdict
 }
 
 // judgeStopping waits for a pod that has been told to go, and in the fallback forces one that overstays.
-func (p *pass) judgeStopping(t *tracked) Verdict {
+func (p *pass) judgeStopping(t *TrackedPod) Verdict {
 	verdict := Verdict{Outcome: terminating, Reason: sluicev1.Reason_REASON_TERMINATING}
 	switch {
 	case len(t.Finalizers) > 0 && (t.Grace == 0 || t.Finished || !p.Unreachable):
@@ -56,25 +57,25 @@ func (p *pass) judgeStopping(t *tracked) Verdict {
 	case p.Unreachable:
 		verdict.Reason = sluicev1.Reason_REASON_NODE_UNREACHABLE
 	}
-	graceOver := t.stoppingSince.Add(t.Grace + kubeletSlack)
+	graceOver := t.StoppingSince.Add(t.Grace + kubeletSlack)
 	if p.passed(graceOver) || verdict.Reason == sluicev1.Reason_REASON_NODE_UNREACHABLE {
 		verdict.Outcome = blocked
 	}
-	if !p.inFallback() || p.waveOf(t) > p.wave {
+	if !p.InFallback() || p.waveOf(t) > p.wave {
 		return verdict
 	}
-	patience := latest(cmp.Or(t.reachedAt, p.now), t.stoppingSince).Add(p.Options.DeleteTimeout)
+	deleteTimeoutAt := latest(cmp.Or(t.reachedAt, p.now), t.StoppingSince).Add(p.Options.DeleteTimeout)
 	switch {
 	case !t.forcedAt.IsZero():
 		verdict.spent = p.passed(t.forcedAt.Add(min(finalizerWait, p.Options.DeleteTimeout)))
-	case !p.passed(graceOver) && !p.passed(patience):
+	case !p.passed(graceOver) && !p.passed(deleteTimeoutAt):
 	case !p.mayUse(sluicev1.Fallback_FALLBACK_FORCE_DELETE, t):
 		verdict.spent = true
 	case t.failures >= maxFailures:
 		verdict = setbackVerdict(t)
 		verdict.spent = true
-	case p.leave < sluicev1.Fallback_FALLBACK_FORCE_DELETE:
-		p.Leave = sluicev1.Fallback_FALLBACK_FORCE_DELETE
+	case p.confirmed < sluicev1.Fallback_FALLBACK_FORCE_DELETE:
+		p.ToConfirm = sluicev1.Fallback_FALLBACK_FORCE_DELETE
 	default:
 		p.pursue(t, Step{Op: Force, Grace: new(int64(0))})
 	}
@@ -88,19 +89,19 @@ func (p *pass) judgeStopping(t *tracked) Verdict {
 // Later waves are then spared: the node would not be empty either way.
 func (p *pass) concludeFallback() {
 	hopeless := true
-	for _, v := range p.verdicts {
+	for _, v := range p.Verdicts {
 		if v.spent && v.Reason == sluicev1.Reason_REASON_KUBERNETES_ERROR {
 			p.Phase = Failed // No more deletes on the word of an API server that is failing.
 			return
 		}
-		if v.Outcome != left && p.waveOf(v.pod) == p.wave && !v.spent {
+		if v.Outcome != left && p.waveOf(v.Pod) == p.wave && !v.spent {
 			hopeless = false
 		}
 	}
 	switch {
 	case hopeless:
 		p.Phase = Failed
-	case p.Leave != sluicev1.Fallback_FALLBACK_UNSPECIFIED:
-		p.Phase = NeedsLeave
+	case p.ToConfirm != sluicev1.Fallback_FALLBACK_UNSPECIFIED:
+		p.Phase = NeedsConfirmation
 	}
 }

@@ -1,76 +1,50 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Survey lists the pods as a drain would first find them, having done nothing. If a protection covers any
-// of them the drain must not start, and the status has that reason.
-func Survey(options Options, pods []*Pod, now time.Time) (status *sluicev1.Status, protected bool) {
-	d := New(options, now, now, nil)
-	d.Observe(pods, now)
-	p := d.Next(func(string) []Budget { return nil }, now)
-	status = d.Status(p)
-	// With no budgets in view, only protections block a pod that has not been told to go.
-	status.Pods = slices.DeleteFunc(status.GetPods(), func(report *sluicev1.PodReport) bool {
-		return report.GetOutcome() != blocked && report.GetOutcome() != left
-	})
-	if len(p.Blocked()) == 0 {
-		status.Reason, status.Message = noReason, ""
-		return status, false
-	}
-	first := status.GetPods()[0]
-	var covered []*Pod
-	for _, v := range p.verdicts {
-		if v.Reason == first.GetReason() {
-			covered = append(covered, v.pod.Pod)
-		}
-	}
-	status.Reason = first.GetReason()
-	status.Message = Names(covered) + ": " + first.GetMessage() + "; " + first.GetRemedy()
-	return status, true
-}
-
 // A Forecast is how a drain is expected to end.
 type Forecast struct {
-	Status *sluicev1.Status
-	Fails  bool
+	// Last is its last plan. Waited has the verdict of each pod that had to wait for a PDB or an opt-out.
+	Last   Plan
+	Waited map[types.UID]Verdict
 	// Moved lists the pods that the drain has to remove. Covered holds those of them whose workload a
-	// budget or a replacement keeps serving.
-	Moved   []*Pod
+	// PDB or a replacement keeps serving.
+	Moved   []*model.Pod
 	Covered map[types.UID]bool
-	// Staying lists the pods that go on running on the node.
-	Staying []*Pod
 }
 
-// model is a cluster in which nothing happens but what the drain causes: webhooks agree, pods stop at
+// simulation is a cluster in which nothing happens but what the drain causes: webhooks agree, pods stop at
 // once if the node is Ready, and those with a controller are healthy elsewhere before long, if they fit.
-type model struct {
+type simulation struct {
 	*Drain
-	ask      func(Step) (Answer, error)
-	now      time.Time
-	present  map[types.UID]*Pod
-	source   Budgets
-	budgets  map[string][]Budget
-	returns  []*Budget // Room that comes back once replacements are healthy.
-	standIns []*Pod    // Detached pods whose replacements are on their way.
-	waited   map[types.UID]*sluicev1.PodReport
-	covered  map[types.UID]bool
+	ask          func(Step) (Answer, error)
+	now          time.Time
+	present      map[types.UID]*model.Pod
+	source       PDBs
+	pdbs         map[string][]model.PDB
+	returns      []*model.PDB // Disruptions that are allowed again once replacements are healthy.
+	replacements []*model.Pod // Detached pods whose replacements are on their way.
+	waited       map[types.UID]Verdict
+	covered      map[types.UID]bool
 }
 
-// Predict runs the drain against a model. Ask answers Replace and Disconnect, and Locate for any pod. It must not write.
-func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, error)) (Forecast, error) {
-	m := model{
-		Drain: d, ask: ask, now: d.start, source: budgets,
-		present: map[types.UID]*Pod{}, budgets: map[string][]Budget{},
-		waited: map[types.UID]*sluicev1.PodReport{}, covered: map[types.UID]bool{},
+// Predict runs the drain against a simulation. Ask answers Replace and Disconnect, and Locate for any pod. It must not write.
+func Predict(d *Drain, pods []*model.Pod, pdbs PDBs, ask func(Step) (Answer, error)) (Forecast, error) {
+	m := simulation{
+		Drain: d, ask: ask, now: d.start, source: pdbs,
+		present: map[types.UID]*model.Pod{}, pdbs: map[string][]model.PDB{},
+		waited: map[types.UID]Verdict{}, covered: map[types.UID]bool{},
 	}
 	for _, pod := range pods {
 		overdue := m.now.After(pod.DueBy.Add(kubeletSlack)) || len(pod.Finalizers) > 0 && m.now.After(pod.DueBy)
@@ -78,7 +52,7 @@ func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, err
 			m.present[pod.UID] = pod
 		}
 		if pod.Detached != nil {
-			if err := m.replace(pod, func() { m.standIns = append(m.standIns, pod) }); err != nil {
+			if err := m.replace(pod, func() { m.replacements = append(m.replacements, pod) }); err != nil {
 				return Forecast{}, err
 			}
 		}
@@ -89,8 +63,8 @@ func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, err
 		switch {
 		case p.Phase == Drained || p.Phase == Failed:
 			return m.forecast(p, pods), nil
-		case p.Phase == NeedsLeave:
-			d.Allow(p.Leave)
+		case p.Phase == NeedsConfirmation:
+			d.Allow(p.ToConfirm)
 		case p.Phase == NeedsVolumes:
 			d.ObserveVolumes(nil)
 		case len(p.Steps) > 0:
@@ -105,26 +79,26 @@ func Predict(d *Drain, pods []*Pod, budgets Budgets, ask func(Step) (Answer, err
 	}
 }
 
-func (m *model) plan() Plan {
-	pods := make([]*Pod, 0, len(m.present))
+func (m *simulation) plan() Plan {
+	pods := make([]*model.Pod, 0, len(m.present))
 	for _, pod := range m.present {
 		pods = append(pods, pod)
 	}
 	m.Observe(pods, m.now)
-	p := m.Next(m.budgetsIn, m.now)
+	p := m.Next(m.pdbsIn, m.now)
 	m.Adopt(p, m.now)
 	return p
 }
 
-func (m *model) budgetsIn(namespace string) []Budget {
-	if _, known := m.budgets[namespace]; !known {
-		m.budgets[namespace] = slices.Clone(m.source(namespace))
+func (m *simulation) pdbsIn(namespace string) []model.PDB {
+	if _, known := m.pdbs[namespace]; !known {
+		m.pdbs[namespace] = slices.Clone(m.source(namespace))
 	}
-	return m.budgets[namespace]
+	return m.pdbs[namespace]
 }
 
-func (m *model) carryOut(step Step) (err error) {
-	pod, answer := step.Pod, Answer{Kind: Granted}
+func (m *simulation) carryOut(step Step) (err error) {
+	pod, answer := step.Pod, Answer{Kind: model.Granted}
 	switch step.Op {
 	case Evict:
 		answer, err = m.evict(step)
@@ -135,7 +109,7 @@ func (m *model) carryOut(step Step) (err error) {
 			delete(m.present, pod.UID)
 		}
 	case Disconnect:
-		if answer.Kind = m.admit(pod); answer.Kind == Granted {
+		if answer.Kind = m.pdbAnswer(pod); answer.Kind == model.Granted {
 			answer, err = m.ask(step)
 		}
 	case Replace, Locate:
@@ -150,15 +124,16 @@ func (m *model) carryOut(step Step) (err error) {
 		detached := *pod
 		detached.Detached = &record.Detached{Hash: pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]}
 		m.present[pod.UID] = &detached
-		err = m.replace(pod, func() { m.standIns = append(m.standIns, &detached) })
+		err = m.replace(pod, func() { m.replacements = append(m.replacements, &detached) })
 	}
+	answer.Kind = cmp.Or(answer.Kind, model.Granted)
 	m.Sent(step, m.now)
 	m.Answered(step, answer, m.now)
 	return err
 }
 
 // replace calls comes if a pod made in this one's place would find a node.
-func (m *model) replace(pod *Pod, comes func()) error {
+func (m *simulation) replace(pod *model.Pod, comes func()) error {
 	answer, err := m.ask(Step{Op: Locate, Pod: pod})
 	if err == nil && answer.Obstacle == "" {
 		comes()
@@ -166,40 +141,40 @@ func (m *model) replace(pod *Pod, comes func()) error {
 	return err
 }
 
-// admit is the budgets' answer to an eviction.
-func (m *model) admit(pod *Pod) AnswerKind {
-	budgets := covering(m.budgetsIn(pod.Namespace), pod)
-	if len(budgets) == 0 || len(budgets) == 1 && (budgets[0].waives(pod) || budgets[0].Allowed > 0) {
-		return Granted
+// pdbAnswer is the PDBs' answer to an eviction.
+func (m *simulation) pdbAnswer(pod *model.Pod) model.AnswerKind {
+	pdbs := model.Covering(m.pdbsIn(pod.Namespace), pod)
+	if len(pdbs) == 0 || len(pdbs) == 1 && (pdbs[0].Waives(pod) || pdbs[0].Allowed > 0) {
+		return model.Granted
 	}
-	return BudgetRefused
+	return model.PDBRefused
 }
 
-func (m *model) evict(step Step) (answer Answer, err error) {
+func (m *simulation) evict(step Step) (answer Answer, err error) {
 	pod := step.Pod
-	if m.admit(pod) != Granted {
-		return Answer{Kind: BudgetRefused}, nil
+	if m.pdbAnswer(pod) != model.Granted {
+		return Answer{Kind: model.PDBRefused}, nil
 	}
-	if budgets := covering(m.budgetsIn(pod.Namespace), pod); len(budgets) == 1 && !budgets[0].waives(pod) {
-		b := budgets[0]
-		b.adjust(-1)
+	if pdbs := model.Covering(m.pdbsIn(pod.Namespace), pod); len(pdbs) == 1 && !pdbs[0].Waives(pod) {
+		b := pdbs[0]
+		adjust(b, -1)
 		m.covered[pod.UID] = m.covered[pod.UID] || b.Desired > 0
 		if pod.Detached == nil {
 			err = m.replace(pod, func() { m.returns = append(m.returns, b) })
 		}
 	}
 	m.stop(step)
-	return Answer{Kind: Granted}, err
+	return Answer{Kind: model.Granted}, err
 }
 
-// adjust changes the number of the budget's pods that are healthy.
-func (b *Budget) adjust(by int) {
+// adjust changes the number of the PDB's pods that are healthy.
+func adjust(b *model.PDB, by int) {
 	b.Healthy += by
 	b.Allowed = max(b.Healthy-b.Desired, 0)
 	b.Version += "'"
 }
 
-func (m *model) stop(step Step) {
+func (m *simulation) stop(step Step) {
 	if !m.Unreachable {
 		delete(m.present, step.Pod.UID)
 		return
@@ -213,31 +188,31 @@ func (m *model) stop(step Step) {
 }
 
 // wait lets replacements become healthy or, with none on their way, lets time pass.
-func (m *model) wait(p Plan) {
-	for _, v := range p.verdicts {
+func (m *simulation) wait(p Plan) {
+	for _, v := range p.Verdicts {
 		held := v.Reason == sluicev1.Reason_REASON_DISRUPTION_BUDGET || v.Reason == sluicev1.Reason_REASON_OPTED_OUT
-		if v.Outcome == waiting && held && m.waited[v.pod.UID] == nil {
-			m.waited[v.pod.UID] = m.report(v)
+		if _, known := m.waited[v.Pod.UID]; v.Outcome == waiting && held && !known {
+			m.waited[v.Pod.UID] = v
 		}
 	}
-	if len(m.returns)+len(m.standIns) == 0 {
+	if len(m.returns)+len(m.replacements) == 0 {
 		m.now = m.nextChange(p)
 		return
 	}
-	for _, pod := range m.standIns {
-		m.ObserveStandIn(pod, StandIn{Available: m.now})
+	for _, pod := range m.replacements {
+		m.ObserveReplacement(pod, Replacement{Available: m.now})
 		m.covered[pod.UID] = true
-		m.returns = append(m.returns, covering(m.budgetsIn(pod.Namespace), pod)...)
+		m.returns = append(m.returns, model.Covering(m.pdbsIn(pod.Namespace), pod)...)
 	}
 	for _, b := range m.returns {
-		b.adjust(+1)
+		adjust(b, +1)
 	}
-	m.returns, m.standIns = nil, nil
+	m.returns, m.replacements = nil, nil
 }
 
-// nextChange skips the retries before the timeout, which the model would only refuse again.
-func (m *model) nextChange(p Plan) time.Time {
-	if m.inFallback() || p.remaining == 0 {
+// nextChange skips the retries before the timeout, which the simulation would only refuse again.
+func (m *simulation) nextChange(p Plan) time.Time {
+	if m.InFallback() || p.remaining == 0 {
 		return p.Wake
 	}
 	next, o := m.Deadline(), m.Options
@@ -246,7 +221,7 @@ func (m *model) nextChange(p Plan) time.Time {
 	}
 	for _, t := range m.pods {
 		for _, moment := range []time.Time{
-			t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.standIn.Available.Add(o.SettleTime), t.disconnectedAt.Add(o.ConnectionDrain),
+			t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.Replacement.Available.Add(o.SettleTime), t.DisconnectedAt.Add(o.ConnectionDrain),
 		} {
 			if moment.After(m.now) && moment.Before(next) {
 				next = moment
@@ -256,23 +231,13 @@ func (m *model) nextChange(p Plan) time.Time {
 	return next
 }
 
-func (m *model) forecast(p Plan, pods []*Pod) Forecast {
-	f := Forecast{Status: m.Status(p), Fails: p.Phase == Failed, Covered: m.covered, Staying: p.Staying()}
-	f.Status.SafeToPowerOff = false
-	for i, report := range f.Status.GetPods() {
-		// That a pod goes only after a wait is what the reader of a dry run wants to know.
-		if waited := m.waited[types.UID(report.GetUid())]; waited != nil && report.GetOutcome() == evicted {
-			waited.NextOutcome = evicted
-			f.Status.Pods[i] = waited
-		}
-		f.Status.Pods[i].Since = nil
-	}
-	f.Status.Pods = Shortlist(f.Status.GetPods())
+func (m *simulation) forecast(p Plan, pods []*model.Pod) Forecast {
+	f := Forecast{Last: p, Waited: m.waited, Covered: m.covered}
 	for _, pod := range pods {
 		t := m.byUID[pod.UID]
-		if m.Options.Removes(pod) && t.stranded == "" {
+		if m.Options.Stops(pod) && t.Stranded == "" {
 			f.Moved = append(f.Moved, pod)
-			f.Covered[pod.UID] = f.Covered[pod.UID] || t.removal == 0
+			f.Covered[pod.UID] = f.Covered[pod.UID] || t.RemovedAs == 0
 		}
 	}
 	return f

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -14,7 +15,6 @@ const (
 	blocked      = sluicev1.Outcome_OUTCOME_BLOCKED
 	terminating  = sluicev1.Outcome_OUTCOME_TERMINATING
 	evicted      = sluicev1.Outcome_OUTCOME_EVICTED
-	lost         = sluicev1.Outcome_OUTCOME_LOST
 	deleted      = sluicev1.Outcome_OUTCOME_DELETED
 	forceDeleted = sluicev1.Outcome_OUTCOME_FORCE_DELETED
 	left         = sluicev1.Outcome_OUTCOME_LEFT
@@ -30,8 +30,8 @@ type Phase int
 const (
 	// Working: send the steps, and plan again on any change or at Wake.
 	Working Phase = iota
-	// NeedsLeave: get the backend's fresh confirmation, then call Allow with the plan's Leave.
-	NeedsLeave
+	// NeedsConfirmation: get the backend's fresh confirmation, then call Allow with the plan's ToConfirm.
+	NeedsConfirmation
 	// NeedsVolumes: call ObserveVolumes.
 	NeedsVolumes
 	// Drained: nothing is left to wait for, if the pods were observed by a live list.
@@ -45,18 +45,19 @@ type Plan struct {
 	Phase Phase
 	// Steps are in order of urgency. Any that is not sent comes up again in the next plan.
 	Steps []Step
-	Leave sluicev1.Fallback
+	// ToConfirm is the step of the fallback that needs the backend's confirmation.
+	ToConfirm sluicev1.Fallback
 	// Wake is when time alone would change the plan.
 	Wake time.Time
 
-	verdicts  []Verdict
+	Verdicts  []Verdict
 	wave      int
 	remaining int
 	// holdsCriticalPods is set while only blocked pods keep the critical ones waiting, and givesWay once
 	// that has lasted too long.
 	holdsCriticalPods, givesWay bool
-	// afterPods is what holds the drain once no pod does.
-	afterPods sluicev1.Reason
+	// AfterPods is what holds the drain once no pod does.
+	AfterPods sluicev1.Reason
 }
 
 // Verdict is where one pod stands.
@@ -64,70 +65,89 @@ type Verdict struct {
 	Outcome sluicev1.Outcome
 	Reason  sluicev1.Reason
 
-	pod     *tracked
-	budgets []*Budget
+	Pod  *TrackedPod
+	PDBs []*model.PDB
 	// spent is set when the fallback can do no more about the pod.
 	spent bool
 }
+
+// PDBNames names the PDBs that cover the pod.
+func (v Verdict) PDBNames() []string {
+	var names []string
+	for _, pdb := range v.PDBs {
+		names = append(names, pdb.Name)
+	}
+	return names
+}
+
+// PDBs returns the PDBs of a namespace.
+type PDBs func(namespace string) []model.PDB
 
 // pass is the scratch space of one call of Next.
 type pass struct {
 	*Drain
 	Plan
 	now       time.Time
-	lookUp    Budgets
-	budgets   map[string][]Budget
-	replacing map[types.UID]*tracked // For each ReplicaSet, the pod whose replacement is under way.
+	lookUp    PDBs
+	pdbs      map[string][]model.PDB
+	replacing map[types.UID]*TrackedPod // For each ReplicaSet, the pod whose replacement is under way.
 }
 
 // Next plans the drain's next moves. It changes nothing.
-func (d *Drain) Next(budgets Budgets, now time.Time) Plan {
-	p := d.judgePods(budgets, now)
+func (d *Drain) Next(pdbs PDBs, now time.Time) Plan {
+	p := d.judgePods(pdbs, now)
 	if p.outlastsBlockedWave() {
 		merged := *d
 		merged.gaveWay = true
-		p = merged.judgePods(budgets, now)
+		p = merged.judgePods(pdbs, now)
 		p.givesWay = true
 	}
 	p.conclude()
 	return p.Plan
 }
 
-func (d *Drain) judgePods(budgets Budgets, now time.Time) *pass {
-	p := &pass{Drain: d, now: now, lookUp: budgets, budgets: map[string][]Budget{}, replacing: map[types.UID]*tracked{}}
-	p.verdicts = make([]Verdict, len(d.pods))
+func (d *Drain) judgePods(pdbs PDBs, now time.Time) *pass {
+	p := &pass{Drain: d, now: now, lookUp: pdbs, pdbs: map[string][]model.PDB{}, replacing: map[types.UID]*TrackedPod{}}
+	p.Verdicts = make([]Verdict, len(d.pods))
 	p.wave = agentOrder
 	for i, t := range d.pods {
 		if reason := p.stays(t); reason != noReason {
-			p.verdicts[i] = Verdict{Outcome: left, Reason: reason, pod: t}
+			p.Verdicts[i] = Verdict{Outcome: left, Reason: reason, Pod: t}
 			continue
 		}
 		p.remaining++
 		p.wave = min(p.wave, d.waveOf(t))
-		if t.stoppingSince.IsZero() && (t.Detached != nil || t.detaching || t.inFlight && t.lastSeen == replaceCircumstances) {
+		if t.StoppingSince.IsZero() && (t.WasDetached() || t.inFlight && t.lastSeen == replaceCircumstances) {
 			p.replacing[t.Owner.UID] = t
 		}
 	}
 	for i, t := range d.pods {
-		if p.verdicts[i].pod == nil {
-			p.verdicts[i] = p.judge(t)
-			p.verdicts[i].pod = t
+		if p.Verdicts[i].Pod == nil {
+			p.Verdicts[i] = p.judge(t)
+			p.Verdicts[i].Pod = t
 		}
 	}
 	return p
 }
 
+// classify is Options.Classify, except that a pod which has finished on its way out is still waited for.
+func (p *pass) classify(t *TrackedPod) (model.Disposition, sluicev1.Reason) {
+	if !t.Finished || t.StoppingSince.IsZero() {
+		return p.Options.Classify(t.Pod)
+	}
+	stopping := *t.Pod
+	stopping.Finished = false
+	return p.Options.Classify(&stopping)
+}
+
 // stays says why the drain leaves a pod on the node, if it does.
-func (p *pass) stays(t *tracked) sluicev1.Reason {
-	finishedOnItsWayOut := t.Harmless() == sluicev1.Reason_REASON_FINISHED && !t.stoppingSince.IsZero()
-	switch {
-	case !t.Workload() && !finishedOnItsWayOut:
-		return t.Harmless()
-	case p.Options.exempts(t.Pod) != noReason:
-		return p.Options.exempts(t.Pod)
+func (p *pass) stays(t *TrackedPod) sluicev1.Reason {
+	switch disposition, reason := p.classify(t); {
+	case disposition == model.Ignore || disposition == model.Skip:
+		return reason
 	case t.returned:
 		return sluicev1.Reason_REASON_RETURNED
-	case t.stranded != "":
+	case t.Stranded != "":
 		return sluicev1.Reason_REASON_AGENT_POD
 	case t.Terminating() && p.Options.SkipOverdue > 0 && p.passed(t.DueBy.Add(p.Options.SkipOverdue)):
 		return sluicev1.Reason_REASON_TERMINATING
@@ -137,39 +157,39 @@ func (p *pass) stays(t *tracked) sluicev1.Reason {
 }
 
 // judge decides about a pod that has to go.
-func (p *pass) judge(t *tracked) Verdict {
-	switch {
-	case !t.stoppingSince.IsZero():
+func (p *pass) judge(t *TrackedPod) Verdict {
+	switch disposition, reason := p.classify(t); {
+	case !t.StoppingSince.IsZero():
 		return p.judgeStopping(t)
-	case p.Options.protects(t.Pod) != noReason:
-		return Verdict{Outcome: blocked, Reason: p.Options.protects(t.Pod), spent: true}
+	case disposition == model.Protect:
+		return Verdict{Outcome: blocked, Reason: reason, spent: true}
 	case p.waveOf(t) > p.wave:
 		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_EARLIER_WAVE}
 	case p.isAgent(t) && !t.located:
 		return p.pursue(t, Step{Op: Locate})
 	case p.foundDisconnected(t):
 		return p.judgeFoundDisconnected(t)
-	case p.inFallback():
+	case p.InFallback():
 		return p.judgeFallback(t)
-	case t.OptOut.waits(p.now):
+	case t.OptOut.Waits(p.now):
 		p.passed(t.OptOut.Until)
 		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_OPTED_OUT}
 	}
-	budgets := p.covering(t)
-	if verdict, held := p.judgeReplacement(t, budgets); held {
+	pdbs := p.covering(t)
+	if verdict, held := p.judgeReplacement(t, pdbs); held {
 		return verdict
 	}
-	return p.judgeEviction(t, Evict, budgets)
+	return p.judgeEviction(t, Evict, pdbs)
 }
 
-// covering returns this pass's copies of the pod's budgets, so that room taken by one pod is gone for the next.
-func (p *pass) covering(t *tracked) []*Budget {
-	budgets, known := p.budgets[t.Namespace]
+// covering returns this pass's copies of the pod's PDBs, so that a disruption used by one pod is gone for the next.
+func (p *pass) covering(t *TrackedPod) []*model.PDB {
+	pdbs, known := p.pdbs[t.Namespace]
 	if !known {
-		budgets = slices.Clone(p.lookUp(t.Namespace))
-		p.budgets[t.Namespace] = budgets
+		pdbs = slices.Clone(p.lookUp(t.Namespace))
+		p.pdbs[t.Namespace] = pdbs
 	}
-	return covering(budgets, t.Pod)
+	return model.Covering(pdbs, t.Pod)
 }
 
 // passed reports whether a moment has come, and if it has not, makes sure of a new plan when it does.
@@ -184,19 +204,19 @@ func (p *pass) passed(moment time.Time) bool {
 }
 
 // offer adds a step, unless one for the same pod is under way.
-func (p *pass) offer(t *tracked, step Step) {
+func (p *pass) offer(t *TrackedPod, step Step) {
 	if t.inFlight {
 		return
 	}
 	step.Pod = t.Pod
 	p.Steps = append(p.Steps, step)
-	if step.Budget != nil {
-		step.Budget.Taken++
+	if step.PDB != nil {
+		step.PDB.Taken++
 	}
 }
 
 // pursue offers a step that only a setback can delay.
-func (p *pass) pursue(t *tracked, step Step) Verdict {
+func (p *pass) pursue(t *TrackedPod, step Step) Verdict {
 	if p.passed(p.retryAt(t)) {
 		p.offer(t, step)
 	}
@@ -208,11 +228,11 @@ func (p *pass) conclude() {
 	switch {
 	case p.remaining == 0:
 		p.concludeClear()
-	case p.inFallback():
+	case p.InFallback():
 		p.concludeFallback()
 	case !p.passed(p.Deadline()):
 	case p.Options.Fallback >= sluicev1.Fallback_FALLBACK_DELETE:
-		p.Phase, p.Leave = NeedsLeave, sluicev1.Fallback_FALLBACK_DELETE
+		p.Phase, p.ToConfirm = NeedsConfirmation, sluicev1.Fallback_FALLBACK_DELETE
 	default:
 		p.Phase = Failed
 	}
@@ -222,9 +242,9 @@ func (p *pass) conclude() {
 	// Evictions that should be granted go before those that probably will not.
 	slices.SortStableFunc(p.Steps, func(a, b Step) int {
 		switch {
-		case a.LongShot == b.LongShot:
+		case a.ExpectDenied == b.ExpectDenied:
 			return 0
-		case b.LongShot:
+		case b.ExpectDenied:
 			return -1
 		default:
 			return 1
@@ -243,25 +263,36 @@ func (p *pass) concludeClear() {
 		// The answer says how the pod went.
 	case waitsForVolumes && !p.volumesKnown:
 		p.Phase = NeedsVolumes
-	case waitsForVolumes && len(p.volumes) > 0:
-		p.afterPods = sluicev1.Reason_REASON_VOLUME_ATTACHED
-		if p.passed(clearSince.Add(p.volumeTimeout())) {
+	case waitsForVolumes && len(p.Volumes) > 0:
+		p.AfterPods = sluicev1.Reason_REASON_VOLUME_ATTACHED
+		if p.passed(clearSince.Add(p.VolumeTimeout())) {
 			p.Phase = Failed
 		}
 	case !p.passed(p.start.Add(p.Options.Hold)):
-		p.afterPods = sluicev1.Reason_REASON_LOAD_BALANCER_HOLD
+		p.AfterPods = sluicev1.Reason_REASON_LOAD_BALANCER_HOLD
 	case p.passed(p.start.Add(Settle)):
 		p.Phase = Drained
 	}
 }
 
 // Staying returns the pods that a plan leaves running on the node.
-func (p Plan) Staying() []*Pod {
-	var pods []*Pod
-	for _, v := range p.verdicts {
-		if v.Outcome == left && !v.pod.Finished {
-			pods = append(pods, v.pod.Pod)
+func (p Plan) Staying() []*model.Pod {
+	var pods []*model.Pod
+	for _, v := range p.Verdicts {
+		if v.Outcome == left && !v.Pod.Finished {
+			pods = append(pods, v.Pod.Pod)
 		}
 	}
 	return pods
+}
+
+// Blocked counts the pods that do not go by themselves, by reason.
+func (p Plan) Blocked() map[sluicev1.Reason]int {
+	counts := map[sluicev1.Reason]int{}
+	for _, v := range p.Verdicts {
+		if v.Outcome == blocked {
+			counts[v.Reason]++
+		}
+	}
+	return counts
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -18,18 +19,16 @@ const unreachableVolumeTimeout = 6*time.Minute + spec.DefaultVolumeTimeout
 
 // Options is a DrainNode with its defaults filled in. A zero duration means that the option is off.
 type Options struct {
-	EvictionTimeout  time.Duration
-	Fallback         sluicev1.Fallback
-	DeleteTimeout    time.Duration
-	SkipEviction     bool
-	MaxGrace         time.Duration
-	Selector         labels.Selector
-	ProtectUnmanaged bool
-	ProtectLocalData bool
-	ReplaceFirst     bool
-	SettleTime       time.Duration
-	ConnectionDrain  time.Duration
-	VolumeTimeout    time.Duration
+	model.Filters
+	EvictionTimeout time.Duration
+	Fallback        sluicev1.Fallback
+	DeleteTimeout   time.Duration
+	SkipEviction    bool
+	MaxGrace        time.Duration
+	ReplaceFirst    bool
+	SettleTime      time.Duration
+	ConnectionDrain time.Duration
+	VolumeTimeout   time.Duration
 	// UnreachableVolumeTimeout takes VolumeTimeout's place on an unreachable node, if it is longer.
 	UnreachableVolumeTimeout time.Duration
 	Hold                     time.Duration
@@ -50,68 +49,45 @@ func NewOptions(d *sluicev1.DrainNode) (Options, error) {
 		return Options{}, fmt.Errorf("pod_selector: %w", err)
 	}
 	o := Options{
-		EvictionTimeout:  spec.DurationOr(d.GetEvictionTimeout(), spec.DefaultEvictionTimeout),
-		Fallback:         max(d.GetFallback(), sluicev1.Fallback_FALLBACK_NONE),
-		DeleteTimeout:    spec.DurationOr(d.GetDeleteTimeout(), spec.DefaultDeleteTimeout),
-		SkipEviction:     d.GetSkipEviction(),
-		MaxGrace:         d.GetMaxGracePeriod().AsDuration().Truncate(time.Second),
-		Selector:         selector,
-		ProtectUnmanaged: d.GetProtectUnmanaged(),
-		ProtectLocalData: d.GetProtectLocalData(),
-		ReplaceFirst:     d.GetReplaceFirst(),
-		SettleTime:       spec.DurationOr(d.GetSettleTime(), spec.DefaultSettleTime),
-		ConnectionDrain:  d.GetConnectionDrain().AsDuration(),
-		VolumeTimeout:    spec.DurationOr(d.GetVolumeTimeout(), spec.DefaultVolumeTimeout),
-		Hold:             d.GetLoadBalancerHold().AsDuration(),
-		SkipOverdue:      d.GetSkipWaitForDeleteTimeout().AsDuration(),
+		EvictionTimeout: EvictionTimeout(d),
+		Fallback:        max(d.GetFallback(), sluicev1.Fallback_FALLBACK_NONE),
+		DeleteTimeout:   spec.DurationOr(d.GetDeleteTimeout(), spec.DefaultDeleteTimeout),
+		SkipEviction:    d.GetSkipEviction(),
+		MaxGrace:        d.GetMaxGracePeriod().AsDuration().Truncate(time.Second),
+		Filters:         model.Filters{Selector: selector, ProtectUnmanaged: d.GetProtectUnmanaged(), ProtectLocalData: d.GetProtectLocalData()},
+		ReplaceFirst:    d.GetReplaceFirst(),
+		SettleTime:      spec.DurationOr(d.GetSettleTime(), spec.DefaultSettleTime),
+		ConnectionDrain: d.GetConnectionDrain().AsDuration(),
+		VolumeTimeout:   spec.DurationOr(d.GetVolumeTimeout(), spec.DefaultVolumeTimeout),
+		Hold:            d.GetLoadBalancerHold().AsDuration(),
+		SkipOverdue:     d.GetSkipWaitForDeleteTimeout().AsDuration(),
 	}
 	o.UnreachableVolumeTimeout = spec.DurationOr(d.GetVolumeTimeout(), unreachableVolumeTimeout)
-	if o.SkipEviction {
-		o.EvictionTimeout = 0
-	}
 	if d.GetSkipVolumeWait() {
 		o.VolumeTimeout = 0
 	}
 	return o, nil
 }
 
-// Removes reports whether a drain would have to tell this pod to go.
-func (o Options) Removes(pod *Pod) bool {
-	return pod.Workload() && !pod.Terminating() && o.exempts(pod) == noReason
+// EvictionTimeout is how long a drain evicts for.
+func EvictionTimeout(d *sluicev1.DrainNode) time.Duration {
+	if d.GetSkipEviction() {
+		return 0
+	}
+	return spec.DurationOr(d.GetEvictionTimeout(), spec.DefaultEvictionTimeout)
 }
 
-// exempts says why a workload pod is not the drain's to remove, if it is not.
-func (o Options) exempts(pod *Pod) sluicev1.Reason {
-	switch {
-	case !o.Selector.Matches(pod.OwnLabels()):
-		return sluicev1.Reason_REASON_NOT_SELECTED
-	case pod.OptOut.Skip:
-		return sluicev1.Reason_REASON_OPTED_OUT
-	default:
-		return noReason
-	}
-}
-
-// protects says which of the two protections covers a pod, if any.
-func (o Options) protects(pod *Pod) sluicev1.Reason {
-	switch {
-	case o.ProtectUnmanaged && pod.Unmanaged():
-		return sluicev1.Reason_REASON_UNMANAGED
-	case o.ProtectLocalData && pod.LocalData:
-		return sluicev1.Reason_REASON_LOCAL_DATA
-	default:
-		return noReason
-	}
-}
+// Stops reports whether a drain would have to tell this pod to stop.
+func (o Options) Stops(pod *model.Pod) bool { return o.Removes(pod) && !pod.Terminating() }
 
 // Hurries reports whether MaxGrace is less than the pod asks for.
-func (o Options) Hurries(pod *Pod) bool { return o.MaxGrace > 0 && o.MaxGrace < pod.Grace }
+func (o Options) Hurries(pod *model.Pod) bool { return o.MaxGrace > 0 && o.MaxGrace < pod.Grace }
 
-func (o Options) evictOnly(pod *Pod) bool { return slices.Contains(o.EvictOnly, pod.Namespace) }
+func (o Options) evictOnly(pod *model.Pod) bool { return slices.Contains(o.EvictOnly, pod.Namespace) }
 
 // grace is the grace period to send, in seconds, or nil for the pod's own. A cap has to go with the
 // first request: a kubelet does not shorten a stop that is under way.
-func (o Options) grace(pod *Pod) *int64 {
+func (o Options) grace(pod *model.Pod) *int64 {
 	if !o.Hurries(pod) || o.evictOnly(pod) {
 		return nil
 	}

@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/report"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -30,12 +32,12 @@ func check(t *testing.T, property func(*rapid.T)) {
 // trial is one drain of a world, with the history against which its steps are judged.
 type trial struct {
 	*world
-	drain   *plan.Drain
-	leave   v1.Fallback
-	refused map[types.UID]bool // Since the timeout.
-	deleted map[types.UID]bool
-	listed  bool
-	crashes int
+	drain     *plan.Drain
+	confirmed v1.Fallback
+	refused   map[types.UID]bool // Since the timeout.
+	deleted   map[types.UID]bool
+	listed    bool
+	crashes   int
 }
 
 func TestEveryDrainIsSafeAndEnds(t *testing.T) {
@@ -49,7 +51,7 @@ func TestEveryDrainIsSafeAndEnds(t *testing.T) {
 
 		for range 5000 {
 			if p, over := tr.turn(); over {
-				status := tr.drain.Status(p)
+				status := report.Status(tr.drain, p, epoch)
 				tr.judgeResult(p, status)
 				reached[map[bool]string{true: "safe", false: "not safe"}[status.GetSafeToPowerOff()]]++
 				reached["forced"] += int(status.GetCounts().GetForceDeleted())
@@ -73,15 +75,15 @@ func TestEveryDrainIsSafeAndEnds(t *testing.T) {
 func (tr *trial) attempt(last *v1.Status) {
 	tr.drain = plan.New(tr.options, epoch, tr.now, last)
 	tr.drain.Unreachable = tr.unreachable
-	tr.leave, tr.refused, tr.deleted, tr.requests, tr.listed = 0, map[types.UID]bool{}, map[types.UID]bool{}, nil, false
-	tr.seenPods, tr.seenBudgets = slices.Clone(tr.pods), slices.Clone(tr.budgets)
+	tr.confirmed, tr.refused, tr.deleted, tr.requests, tr.listed = 0, map[types.UID]bool{}, map[types.UID]bool{}, nil, false
+	tr.seenPods, tr.seenPDBs = slices.Clone(tr.pods), slices.Clone(tr.pdbs)
 }
 
 // turn plans once, as the engine does, and lets one thing happen.
 func (tr *trial) turn() (p plan.Plan, over bool) {
 	tr.drain.Observe(tr.seenPods, tr.now)
-	p = tr.drain.Next(tr.budgetsIn, tr.now)
-	if again := tr.drain.Next(tr.budgetsIn, tr.now); !reflect.DeepEqual(p, again) {
+	p = tr.drain.Next(tr.pdbsIn, tr.now)
+	if again := tr.drain.Next(tr.pdbsIn, tr.now); !reflect.DeepEqual(p, again) {
 		tr.t.Fatalf("planning changed something:\n%+v\n%+v", p, again)
 	}
 	tr.drain.Adopt(p, tr.now)
@@ -90,14 +92,14 @@ func (tr *trial) turn() (p plan.Plan, over bool) {
 		return p, true
 	case plan.Drained:
 		over, tr.listed, tr.seenPods = tr.listed, true, slices.Clone(tr.pods)
-	case plan.NeedsLeave:
-		tr.leave = p.Leave
-		tr.drain.Allow(p.Leave)
+	case plan.NeedsConfirmation:
+		tr.confirmed = p.ToConfirm
+		tr.drain.Allow(p.ToConfirm)
 	case plan.NeedsVolumes:
 		tr.drain.ObserveVolumes(tr.volumes)
 	case plan.Working:
 		tr.listed = false
-		if tr.drain.Status(p).GetSafeToPowerOff() {
+		if report.Status(tr.drain, p, epoch).GetSafeToPowerOff() {
 			tr.t.Fatal("safe to power off while at work")
 		}
 		for _, step := range p.Steps {
@@ -111,22 +113,22 @@ func (tr *trial) turn() (p plan.Plan, over bool) {
 }
 
 func (tr *trial) letSomethingHappen(p plan.Plan) {
-	switch what := oneOf(tr.t, "what", "progress", "progress", "progress", "stir", "pods", "budgets", "stand-ins", "crash"); {
+	switch what := oneOf(tr.t, "what", "progress", "progress", "progress", "stir", "pods", "PDBs", "stand-ins", "crash"); {
 	case what == "stir":
 		tr.stir()
 	case what == "pods":
 		tr.seenPods = slices.Clone(tr.pods)
-	case what == "budgets":
-		tr.seenBudgets = slices.Clone(tr.budgets)
+	case what == "PDBs":
+		tr.seenPDBs = slices.Clone(tr.pdbs)
 	case what == "stand-ins":
 		for _, pod := range tr.seenPods {
-			tr.drain.ObserveStandIn(pod, oneOf(tr.t, "stand-in", plan.StandIn{Available: tr.now}, plan.StandIn{Available: epoch},
-				plan.StandIn{}, plan.StandIn{Unwanted: true}))
+			tr.drain.ObserveReplacement(pod, oneOf(tr.t, "stand-in", plan.Replacement{Available: tr.now}, plan.Replacement{Available: epoch},
+				plan.Replacement{}, plan.Replacement{Unwanted: true}))
 		}
 	case what == "crash" && tr.crashes < 2 && chance(tr.t, "crashes", 4):
 		tr.crashes++
 		tr.now = tr.now.Add(oneOf(tr.t, "downtime", time.Second, time.Minute))
-		tr.attempt(tr.drain.Status(p))
+		tr.attempt(report.Status(tr.drain, p, epoch))
 	case len(tr.requests) > 0:
 		tr.advance(rapid.IntRange(0, len(tr.requests)-1).Draw(tr.t, "request"))
 	case !slices.Equal(tr.seenPods, tr.pods):
@@ -146,11 +148,11 @@ func (tr *trial) advance(i int) {
 	}
 	tr.requests = slices.Delete(tr.requests, i, i+1)
 	tr.drain.Answered(r.step, *r.answer, tr.now)
-	refusal := r.answer.Kind == plan.BudgetRefused || r.answer.Kind == plan.WebhookRefused
+	refusal := r.answer.Kind == model.PDBRefused || r.answer.Kind == model.WebhookRefused
 	if r.step.Op == plan.Evict && refusal && !tr.now.Before(epoch.Add(tr.options.EvictionTimeout)) {
 		tr.refused[r.step.Pod.UID] = true
 	}
-	if r.answer.Kind == plan.Granted && (r.step.Op == plan.Delete || r.step.Op == plan.Evict) {
+	if r.answer.Kind == model.Granted && (r.step.Op == plan.Delete || r.step.Op == plan.Evict) {
 		tr.deleted[r.step.Pod.UID] = true
 	}
 }
@@ -171,13 +173,13 @@ func (tr *trial) judgeStep(step plan.Step) {
 
 	switch step.Op {
 	case plan.Evict:
-		must(!waits || tr.leave != 0, "it asks to be waited for")
+		must(!waits || tr.confirmed != 0, "it asks to be waited for")
 	case plan.Disconnect:
 		must(!waits && pod.Detached != nil && o.ConnectionDrain > 0, "only a replaced pod leaves its Services, and only if asked")
 	case plan.Delete, plan.Force:
 		must(o.Fallback >= v1.Fallback_FALLBACK_DELETE, "there is no fallback")
 		must(!tr.now.Before(epoch.Add(o.EvictionTimeout)), "eviction has not timed out")
-		must(tr.leave >= v1.Fallback_FALLBACK_DELETE, "the backend has not confirmed")
+		must(tr.confirmed >= v1.Fallback_FALLBACK_DELETE, "the backend has not confirmed")
 		must(pod.Namespace != "protected", "the policy protects it")
 	default:
 	}
@@ -185,7 +187,7 @@ func (tr *trial) judgeStep(step plan.Step) {
 		must(tr.refused[pod.UID] || waits || o.SkipEviction, "no eviction was refused since the timeout")
 	}
 	if step.Op == plan.Force {
-		must(o.Fallback == v1.Fallback_FALLBACK_FORCE_DELETE && tr.leave == o.Fallback, "zero grace was not asked for and confirmed")
+		must(o.Fallback == v1.Fallback_FALLBACK_FORCE_DELETE && tr.confirmed == o.Fallback, "zero grace was not asked for and confirmed")
 		must(pod.Terminating() || tr.deleted[pod.UID], "it has not been asked to stop")
 	}
 }
@@ -215,16 +217,17 @@ func (tr *trial) judgeResult(p plan.Plan, status *v1.Status) {
 func TestEveryForecastEndsAndAccountsForEveryPod(t *testing.T) {
 	check(t, func(t *rapid.T) {
 		w := newWorld(t)
-		w.seenBudgets = w.budgets
+		w.seenPDBs = w.pdbs
 		drain := plan.New(w.options, epoch, epoch, nil)
 		drain.Unreachable = w.unreachable
 
-		forecast, err := plan.Predict(drain, w.pods, w.budgetsIn, func(step plan.Step) (plan.Answer, error) {
-			return plan.Answer{Kind: plan.Granted, Detached: step.Op == plan.Replace && chance(t, "detached", 2)}, nil
+		forecast, err := plan.Predict(drain, w.pods, w.pdbsIn, func(step plan.Step) (plan.Answer, error) {
+			return plan.Answer{Kind: model.Granted, Detached: step.Op == plan.Replace && chance(t, "detached", 2)}, nil
 		})
 
-		if err != nil || forecast.Status.GetSafeToPowerOff() || len(forecast.Status.GetPods()) != len(w.pods) {
-			t.Fatalf("for %d pods: %v, %v", len(w.pods), forecast.Status, err)
+		status := report.Forecast(drain, forecast)
+		if err != nil || status.GetSafeToPowerOff() || len(status.GetPods()) != len(w.pods) {
+			t.Fatalf("for %d pods: %v, %v", len(w.pods), status, err)
 		}
 	})
 }

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,16 +12,16 @@ import (
 )
 
 // resume squares the previous attempt's status with the first look at the pods. What remains in
-// d.earlier is only the pods that are gone, and the warnings.
+// d.Earlier is only the pods that are gone, and the warnings.
 func (d *Drain) resume(now time.Time) {
-	last := d.earlier
+	last := d.Earlier
 	counts := &sluicev1.PodCounts{}
 	proto.Merge(counts, last.GetCounts())
 	counts.Remaining, counts.Left = 0, 0
-	d.earlier = &sluicev1.Status{Counts: counts, Warnings: slices.Clone(last.GetWarnings())}
+	d.Earlier = &sluicev1.Status{Counts: counts, Warnings: slices.Clone(last.GetWarnings())}
 
 	// Pods that were remaining, but cut from the list, can only be counted.
-	unlisted, listed := int(last.GetCounts().GetRemaining()), map[*tracked]bool{}
+	unlisted, listed := int(last.GetCounts().GetRemaining()), map[*TrackedPod]bool{}
 	for _, report := range last.GetPods() {
 		t, outcome := d.byUID[types.UID(report.GetUid())], report.GetOutcome()
 		listed[t] = true
@@ -32,23 +31,21 @@ func (d *Drain) resume(now time.Time) {
 				t.returned = report.GetReason() == sluicev1.Reason_REASON_RETURNED
 			}
 		case Gone(outcome):
-			d.earlier.Pods = append(d.earlier.Pods, report)
+			d.Earlier.Pods = append(d.Earlier.Pods, report)
 		case t == nil:
 			unlisted--
 			outcome = cmp.Or(report.GetNextOutcome(), vanished)
 			Count(counts, outcome)
-			d.earlier.Pods = append(d.earlier.Pods,
+			d.Earlier.Pods = append(d.Earlier.Pods,
 				&sluicev1.PodReport{Namespace: report.GetNamespace(), Name: report.GetName(), Uid: report.GetUid(), Outcome: outcome})
-			if strings.HasPrefix(report.GetMessage(), servesText) {
-				d.earlier.Warnings = append(d.earlier.Warnings, report.GetNamespace()+"/"+report.GetName()+": "+earlyText)
-			}
+			d.Unseen = append(d.Unseen, report)
 		default:
 			unlisted--
 			d.inherit(t, report, now)
 		}
 	}
 	for _, t := range d.pods {
-		if !listed[t] && t.Workload() && d.Options.exempts(t.Pod) == noReason {
+		if !listed[t] && t.Workload() && d.Options.Removes(t.Pod) {
 			unlisted--
 		}
 	}
@@ -58,14 +55,37 @@ func (d *Drain) resume(now time.Time) {
 }
 
 // inherit carries over what the previous attempt knew of a pod that is still there.
-func (d *Drain) inherit(t *tracked, report *sluicev1.PodReport, now time.Time) {
+func (d *Drain) inherit(t *TrackedPod, report *sluicev1.PodReport, now time.Time) {
 	if t.Terminating() {
 		d.stopping(t, t.Removal, now) // Even if it has finished since.
 	}
 	if report.GetSince() != nil {
-		t.verdict.Reason, t.since = report.GetReason(), report.GetSince().AsTime()
+		t.Verdict.Reason, t.Since = report.GetReason(), report.GetSince().AsTime()
 	}
 	if report.GetNextOutcome() == forceDeleted {
-		t.removal = forceDeleted
+		t.RemovedAs = forceDeleted
+	}
+}
+
+// Gone reports whether a pod with this outcome is no longer on its node.
+func Gone(outcome sluicev1.Outcome) bool {
+	return outcome != waiting && outcome != blocked && outcome != terminating && outcome != left
+}
+
+// Count adds one pod to the counts.
+func Count(counts *sluicev1.PodCounts, outcome sluicev1.Outcome) {
+	switch outcome {
+	case evicted, sluicev1.Outcome_OUTCOME_LOST:
+		counts.Evicted++
+	case deleted:
+		counts.Deleted++
+	case forceDeleted:
+		counts.ForceDeleted++
+	case vanished:
+		counts.Vanished++
+	case left:
+		counts.Left++
+	default:
+		counts.Remaining++
 	}
 }

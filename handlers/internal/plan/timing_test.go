@@ -8,7 +8,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/report"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -19,7 +21,7 @@ type sent struct {
 }
 
 // play drains one pod that never stops and whose evictions all get the same answer, from a given time on.
-func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.Duration, eviction plan.AnswerKind) (steps []sent) {
+func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.Duration, eviction model.AnswerKind) (steps []sent) {
 	t.Helper()
 	options, err := plan.NewOptions(d)
 	if err != nil {
@@ -28,25 +30,25 @@ func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.D
 	if narrow != nil {
 		narrow(&options)
 	}
-	var budgets []plan.Budget
-	if eviction == plan.BudgetRefused {
-		budgets = []plan.Budget{{Name: "b", Selector: labels.Everything(), Healthy: 1, Desired: 1, Expected: 1}}
+	var pdbs []model.PDB
+	if eviction == model.PDBRefused {
+		pdbs = []model.PDB{{Name: "b", Selector: labels.Everything(), Healthy: 1, Desired: 1, Expected: 1}}
 	}
 	now := epoch.Add(from)
 	drain := plan.New(options, epoch, now, nil)
-	drain.Observe([]*plan.Pod{{Name: "p", UID: "p", Ready: true, Grace: 45 * time.Second}}, now)
+	drain.Observe([]*model.Pod{{Name: "p", UID: "p", Ready: true, Grace: 45 * time.Second}}, now)
 	for len(steps) < 1000 {
-		p := drain.Next(func(string) []plan.Budget { return budgets }, now)
+		p := drain.Next(func(string) []model.PDB { return pdbs }, now)
 		drain.Adopt(p, now)
 		switch {
 		case p.Phase == plan.Failed:
 			return steps
-		case p.Phase == plan.NeedsLeave:
-			drain.Allow(p.Leave)
+		case p.Phase == plan.NeedsConfirmation:
+			drain.Allow(p.ToConfirm)
 		case len(p.Steps) == 0:
 			now = p.Wake
 		default:
-			step, answer := p.Steps[0], plan.Answer{Kind: plan.Granted}
+			step, answer := p.Steps[0], plan.Answer{Kind: model.Granted}
 			if step.Op == plan.Evict {
 				answer.Kind = eviction
 			}
@@ -69,7 +71,7 @@ func first(steps []sent, op plan.Op) time.Duration {
 }
 
 func TestABlockedPodIsRetriedSlowlyUntilTheTimeout(t *testing.T) {
-	for _, answer := range []plan.AnswerKind{plan.BudgetRefused, plan.WebhookRefused, plan.WebhookDown} {
+	for _, answer := range []model.AnswerKind{model.PDBRefused, model.WebhookRefused, model.WebhookDown} {
 		steps := play(t, nil, nil, 0, answer)
 		if steps[0].at != 0 || steps[len(steps)-1].at < 9*time.Minute {
 			t.Errorf("answer %d: want tries from the start to the end, got %v", answer, steps)
@@ -98,7 +100,7 @@ func TestWhenEachStepOfTheFallbackComes(t *testing.T) {
 	} {
 		steps := play(t, &v1.DrainNode{Fallback: v1.Fallback_FALLBACK_FORCE_DELETE}, func(o *plan.Options) {
 			o.EvictionTimeout, o.DeleteTimeout, o.MinEviction = c.timeout, c.deleteTimeout, c.minimum
-		}, c.resumedAt, plan.BudgetRefused)
+		}, c.resumedAt, model.PDBRefused)
 
 		if first(steps, plan.Delete) != c.wantDelete || first(steps, plan.Force) != c.wantForce {
 			t.Errorf("%s: want %s and %s, got %v", name, c.wantDelete, c.wantForce, steps)
@@ -107,7 +109,7 @@ func TestWhenEachStepOfTheFallbackComes(t *testing.T) {
 }
 
 func TestAnOutageAtTheTimeoutEndsTheDrainAfterAFewTries(t *testing.T) {
-	for _, outage := range []plan.AnswerKind{plan.Unavailable, plan.WebhookDown} {
+	for _, outage := range []model.AnswerKind{model.Unavailable, model.WebhookDown} {
 		steps := play(t, &v1.DrainNode{Fallback: v1.Fallback_FALLBACK_FORCE_DELETE}, nil, 0, outage)
 
 		if last := steps[len(steps)-1]; last.at < 10*time.Minute || last.at > 10*time.Minute+5*time.Second || first(steps, plan.Delete) >= 0 {
@@ -122,15 +124,15 @@ func TestErrorsInOneStepOfTheFallbackDoNotCountAgainstTheNext(t *testing.T) {
 		t.Fatal(err)
 	}
 	drain, now := plan.New(options, epoch, epoch, nil), epoch
-	drain.Observe([]*plan.Pod{{Name: "p", UID: "p"}}, now)
+	drain.Observe([]*model.Pod{{Name: "p", UID: "p"}}, now)
 	drain.Allow(options.Fallback)
 
 	for _, op := range []plan.Op{plan.Delete, plan.Force} {
-		for _, answer := range []plan.AnswerKind{plan.Unavailable, plan.Unavailable, plan.Granted} {
+		for _, answer := range []model.AnswerKind{model.Unavailable, model.Unavailable, model.Granted} {
 			now = now.Add(time.Minute)
-			p := drain.Next(func(string) []plan.Budget { return nil }, now)
+			p := drain.Next(func(string) []model.PDB { return nil }, now)
 			if len(p.Steps) != 1 || p.Steps[0].Op != op {
-				t.Fatalf("want step %d, got %v", op, drain.Status(p))
+				t.Fatalf("want step %d, got %v", op, report.Status(drain, p, epoch))
 			}
 			drain.Sent(p.Steps[0], now)
 			drain.Answered(p.Steps[0], plan.Answer{Kind: answer}, now)

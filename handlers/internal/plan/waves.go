@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math"
 	"time"
+
+	"github.com/sluice/sluice/handlers/internal/model"
 )
 
 const (
@@ -13,11 +15,11 @@ const (
 	maxWaveBlock = 30 * time.Second
 )
 
-func (d *Drain) isAgent(t *tracked) bool {
+func (d *Drain) isAgent(t *TrackedPod) bool {
 	return t.Name == d.Options.Agent.Name && t.Namespace == d.Options.Agent.Namespace
 }
 
-func (d *Drain) waveOf(t *tracked) int {
+func (d *Drain) waveOf(t *TrackedPod) int {
 	switch {
 	case d.isAgent(t):
 		return agentOrder
@@ -29,17 +31,17 @@ func (d *Drain) waveOf(t *tracked) int {
 }
 
 // outlastsBlockedWave reports whether critical pods have waited long enough for ordinary ones that are
-// all blocked. Those may be waiting for them in turn: a storage pod's budget opens only once the pods that
+// all blocked. Those may be waiting for them in turn: a storage pod's PDB opens only once the pods that
 // use its volumes have left. An order that a user has set is kept, whatever comes of it.
 func (p *pass) outlastsBlockedWave() bool {
-	if p.wave != 0 || p.gaveWay || p.inFallback() || p.Options.SkipEviction {
+	if p.wave != 0 || p.gaveWay || p.InFallback() || p.Options.SkipEviction {
 		return false
 	}
 	critical := false
-	for _, v := range p.verdicts {
-		switch t := v.pod; {
-		case v.Outcome == left || p.waveOf(t) > criticalOrder:
-		case t.Order == criticalOrder:
+	for _, v := range p.Verdicts {
+		switch t := v.Pod; {
+		case v.Outcome == left || p.waveOf(t) > model.CriticalOrder:
+		case t.Order == model.CriticalOrder:
 			critical = critical || !t.ExplicitOrder
 		case t.ExplicitOrder || !p.stuck(v):
 			return false
@@ -49,10 +51,10 @@ func (p *pass) outlastsBlockedWave() bool {
 	return critical && p.passed(p.givesWayAt(p.now))
 }
 
-// stuck also holds for a pod whose budget has refused it although this drain has taken none of its pods,
+// stuck also holds for a pod whose PDB has refused it although this drain has taken none of its pods,
 // so that no replacement is on its way to open it.
 func (p *pass) stuck(v Verdict) bool {
-	if v.pod.last.Kind == BudgetRefused && len(v.budgets) == 1 && p.drawnOn[v.budgets[0].Key()].IsZero() {
+	if v.Pod.Last.Kind == model.PDBRefused && len(v.PDBs) == 1 && p.drawnOn[v.PDBs[0].Key()].IsZero() {
 		return true
 	}
 	return v.Outcome == blocked

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -16,7 +17,7 @@ import (
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// world is a hostile cluster. Requests, answers and the views of pods and budgets are each delayed and
+// world is a hostile cluster. Requests, answers and the views of pods and PDBs are each delayed and
 // reordered at random, and it answers by its own rules, not by the planner's.
 type world struct {
 	t           *rapid.T
@@ -24,14 +25,14 @@ type world struct {
 	options     plan.Options
 	unreachable bool
 
-	pods    []*plan.Pod
-	budgets []plan.Budget
+	pods    []*model.Pod
+	pdbs    []model.PDB
 	volumes []string
-	// seenPods and seenBudgets are what the watches have delivered.
-	seenPods    []*plan.Pod
-	seenBudgets []plan.Budget
-	requests    []*request
-	made        int
+	// seenPods and seenPDBs are what the watches have delivered.
+	seenPods []*model.Pod
+	seenPDBs []model.PDB
+	requests []*request
+	made     int
 }
 
 // request is a step on its way. It takes effect at one moment, and is answered at a later one.
@@ -51,19 +52,21 @@ func oneOf[T any](t *rapid.T, label string, choices ...T) T {
 func newWorld(t *rapid.T) *world {
 	w := &world{t: t, now: epoch, unreachable: chance(t, "dead kubelet", 8)}
 	w.options = plan.Options{
-		EvictionTimeout:  oneOf(t, "eviction timeout", time.Second, 20*time.Second, 3*time.Minute),
-		Fallback:         oneOf(t, "fallback", v1.Fallback_FALLBACK_FORCE_DELETE, v1.Fallback_FALLBACK_DELETE, v1.Fallback_FALLBACK_NONE),
-		DeleteTimeout:    oneOf(t, "delete timeout", time.Second, 5*time.Minute),
-		MaxGrace:         oneOf(t, "max grace", 0, 5*time.Second),
-		Selector:         oneOf(t, "selector", labels.Everything(), labels.Everything(), labels.SelectorFromSet(labels.Set{"app": "a"})),
-		ProtectUnmanaged: chance(t, "protect unmanaged", 6),
-		ReplaceFirst:     chance(t, "replace first", 3),
-		SettleTime:       oneOf(t, "settle time", time.Millisecond, 2*time.Second),
-		ConnectionDrain:  oneOf(t, "connection drain", 0, 2*time.Second),
-		VolumeTimeout:    oneOf(t, "volume timeout", 0, 10*time.Second),
-		Hold:             oneOf(t, "hold", 0, 30*time.Second),
-		Agent:            types.NamespacedName{Namespace: "open", Name: "pod-3"},
-		EvictOnly:        []string{"protected"},
+		EvictionTimeout: oneOf(t, "eviction timeout", time.Second, 20*time.Second, 3*time.Minute),
+		Fallback:        oneOf(t, "fallback", v1.Fallback_FALLBACK_FORCE_DELETE, v1.Fallback_FALLBACK_DELETE, v1.Fallback_FALLBACK_NONE),
+		DeleteTimeout:   oneOf(t, "delete timeout", time.Second, 5*time.Minute),
+		MaxGrace:        oneOf(t, "max grace", 0, 5*time.Second),
+		Filters: model.Filters{
+			Selector:         oneOf(t, "selector", labels.Everything(), labels.Everything(), labels.SelectorFromSet(labels.Set{"app": "a"})),
+			ProtectUnmanaged: chance(t, "protect unmanaged", 6),
+		},
+		ReplaceFirst:    chance(t, "replace first", 3),
+		SettleTime:      oneOf(t, "settle time", time.Millisecond, 2*time.Second),
+		ConnectionDrain: oneOf(t, "connection drain", 0, 2*time.Second),
+		VolumeTimeout:   oneOf(t, "volume timeout", 0, 10*time.Second),
+		Hold:            oneOf(t, "hold", 0, 30*time.Second),
+		Agent:           types.NamespacedName{Namespace: "open", Name: "pod-3"},
+		EvictOnly:       []string{"protected"},
 	}
 	if w.options.Fallback != v1.Fallback_FALLBACK_NONE && chance(t, "skip eviction", 6) {
 		w.options.SkipEviction, w.options.EvictionTimeout, w.options.ReplaceFirst = true, 0, false
@@ -71,12 +74,12 @@ func newWorld(t *rapid.T) *world {
 	for range rapid.IntRange(0, 8).Draw(t, "pods") {
 		w.addPod()
 	}
-	for i := range rapid.IntRange(0, 3).Draw(t, "budgets") {
-		w.budgets = append(w.budgets, plan.Budget{
-			Namespace: oneOf(t, "namespace", "open", "open", "protected"), Name: fmt.Sprint("budget-", i),
+	for i := range rapid.IntRange(0, 3).Draw(t, "PDBs") {
+		w.pdbs = append(w.pdbs, model.PDB{
+			Namespace: oneOf(t, "namespace", "open", "open", "protected"), Name: fmt.Sprint("PDB-", i),
 			Selector: labels.SelectorFromSet(labels.Set{"app": oneOf(t, "app", "a", "b")}), EvictsUnready: chance(t, "evicts unready", 3),
 		})
-		w.rebudget(i)
+		w.repdb(i)
 	}
 	if chance(t, "volume", 4) {
 		w.volumes = []string{"data"}
@@ -88,18 +91,18 @@ func (w *world) addPod() {
 	t, name := w.t, fmt.Sprint("pod-", w.made)
 	w.made++
 	app := oneOf(t, "app", "a", "b", "c")
-	pod := &plan.Pod{
+	pod := &model.Pod{
 		Namespace: oneOf(t, "namespace", "open", "open", "open", "protected"), Name: name, UID: types.UID(name),
 		Labels: labels.Set{"app": app, "pod-template-hash": "h"},
 		Mirror: chance(t, "mirror", 12), Finished: chance(t, "finished", 12), Ready: !chance(t, "unready", 5),
 		IgnoresCordon: chance(t, "ignores cordon", 6),
 		Order:         oneOf(t, "order", 0, 0, 0, 1000),
 		Grace:         oneOf(t, "grace", 30*time.Second, 0, time.Hour),
-		OptOut: oneOf(t, "opt-out", plan.OptOut{}, plan.OptOut{}, plan.OptOut{}, plan.OptOut{}, plan.OptOut{},
-			plan.OptOut{Key: "skip", Skip: true}, plan.OptOut{Key: "wait"}, plan.OptOut{Key: "until", Until: epoch.Add(10 * time.Second)}),
+		OptOut: oneOf(t, "opt-out", model.OptOut{}, model.OptOut{}, model.OptOut{}, model.OptOut{}, model.OptOut{},
+			model.OptOut{Key: "skip", Skip: true}, model.OptOut{Key: "wait"}, model.OptOut{Key: "until", Until: epoch.Add(10 * time.Second)}),
 	}
 	if kind := oneOf(t, "owner", "ReplicaSet", "ReplicaSet", "StatefulSet", "DaemonSet", ""); kind != "" {
-		pod.Owner = plan.Owner{Kind: kind, Name: app, UID: types.UID(kind + app)}
+		pod.Owner = model.Owner{Kind: kind, Name: app, UID: types.UID(kind + app)}
 	}
 	if chance(t, "finalizer", 10) {
 		pod.Finalizers = []string{"example.com/hold"}
@@ -110,8 +113,8 @@ func (w *world) addPod() {
 	w.pods = append(w.pods, pod)
 }
 
-func (w *world) rebudget(i int) {
-	b := &w.budgets[i]
+func (w *world) repdb(i int) {
+	b := &w.pdbs[i]
 	b.Expected = rapid.IntRange(1, 3).Draw(w.t, "expected")
 	b.Desired, b.Healthy = rapid.IntRange(0, b.Expected).Draw(w.t, "desired"), rapid.IntRange(0, b.Expected).Draw(w.t, "healthy")
 	b.Allowed = max(b.Healthy-b.Desired, 0)
@@ -119,11 +122,11 @@ func (w *world) rebudget(i int) {
 }
 
 func (w *world) find(uid types.UID) int {
-	return slices.IndexFunc(w.pods, func(pod *plan.Pod) bool { return pod.UID == uid })
+	return slices.IndexFunc(w.pods, func(pod *model.Pod) bool { return pod.UID == uid })
 }
 
 // change replaces a pod with an edited copy, as a watch would deliver one.
-func (w *world) change(i int, edit func(*plan.Pod)) {
+func (w *world) change(i int, edit func(*model.Pod)) {
 	edited := *w.pods[i]
 	edit(&edited)
 	edited.Version += "."
@@ -134,12 +137,12 @@ func (w *world) change(i int, edit func(*plan.Pod)) {
 func (w *world) process(step plan.Step) plan.Answer {
 	i := w.find(step.Pod.UID)
 	if i < 0 || chance(w.t, "outage", 10) {
-		return plan.Answer{Kind: plan.Unavailable}
+		return plan.Answer{Kind: model.Unavailable}
 	}
-	answer := plan.Answer{Kind: plan.Granted}
+	answer := plan.Answer{Kind: model.Granted}
 	switch step.Op {
 	case plan.Evict:
-		if answer.Kind = w.admit(w.pods[i]); answer.Kind == plan.Granted {
+		if answer.Kind = w.admit(w.pods[i]); answer.Kind == model.Granted {
 			w.terminate(i, v1.Outcome_OUTCOME_EVICTED)
 		}
 	case plan.Delete:
@@ -150,65 +153,65 @@ func (w *world) process(step plan.Step) plan.Answer {
 		}
 	case plan.Replace:
 		if answer.Detached = chance(w.t, "detached", 2); answer.Detached {
-			w.change(i, func(pod *plan.Pod) { pod.Detached = &record.Detached{} })
+			w.change(i, func(pod *model.Pod) { pod.Detached = &record.Detached{} })
 		}
 	case plan.Disconnect:
-		if answer.Kind = w.admit(w.pods[i]); answer.Kind == plan.Granted && w.pods[i].Detached != nil {
+		if answer.Kind = w.admit(w.pods[i]); answer.Kind == model.Granted && w.pods[i].Detached != nil {
 			answer.Disconnected = true
-			w.change(i, func(pod *plan.Pod) { pod.Detached = &record.Detached{ServiceLabels: labels.Set{"tier": "web"}} })
+			w.change(i, func(pod *model.Pod) { pod.Detached = &record.Detached{ServiceLabels: labels.Set{"tier": "web"}} })
 		}
 	case plan.Reconnect:
-		w.change(i, func(pod *plan.Pod) { pod.Detached = &record.Detached{} })
+		w.change(i, func(pod *model.Pod) { pod.Detached = &record.Detached{} })
 	case plan.Release:
-		w.change(i, func(pod *plan.Pod) { pod.Detached = nil })
+		w.change(i, func(pod *model.Pod) { pod.Detached = nil })
 	case plan.Locate:
 		answer.Obstacle = oneOf(w.t, "stranded", "", "no node")
 	}
-	if answer.Kind == plan.Granted && chance(w.t, "answer lost", 15) {
-		return plan.Answer{Kind: plan.Unavailable}
+	if answer.Kind == model.Granted && chance(w.t, "answer lost", 15) {
+		return plan.Answer{Kind: model.Unavailable}
 	}
 	return answer
 }
 
-func (w *world) admit(pod *plan.Pod) plan.AnswerKind {
+func (w *world) admit(pod *model.Pod) model.AnswerKind {
 	if chance(w.t, "admission", 5) {
-		return oneOf(w.t, "objection", plan.WebhookRefused, plan.WebhookDown, plan.NamespaceTerminating)
+		return oneOf(w.t, "objection", model.WebhookRefused, model.WebhookDown, model.NamespaceTerminating)
 	}
-	var matching []*plan.Budget
-	for i := range w.budgets {
-		if b := &w.budgets[i]; b.Namespace == pod.Namespace && b.Selector.Matches(pod.Labels) {
+	var matching []*model.PDB
+	for i := range w.pdbs {
+		if b := &w.pdbs[i]; b.Namespace == pod.Namespace && b.Selector.Matches(pod.Labels) {
 			matching = append(matching, b)
 		}
 	}
 	switch {
 	case len(matching) == 0 || len(matching) == 1 && !pod.Ready && matching[0].EvictsUnready:
 	case len(matching) > 1 || matching[0].Allowed == 0:
-		return plan.BudgetRefused
+		return model.PDBRefused
 	default:
 		matching[0].Allowed--
 		matching[0].Version += "-"
 	}
-	return plan.Granted
+	return model.Granted
 }
 
 func (w *world) terminate(i int, how v1.Outcome) {
-	w.change(i, func(pod *plan.Pod) { pod.DueBy, pod.Removal = w.now.Add(pod.Grace), how })
+	w.change(i, func(pod *model.Pod) { pod.DueBy, pod.Removal = w.now.Add(pod.Grace), how })
 }
 
 // stir is the rest of the cluster going about its business.
 func (w *world) stir() {
-	switch oneOf(w.t, "event", "stop", "stop", "stop", "finish", "budget", "arrival", "detach volume") {
+	switch oneOf(w.t, "event", "stop", "stop", "stop", "finish", "PDB", "arrival", "detach volume") {
 	case "stop":
-		w.pods = slices.DeleteFunc(w.pods, func(pod *plan.Pod) bool {
+		w.pods = slices.DeleteFunc(w.pods, func(pod *model.Pod) bool {
 			return pod.Terminating() && !w.unreachable && len(pod.Finalizers) == 0 && chance(w.t, "stops", 2)
 		})
 	case "finish":
 		if len(w.pods) > 0 && chance(w.t, "finishes", 3) {
-			w.change(rapid.IntRange(0, len(w.pods)-1).Draw(w.t, "pod"), func(pod *plan.Pod) { pod.Finished = true })
+			w.change(rapid.IntRange(0, len(w.pods)-1).Draw(w.t, "pod"), func(pod *model.Pod) { pod.Finished = true })
 		}
-	case "budget":
-		if len(w.budgets) > 0 {
-			w.rebudget(rapid.IntRange(0, len(w.budgets)-1).Draw(w.t, "budget"))
+	case "PDB":
+		if len(w.pdbs) > 0 {
+			w.repdb(rapid.IntRange(0, len(w.pdbs)-1).Draw(w.t, "PDB"))
 		}
 	case "arrival":
 		if w.made < 12 {
@@ -219,11 +222,11 @@ func (w *world) stir() {
 	}
 }
 
-func (w *world) budgetsIn(namespace string) []plan.Budget {
-	return slices.DeleteFunc(slices.Clone(w.seenBudgets), func(b plan.Budget) bool { return b.Namespace != namespace })
+func (w *world) pdbsIn(namespace string) []model.PDB {
+	return slices.DeleteFunc(slices.Clone(w.seenPDBs), func(b model.PDB) bool { return b.Namespace != namespace })
 }
 
 // isWorkload is the test's own reading of which pods matter.
-func isWorkload(pod *plan.Pod) bool {
+func isWorkload(pod *model.Pod) bool {
 	return !pod.Mirror && !pod.Finished && pod.Owner.Kind != "DaemonSet"
 }

@@ -80,6 +80,38 @@ func Manages(entry metav1.ManagedFieldsEntry, field string) bool {
 // TooNew reports whether a later release wrote the record, in a format that this one would damage.
 func (r Node) TooNew() bool { return r.Version > version }
 
+// TooNewError says that a later release wrote an annotation, in a format that this one would damage.
+type TooNewError struct{ Key, Object string }
+
+func (e *TooNewError) Error() string {
+	return "a later release of Sluice wrote the " + e.Key + " annotation on " + e.Object + "; upgrade this agent"
+}
+
+// Stage is how far an action has got with a node, as the node's record stores it.
+type Stage int
+
+// The stages.
+const (
+	// NotCordoned is before the action's cordon, and after it has restored the node.
+	NotCordoned Stage = iota
+	// Draining lasts from a drain's cordon until that drain ends.
+	Draining
+	// Cordoned comes after that, or straight after the cordon of an action that does not drain.
+	Cordoned
+)
+
+// StageOf says how far an action has got.
+func (r Node) StageOf(action string) Stage {
+	switch {
+	case r.Action != action:
+		return NotCordoned
+	case r.Draining:
+		return Draining
+	default:
+		return Cordoned
+	}
+}
+
 // WriteTo stores the record in node, or removes it if it has nothing to say.
 func (r Node) WriteTo(node *corev1.Node) error {
 	if r.Action == "" && r.Cordon == "" && r.LoadBalancers == "" && len(r.NoExecute) == 0 {

@@ -37,7 +37,7 @@ type Detached struct {
 	DeploymentUID types.UID `json:"deploymentUID,omitempty"`
 	// SyncOptions is the value that the pod's own Argo CD annotation had.
 	SyncOptions string `json:"syncOptions,omitempty"`
-	// ServiceLabels are the labels that were removed to take the pod out of its Services and its budget.
+	// ServiceLabels are the labels that were removed to take the pod out of its Services and its PDB.
 	ServiceLabels map[string]string `json:"serviceLabels,omitempty"`
 	// Only a pod of the ReplicaSet that was created after SurplusAfter, by the API server's clock, may be
 	// evicted to make way for this one. It is cleared before that eviction, so that there is no second.

@@ -1,6 +1,7 @@
 package replace
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,29 +11,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
-	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // Argo CD prunes an object that carries an application's label and is not in Git, unless this says not to.
 const syncOptionsKey, noPrune = "argocd.argoproj.io/sync-options", "Prune=false"
 
-var (
-	granted = plan.Answer{Kind: plan.Granted}
-	// outdated has the step planned again, from a newer view.
-	outdated = plan.Answer{Kind: plan.Unavailable, Message: "the pod or its Deployment has just changed"}
-)
-
 // Detach has the pod's ReplicaSet start its replacement, provided that the pod has not changed. The
 // Deployment becomes the pod's owner, but not its controller: the pod goes when the Deployment does, and
 // tools that prune ownerless objects leave it alone.
-func Detach(ctx context.Context, api *kube.Client, pod *plan.Pod, r record.Detached) (plan.Answer, error) {
+func Detach(ctx context.Context, api *kube.Client, pod *model.Pod, r record.Detached) (plan.Answer, error) {
 	live, err := api.Pod(ctx, pod)
 	if err != nil || live == nil || live.ResourceVersion != pod.Version {
-		return outdated, err
+		return plan.Answer{}, cmp.Or(err, kube.ErrPodChanged)
 	}
 	edited := live.DeepCopy()
 	delete(edited.Labels, hashLabel)
@@ -46,12 +40,11 @@ func Detach(ctx context.Context, api *kube.Client, pod *plan.Pod, r record.Detac
 	if err := r.WriteTo(edited); err != nil {
 		return plan.Answer{}, err
 	}
-	answer := api.EditPod(ctx, live, edited)
-	if answer.Kind == plan.WebhookRefused {
-		return plan.Answer{Kind: plan.Granted, Obstacle: "its label may not be removed: " + answer.Message}, nil
+	err = api.EditPod(ctx, live, edited)
+	if kube.Is(err, model.WebhookRefused) {
+		return plan.Answer{Obstacle: "its label may not be removed: " + err.Error()}, nil
 	}
-	answer.Detached = answer.Kind == plan.Granted
-	return answer, nil
+	return plan.Answer{Detached: true}, err
 }
 
 // reattached returns a copy of the pod with Detach undone. The label alone would have it adopted; the
@@ -89,39 +82,28 @@ func withoutOwners(pod *corev1.Pod, r record.Detached) []metav1.OwnerReference {
 }
 
 // readDetached reads a pod live. The record is nil if the pod is gone, or no longer detached.
-func readDetached(ctx context.Context, api *kube.Client, pod *plan.Pod) (*corev1.Pod, *record.Detached, error) {
+func readDetached(ctx context.Context, api *kube.Client, pod *model.Pod) (*corev1.Pod, *record.Detached, error) {
 	live, err := api.Pod(ctx, pod)
 	if live == nil {
 		return nil, nil, err
 	}
-	digest, _ := plan.NewPod(live)
-	return live, digest.Detached, CheckRecords(digest)
-}
-
-// CheckRecords refuses to go on with a pod that a later release has detached.
-func CheckRecords(pods ...*plan.Pod) error {
-	for _, pod := range pods {
-		if pod.Detached != nil && pod.Detached.TooNew() {
-			return halt.Failed(sluicev1.Reason_REASON_UNSUPPORTED,
-				"a later release of Sluice wrote the %s annotation on pod %s; upgrade this agent", record.DetachedKey, pod)
-		}
-	}
-	return nil
+	digest, _ := model.NewPod(live)
+	return live, digest.Detached, model.CheckRecords(digest)
 }
 
 // detachedAnywhere lists the cluster's detached pods, perhaps a little late.
-func detachedAnywhere(ctx context.Context, api *kube.Client) ([]*plan.Pod, error) {
+func detachedAnywhere(ctx context.Context, api *kube.Client) ([]*model.Pod, error) {
 	return kube.List(ctx, api, api.Pods(corev1.NamespaceAll, record.DetachedLabel).Cached(), onlyDetached)
 }
 
 // DetachedOn lists a node's detached pods.
-func DetachedOn(ctx context.Context, api *kube.Client, node string) ([]*plan.Pod, error) {
+func DetachedOn(ctx context.Context, api *kube.Client, node string) ([]*model.Pod, error) {
 	return kube.List(ctx, api, api.PodsOn(node), onlyDetached)
 }
 
-func onlyDetached(pod *corev1.Pod) (*plan.Pod, bool) {
+func onlyDetached(pod *corev1.Pod) (*model.Pod, bool) {
 	if record.OfPod(pod) == nil {
 		return nil, false
 	}
-	return plan.NewPod(pod)
+	return model.NewPod(pod)
 }

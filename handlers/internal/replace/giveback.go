@@ -1,6 +1,7 @@
 package replace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/internal/base/spec"
@@ -27,9 +28,9 @@ const (
 	givenBackAtOnce = 8
 )
 
-// standing is all that decides whether a detached pod can be given back. A ReplicaSet deletes whatever it
-// has too many of, past any budget, so giving back is judged like any other removal of a pod.
-type standing struct {
+// situation is all that decides whether a detached pod can be given back. A ReplicaSet deletes whatever it
+// has too many of, without asking any PDB, so giving back is judged like any other removal of a pod.
+type situation struct {
 	// serving is set if the pod shows Ready, and nodeReady if its node does.
 	serving, nodeReady bool
 	// current is set unless a rollout is moving away from the pod's ReplicaSet.
@@ -40,7 +41,7 @@ type standing struct {
 }
 
 // whyKeep says why the pod has to stay detached for now, or "".
-func (s standing) whyKeep() string {
+func (s situation) whyKeep() string {
 	switch {
 	case s.wanted == 0 || !s.serving:
 		return ""
@@ -58,23 +59,20 @@ func (s standing) whyKeep() string {
 
 // displacesReadyPod reports whether giving the pod back leaves a Ready one to be evicted. During a rollout
 // none is: the Deployment would take the gap for an unhealthy replica, and scale the ReplicaSet down.
-func (s standing) displacesReadyPod() bool {
+func (s situation) displacesReadyPod() bool {
 	return s.serving && s.current && s.wanted > 0 && s.setWants > 0 && s.readyInSet >= s.setWants
 }
 
 // GiveBack returns detached pods to their ReplicaSets, as far as that costs no Deployment a Ready replica
 // that it wants. It returns a warning for each pod that stays detached, for a later call to try again.
-func GiveBack(ctx context.Context, api *kube.Client, pods ...*plan.Pod) (warnings []string, err error) {
+func GiveBack(ctx context.Context, api *kube.Client, pods ...*model.Pod) (warnings []string, err error) {
 	kept, errs := make([]string, len(pods)), make([]error, len(pods))
 	var group errgroup.Group
 	group.SetLimit(givenBackAtOnce)
 	// Pods that have left their Services share one wait for proxies. Any that is missed here gets its own.
-	if disconnected := slices.DeleteFunc(slices.Clone(pods), func(pod *plan.Pod) bool { return !pod.Disconnected() }); len(disconnected) > 0 {
+	if disconnected := slices.DeleteFunc(slices.Clone(pods), func(pod *model.Pod) bool { return !pod.Disconnected() }); len(disconnected) > 0 {
 		for _, pod := range disconnected {
-			group.Go(func() error {
-				_, err := Reconnect(ctx, api, pod)
-				return err
-			})
+			group.Go(func() error { return Reconnect(ctx, api, pod) })
 		}
 		_ = group.Wait()
 		if err := wake.Sleep(ctx, spec.DefaultSettleTime); err != nil {
@@ -84,9 +82,9 @@ func GiveBack(ctx context.Context, api *kube.Client, pods ...*plan.Pod) (warning
 	for i, pod := range pods {
 		group.Go(func() error {
 			errs[i] = halt.Contain(func() error {
-				return api.Persist(ctx, func(ctx context.Context) (answer plan.Answer, err error) {
-					kept[i], answer, err = tryGiveBack(ctx, api, pod)
-					return answer, err
+				return api.Retry(ctx, func() (err error) {
+					kept[i], err = tryGiveBack(ctx, api, pod)
+					return err
 				})
 			})
 			return nil
@@ -103,84 +101,84 @@ func GiveBack(ctx context.Context, api *kube.Client, pods ...*plan.Pod) (warning
 }
 
 // tryGiveBack goes by live reads alone: anything may have happened to the Deployment since the detach.
-func tryGiveBack(ctx context.Context, api *kube.Client, pod *plan.Pod) (kept string, answer plan.Answer, err error) {
+func tryGiveBack(ctx context.Context, api *kube.Client, pod *model.Pod) (kept string, err error) {
 	live, r, err := readDetached(ctx, api, pod)
 	if err != nil || r == nil {
-		return "", granted, err
+		return "", err
 	}
 	if len(r.ServiceLabels) > 0 {
 		// Proxies have to route to it again before its replacement may go.
-		if answer, err := reconnect(ctx, api, live, *r); err != nil || answer.Kind != plan.Granted {
-			return "", answer, err
+		if err := reconnect(ctx, api, live, *r); err != nil {
+			return "", err
 		}
 		if err := wake.Sleep(ctx, spec.DefaultSettleTime); err != nil {
-			return "", plan.Answer{}, err
+			return "", err
 		}
 		return tryGiveBack(ctx, api, pod)
 	}
 	node, nodeErr := api.Node(ctx, pod.Node)
 	others, listErr := listReplicas(ctx, api, pod.Namespace, r)
 	w, err := readWorkload(ctx, api, pod.Namespace, r)
-	if err := errors.Join(nodeErr, listErr, err); err != nil {
-		return "", plan.Answer{}, err
+	if err := cmp.Or(nodeErr, listErr, err); err != nil {
+		return "", err
 	}
 	readyInSet := slices.DeleteFunc(w.inSet(others), func(other *corev1.Pod) bool { return readySince(other).IsZero() })
-	s := standing{
-		serving: !readySince(live).IsZero(), nodeReady: node != nil && kube.ReadyStatus(node) == corev1.ConditionTrue, current: w.current(),
+	s := situation{
+		serving: !readySince(live).IsZero(), nodeReady: node != nil && model.ReadyStatus(node) == corev1.ConditionTrue, current: w.current(),
 		wanted: w.wanted(), available: countAvailable(others, r), setWants: w.setWants(), readyInSet: len(readyInSet),
 	}
 	if why := s.whyKeep(); why != "" {
-		return why, granted, nil
+		return why, nil
 	}
 	if surplus := firstCreatedAfter(readyInSet, r.SurplusAfter); surplus != nil && s.displacesReadyPod() {
-		if answer, err := evictSurplus(ctx, api, live, *r, w, surplus); err != nil || answer.Kind != plan.Granted {
-			return "", answer, err
+		if err := evictSurplus(ctx, api, live, *r, w, surplus); err != nil {
+			return "", err
 		}
 	}
-	if answer = api.EditPod(ctx, live, reattached(live, *r, w.set)); answer.Kind == plan.Granted && s.serving {
+	if err = api.EditPod(ctx, live, reattached(live, *r, w.set)); err == nil && s.serving {
 		awaitNoSurplus(ctx, api, pod.Namespace, r, w)
 	}
-	return "", answer, nil
+	return "", err
 }
 
 // Release gives back a pod whose Deployment wants no replicas, so that its ReplicaSet or the garbage
 // collector removes it, as it would have with no drain.
-func Release(ctx context.Context, api *kube.Client, pod *plan.Pod) (plan.Answer, error) {
+func Release(ctx context.Context, api *kube.Client, pod *model.Pod) error {
 	live, r, err := readDetached(ctx, api, pod)
 	if err != nil || r == nil {
-		return granted, err
+		return err
 	}
 	w, err := readWorkload(ctx, api, pod.Namespace, r)
 	if err != nil || w.wanted() > 0 {
-		return outdated, err
+		return cmp.Or(err, kube.ErrPodChanged)
 	}
-	return api.EditPod(ctx, live, reattached(live, *r, w.set)), nil
+	return api.EditPod(ctx, live, reattached(live, *r, w.set))
 }
 
 // evictSurplus evicts the Ready replacement of a pod that is about to be given back. Its ReplicaSet would
-// otherwise delete it without spending from the budget; whoever evicted the old pod just then would be
+// otherwise delete it without spending from the PDB; whoever evicted the old pod just then would be
 // granted that, and leave neither. Evicted, the replacement is followed by a pod that is not Ready yet, and
 // the ReplicaSet removes that one. If the eviction is refused, the surplus is left to the ReplicaSet after all.
 //
 // Once it is granted, pod is as it now is.
-func evictSurplus(ctx context.Context, api *kube.Client, pod *corev1.Pod, r record.Detached, w workload, surplus *corev1.Pod) (plan.Answer, error) {
-	if answer := api.TryEditPod(ctx, pod, reattached(pod, r, w.set)); answer.Kind != plan.Granted {
-		return answer, nil
+func evictSurplus(ctx context.Context, api *kube.Client, pod *corev1.Pod, r record.Detached, w workload, surplus *corev1.Pod) error {
+	if err := api.TryEditPod(ctx, pod, reattached(pod, r, w.set)); err != nil {
+		return err
 	}
 	// The pod's resourceVersion lets only one caller past this write, and no later one finds a surplus.
 	read := pod.DeepCopy()
 	r.SurplusAfter = time.Time{}
 	if err := r.WriteTo(pod); err != nil {
-		return plan.Answer{}, err
+		return err
 	}
-	if answer := api.EditPod(ctx, read, pod); answer.Kind != plan.Granted {
-		return answer, nil
+	if err := api.EditPod(ctx, read, pod); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, surplusWait)
 	defer cancel()
-	victim, _ := plan.NewPod(surplus)
-	api.Evict(ctx, victim, nil)
-	return granted, nil
+	victim, _ := model.NewPod(surplus)
+	_ = api.Evict(ctx, victim, nil)
+	return nil
 }
 
 // awaitNoSurplus keeps the node's next drain from relying on a replica that is about to be deleted.

@@ -2,13 +2,13 @@ package replace
 
 import "testing"
 
-// This tries every standing of a small Deployment against a model of its ReplicaSet, which keeps as many
+// This tries every situation of a small Deployment against a model of its ReplicaSet, which keeps as many
 // pods as it wants, the Ready ones first.
 func TestGivingBackNeverLeavesFewerReadyReplicasThanAreWanted(t *testing.T) {
 	const most = 4
 	kept := 0
 	for n := range 2 * most * most * most * most {
-		s := standing{
+		s := situation{
 			serving: true, nodeReady: true, current: n%2 == 1,
 			wanted: n / 2 % most, setWants: n / 2 / most % most, readyInSet: n / 2 / most / most % most,
 		}

@@ -11,13 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 )
 
 const (
 	// policiesFreshFor lets pods that leave their Services together share one list.
 	policiesFreshFor = time.Second
-	// policiesPatience is short because a missing right costs only the connection drain.
-	policiesPatience = 5 * time.Second
+	// policiesTimeout is short because a missing right costs only the connection drain.
+	policiesTimeout = 5 * time.Second
 )
 
 // NetworkPolicies knows which pod labels the cluster's NetworkPolicies select on. It is safe for
@@ -42,14 +43,14 @@ type policySelector struct {
 
 // NewNetworkPolicies makes no request.
 func NewNetworkPolicies(api *kube.Client) *NetworkPolicies {
-	return &NetworkPolicies{api: api.WithPatience(policiesPatience)}
+	return &NetworkPolicies{api: api.WithRetryTimeout(policiesTimeout)}
 }
 
 // affectedBy names a NetworkPolicy that would treat a pod differently after a change to its labels, or "".
 func (n *NetworkPolicies) affectedBy(ctx context.Context, namespace string, before, after labels.Set) (string, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if time.Since(n.readAt) > policiesFreshFor && !kube.IsForbidden(n.err) {
+	if time.Since(n.readAt) > policiesFreshFor && !kube.Is(n.err, model.Forbidden) {
 		var selectors [][]policySelector
 		selectors, n.err = kube.List(ctx, n.api, n.api.NetworkPolicies(), selectorsOf)
 		n.selectors, n.readAt = slices.Concat(selectors...), time.Now()

@@ -8,24 +8,43 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
-	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/handlers/internal/wake"
 )
 
 const (
-	// HeartbeatEvery is how often a drain that may have detached pods renews its node's record.
-	HeartbeatEvery = 20 * time.Second
+	heartbeatEvery = 20 * time.Second
 	// orphanAfter leaves time for a crashed agent's action to be delivered again.
 	orphanAfter = 2 * time.Minute
 	// unrenewedOrphanAfter takes its place for a drain of the first release, which has no heartbeat.
 	unrenewedOrphanAfter = time.Hour
 	sweepEvery           = 20 * time.Second
-	// sweepPatience is short because an action on the pod's node waits for the sweeper.
-	sweepPatience = 5 * time.Second
+	// sweepTimeout is short because an action on the pod's node waits for the sweeper.
+	sweepTimeout = 5 * time.Second
 )
+
+// KeepRecordFresh renews the heartbeat in the record of a node that the action drains, until stop. That keeps
+// the sweeper of an agent in another process off the drain's detached pods.
+func KeepRecordFresh(ctx context.Context, api *kube.Client, node *corev1.Node, action string) (stop func()) {
+	return wake.Go(ctx, func(ctx context.Context) {
+		for wake.Sleep(ctx, heartbeatEvery) == nil {
+			// The drain itself reports whatever is wrong with the node.
+			node, _ = api.EditNode(ctx, node, func(node *corev1.Node) error {
+				r := record.OfNode(node)
+				if r.StageOf(action) != record.Draining || r.TooNew() {
+					return nil
+				}
+				r.Heartbeat = time.Now()
+				return r.WriteTo(node)
+			})
+		}
+	})
+}
 
 // Sweeper gives back the detached pods that no drain is seeing to: those of a drain that has died, and
 // those that had to stay detached when their drain ended.
@@ -36,13 +55,13 @@ type Sweeper struct {
 	mu    sync.Mutex
 	holds map[*hold]bool
 	// visiting is the pod that is being given back, if any. visited is signalled when that is over.
-	visiting *plan.Pod
+	visiting *model.Pod
 	visited  *sync.Cond
 }
 
 type hold struct{ action, node string }
 
-func (h *hold) covers(pod *plan.Pod) bool {
+func (h *hold) covers(pod *model.Pod) bool {
 	return pod != nil && (h.action == pod.Detached.Action || h.node == pod.Node)
 }
 
@@ -55,7 +74,7 @@ type orphan struct {
 
 // NewSweeper makes no request.
 func NewSweeper(api *kube.Client, log logrus.FieldLogger) *Sweeper {
-	s := &Sweeper{api: api.WithPatience(sweepPatience), log: log, holds: map[*hold]bool{}}
+	s := &Sweeper{api: api.WithRetryTimeout(sweepTimeout), log: log, holds: map[*hold]bool{}}
 	s.visited = sync.NewCond(&s.mu)
 	return s
 }
@@ -79,7 +98,7 @@ func (s *Sweeper) Hold(action, node string) (release func()) {
 }
 
 // claim fails if an action holds the pod.
-func (s *Sweeper) claim(pod *plan.Pod) (release func(), ok bool) {
+func (s *Sweeper) claim(pod *model.Pod) (release func(), ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for h := range s.holds {
@@ -136,7 +155,7 @@ func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]*orphan, now t
 }
 
 // visit gives the pod back if its time has come, and warns once of each reason why it cannot.
-func (s *Sweeper) visit(ctx context.Context, pod *plan.Pod, o *orphan, now time.Time) {
+func (s *Sweeper) visit(ctx context.Context, pod *model.Pod, o *orphan, now time.Time) {
 	var warnings []string
 	due, err := s.due(ctx, pod, o, now)
 	if due {
@@ -160,7 +179,7 @@ func (s *Sweeper) visit(ctx context.Context, pod *plan.Pod, o *orphan, now time.
 }
 
 // due reports whether the pod's node shows no drain that may still be alive, such as one in another process.
-func (s *Sweeper) due(ctx context.Context, pod *plan.Pod, o *orphan, now time.Time) (bool, error) {
+func (s *Sweeper) due(ctx context.Context, pod *model.Pod, o *orphan, now time.Time) (bool, error) {
 	node, err := s.api.Node(ctx, pod.Node)
 	if node == nil {
 		return false, err // Kubernetes is about to collect the pod, and its replacement is all that there is.
@@ -171,7 +190,7 @@ func (s *Sweeper) due(ctx context.Context, pod *plan.Pod, o *orphan, now time.Ti
 	}
 	switch {
 	case r.TooNew():
-		return false, fmt.Errorf("a later release of Sluice wrote the %s annotation on its node; upgrade this agent", record.NodeKey)
+		return false, &record.TooNewError{Key: record.NodeKey, Object: "its node"}
 	case !r.Draining:
 		o.since = now
 		return true, nil

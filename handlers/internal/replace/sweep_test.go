@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/test/harness"
 	"github.com/sluice/sluice/test/localcluster"
@@ -45,8 +46,8 @@ func abandon(t *testing.T, mayPatch bool) *abandoned {
 
 	admin, err := kube.New(cluster.Config)
 	harness.Check(t, err)
-	pod, _ := plan.NewPod(&a.old)
-	detachment, obstacle, err := Study(t.Context(), admin, plan.Step{Pod: pod})
+	pod, _ := model.NewPod(&a.old)
+	detachment, obstacle, err := Evaluate(t.Context(), admin, plan.Step{Pod: pod})
 	if detachment == nil {
 		t.Fatalf("not detached: %s, %v", obstacle, err)
 	}

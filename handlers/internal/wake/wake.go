@@ -1,8 +1,9 @@
-// Package wake tells a loop to look again.
+// Package wake is how the handlers' loops wait: for a signal, for a time, or for work in the background to end.
 package wake
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -27,5 +28,16 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return context.Cause(ctx)
 	case <-time.After(d):
 		return nil
+	}
+}
+
+// Go runs work in the background. Stop ends work's context, and waits for it to return.
+func Go(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }

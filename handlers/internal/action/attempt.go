@@ -1,0 +1,231 @@
+// Package action is what every kind of action shares: finding its node, passing the policy, getting the
+// backend's confirmation, cordoning, cleaning up, and reporting.
+//
+// An action has two contexts. Lease ends when the agent stops or loses the action: stop, and leave
+// everything for the next attempt. Ctx also ends on a cancel: stop, and restore under lease. Writes go
+// under lease too, because one that is abandoned halfway could land after the restore.
+package action
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice/sluice/handlers/internal/drain"
+	"github.com/sluice/sluice/handlers/internal/gate"
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/metrics"
+	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// A Handler carries out one kind of action. It converges: run again after a crash, it goes on from what
+// the cluster shows.
+type Handler interface {
+	// Run returns the final status, which it gets from Attempt.Result.
+	Run(ctx, lease context.Context, a *Attempt) *sluicev1.Status
+}
+
+// Session is the part of handlers.Session that an attempt uses.
+type Session interface {
+	Report(*sluicev1.Status)
+	Confirm(context.Context, *sluicev1.Status) error
+	Canceled() <-chan struct{}
+	TryLock(node string) (unlock func(), ok bool)
+}
+
+// Services are shared by all attempts.
+type Services struct {
+	API     *kube.Client
+	Gate    *gate.Gate
+	Drainer *drain.Drainer
+	Sweeper *replace.Sweeper
+	Metrics *metrics.Metrics
+	Log     logrus.FieldLogger
+	// Self is the pod that this program runs in, if any.
+	Self types.NamespacedName
+}
+
+// Target says which node is meant. UID and ProviderID may be empty.
+type Target struct{ Name, UID, ProviderID string }
+
+// Attempt is one delivery of an action, or that of a pool to one of its nodes.
+type Attempt struct {
+	Services
+	ID, Kind string
+	Target   Target
+	DryRun   bool
+	Events   *kube.Events
+	Session  Session
+	// Last is the previous attempt's status, if any. Resumed is set if that attempt had started.
+	Last    *sluicev1.Status
+	Resumed bool
+
+	// Node is the target as last seen, or nil before that.
+	Node *corev1.Node
+	// Progress is the status so far, without its state and the node's identity.
+	Progress *sluicev1.Status
+	// Ticket is the action's share of the policy's limits.
+	Ticket *gate.Ticket
+	// Changed is set once the attempt has changed the node.
+	Changed bool
+
+	note     string
+	warnings []string
+	// created is when the action was, and startBy when it expires, or zero if it never does.
+	created, startBy time.Time
+	started          bool
+	// merge, for a pool's node, reports the pool's status in place of the node's, and returns it.
+	merge func(*sluicev1.Status) *sluicev1.Status
+}
+
+// New prepares an attempt at a valid lease.
+func New(services Services, lease *sluicev1.Lease, session Session) *Attempt {
+	s, now := lease.GetSpec(), time.Now()
+	a := &Attempt{
+		Services: services, ID: lease.GetActionId(), Kind: spec.Kind(s), DryRun: s.GetDryRun(), Session: session, note: s.GetNote(),
+		created: now.Add(-lease.GetAge().AsDuration()), startBy: now.Add(spec.DurationOr(lease.GetStartWithin(), spec.DefaultStartWithin)),
+	}
+	a.aim(Target{s.GetNodeName(), s.GetNodeUid(), s.GetProviderId()}, lease.GetLastStatus())
+	a.started = a.Resumed
+	return a
+}
+
+// ForNode returns the attempt for one node of a pool that has started. Merge takes its every status.
+func (a *Attempt) ForNode(target Target, last *sluicev1.Status, merge func(*sluicev1.Status) *sluicev1.Status) *Attempt {
+	member := &Attempt{Services: a.Services, ID: a.ID, Kind: a.Kind, DryRun: a.DryRun, Session: a.Session, note: a.note, started: true, merge: merge}
+	member.aim(target, last)
+	return member
+}
+
+func (a *Attempt) aim(target Target, last *sluicev1.Status) {
+	a.Target, a.Last, a.Progress = target, last, &sluicev1.Status{}
+	if a.Resumed = !a.DryRun && (last.GetNodeUid() != "" || len(last.GetNodes()) > 0); a.Resumed {
+		a.Progress = proto.CloneOf(last)
+		spec.DropSafe(a.Progress)
+	}
+	a.Log = a.Log.WithFields(logrus.Fields{"action": a.ID, "node": target.Name})
+	a.Events = a.API.Events(a.Log, a.ID, a.note)
+}
+
+// Run has the handler carry the attempt out, and releases what it held.
+func (a *Attempt) Run(ctx, lease context.Context, handler Handler) *sluicev1.Status {
+	defer a.Events.Flush()
+	defer a.Sweeper.Hold(a.ID, "")()
+	defer func() { a.Ticket.Release() }()
+	return handler.Run(ctx, lease, a)
+}
+
+// Status is a snapshot of the running action. It names the node only once the action has started,
+// because naming it is what asks for that.
+func (a *Attempt) Status() *sluicev1.Status { return a.status(a.started) }
+
+func (a *Attempt) status(named bool) *sluicev1.Status {
+	p := a.Progress
+	status := &sluicev1.Status{
+		State: sluicev1.State_STATE_RUNNING, Reason: p.GetReason(), Message: p.GetMessage(),
+		Counts: p.GetCounts(), Pods: p.GetPods(), Nodes: p.GetNodes(),
+		Warnings: slices.Clone(a.warnings), NextState: p.GetNextState(), StopTime: p.GetStopTime(),
+		NodeUid: p.GetNodeUid(), ProviderId: p.GetProviderId(), Cordoned: p.GetCordoned(),
+	}
+	// The progress may hold the same warnings, from an earlier attempt.
+	for _, warning := range p.GetWarnings() {
+		if !slices.Contains(a.warnings, warning) {
+			status.Warnings = append(status.Warnings, warning)
+		}
+	}
+	if a.Node != nil {
+		status.Cordoned = a.Node.Spec.Unschedulable
+		if named {
+			status.NodeUid, status.ProviderId = string(a.Node.UID), a.Node.Spec.ProviderID
+		}
+	}
+	return status
+}
+
+// Report replaces the progress, and tells the backend.
+func (a *Attempt) Report(progress *sluicev1.Status) {
+	if a.Progress = progress; a.merge != nil {
+		a.merge(a.Status())
+	} else {
+		a.Session.Report(a.Status())
+	}
+}
+
+// Say reports what the action is doing.
+func (a *Attempt) Say(reason sluicev1.Reason, message string) {
+	a.Progress.Reason, a.Progress.Message = reason, message
+	a.Report(a.Progress)
+}
+
+// Warn adds a warning, once.
+func (a *Attempt) Warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(a.warnings, warning) {
+		a.warnings = append(a.warnings, warning)
+	}
+}
+
+// Confirm waits for the backend to confirm that the action may go on. The first confirmation starts it.
+func (a *Attempt) Confirm(ctx context.Context) error {
+	status := a.status(true)
+	if a.merge != nil {
+		status = a.merge(status)
+	}
+	err := a.Session.Confirm(ctx, status)
+	select {
+	case <-a.Session.Canceled():
+		return halt.ErrCanceled
+	default:
+	}
+	a.started = a.started || err == nil
+	return err
+}
+
+// Result turns how a handler's work ended into the final status. That is nil if the lease ended first.
+func (a *Attempt) Result(lease context.Context, err error) *sluicev1.Status {
+	if err != nil && lease.Err() != nil {
+		return nil
+	}
+	status := a.status(true)
+	status.NextState, status.StopTime = sluicev1.State_STATE_UNSPECIFIED, nil
+	if err == nil {
+		status.State, status.Reason = sluicev1.State_STATE_SUCCEEDED, sluicev1.Reason_REASON_UNSPECIFIED
+		status.SafeToPowerOff, status.VerifyTime = a.Progress.GetSafeToPowerOff(), a.Progress.GetVerifyTime()
+	} else {
+		stop := halt.From(err)
+		status.State, status.Reason, status.Message = stop.State, stop.Reason, stop.Message
+	}
+	if a.DryRun {
+		status.Message = "dry run: " + status.GetMessage()
+	}
+	const maxMessage = 1024
+	status.Message = spec.Clip(status.GetMessage(), maxMessage)
+	a.announce(lease, status)
+	return status
+}
+
+// announce posts the result on a node that the action has changed, as DrainSucceeded, DeleteFailed and so on.
+func (a *Attempt) announce(ctx context.Context, status *sluicev1.Status) {
+	if !a.Changed || a.Node == nil {
+		return
+	}
+	eventType, kind := corev1.EventTypeNormal, a.Kind
+	if status.GetState() == sluicev1.State_STATE_FAILED {
+		eventType = corev1.EventTypeWarning
+	}
+	if a.merge != nil {
+		kind = spec.KindDrain
+	}
+	a.Events.OnNode(ctx, a.Node, eventType, title(kind)+title(strings.TrimPrefix(status.GetState().String(), "STATE_")), status.GetMessage())
+}
+
+func title(word string) string { return strings.ToUpper(word[:1]) + strings.ToLower(word[1:]) }

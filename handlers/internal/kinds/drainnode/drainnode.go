@@ -1,0 +1,158 @@
+// Package drainnode carries out DrainNode: alone, inside a delete, or for one node of a pool.
+package drainnode
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice/sluice/handlers/internal/action"
+	"github.com/sluice/sluice/handlers/internal/drain"
+	"github.com/sluice/sluice/handlers/internal/gate"
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/report"
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Handler cordons a node and moves its pods off.
+type Handler struct {
+	Spec *sluicev1.DrainNode
+	// Kills is set if a delete will follow that takes whatever pods remain.
+	Kills bool
+	// PoolLimit is set for a pool's node, and Alongside then names the other nodes that are drained with it.
+	PoolLimit *spec.Limit
+	Alongside []string
+}
+
+// New returns the handler for a drain on its own.
+func New(s *sluicev1.ActionSpec) action.Handler { return Handler{Spec: s.GetDrainNode()} }
+
+// Outcome is what a drain leaves for its caller, however it ended.
+type Outcome struct {
+	Cleanup action.CleanupPolicy
+	// Staying, for a dry run, lists the pods that would remain.
+	Staying []*model.Pod
+}
+
+// Run implements action.Handler.
+func (h Handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.Status {
+	outcome, err := h.Untouched(), a.Start(ctx, lease, h.Client(a))
+	if err == nil {
+		outcome, err = h.Drain(ctx, lease, a)
+	}
+	if err = a.CleanUp(lease, err, outcome.Cleanup); err == nil {
+		if err = a.KeepVerified(lease); err != nil {
+			err = a.CleanUp(lease, err, outcome.Cleanup)
+		}
+	}
+	return a.Result(lease, err)
+}
+
+// Untouched is the outcome of an attempt that has not got as far as looking at the node's pods.
+func (h Handler) Untouched() Outcome {
+	return Outcome{Cleanup: action.CleanupPolicy{RestoreOnFailure: h.Spec.GetRestoreOnFailure(), GiveBackPods: h.Spec.GetReplaceFirst()}}
+}
+
+// Client gives up on an outage at the eviction timeout.
+func (h Handler) Client(a *action.Attempt) *kube.Client {
+	return a.API.WithRetryTimeout(max(plan.EvictionTimeout(h.Spec), drain.MinRetryTimeout))
+}
+
+// Drain empties the node that the attempt has found. The caller cleans up.
+func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, error) {
+	outcome, api := h.Untouched(), h.Client(a)
+	options, err := plan.NewOptions(h.Spec)
+	if err != nil {
+		return outcome, err
+	}
+	options.Agent = a.Self
+	pods, err := a.Admit(ctx, api, action.Intent{
+		Request: func() gate.Request {
+			return gate.Request{Drain: &options, Cordons: true, Kills: h.Kills, PoolLimit: h.PoolLimit}
+		},
+		Vet: func(pods []*model.Pod) error { return vet(a, options, pods) },
+	})
+	if err != nil {
+		return outcome, err
+	}
+	narrowed := func(node *corev1.Node) plan.Options {
+		now := a.Gate.Narrow(gate.Request{Kind: a.Kind, Node: node, Drain: &options})
+		if now.Fallback < options.Fallback {
+			a.Warn("the policy, or the node's opt-out, has been holding back the fallback")
+		}
+		return now
+	}
+	if a.DryRun {
+		var status *sluicev1.Status
+		status, outcome.Staying, err = drain.Predict(ctx, api, a.Node, pods, narrowed(a.Node), h.Alongside)
+		a.Progress = cmp.Or(status, a.Progress)
+		return outcome, err
+	}
+	outcome.Cleanup.GiveBackPods = options.ReplaceFirst || slices.ContainsFunc(pods, func(pod *model.Pod) bool { return pod.Detached != nil })
+	return outcome, empty(ctx, lease, a, api, narrowed, outcome.Cleanup.GiveBackPods)
+}
+
+// vet looks at the node and every pod before any is touched.
+func vet(a *action.Attempt, options plan.Options, pods []*model.Pod) error {
+	underWay := a.Stage() != record.NotCordoned
+	if key := model.NodeOptOut(a.Node); key != "" {
+		end := halt.Skipped
+		if underWay {
+			end = halt.Failed // Skipped would say that nothing was done.
+		}
+		return end(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", a.Node.Name, key)
+	}
+	if err := cmp.Or(a.NotUncordoned(), model.CheckRecords(pods...)); err != nil || underWay {
+		return err
+	}
+	var protected bool
+	if a.Progress, protected = report.Survey(options, pods, time.Now()); protected {
+		return halt.Failed(a.Progress.GetReason(), "nothing was changed: %s", a.Progress.GetMessage())
+	}
+	return nil
+}
+
+// empty cordons the node, and drains it.
+func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, options func(*corev1.Node) plan.Options, mayDetach bool) error {
+	defer a.Sweeper.Hold(a.ID, a.Node.Name)()
+	resuming, leavesLoadBalancers := a.Stage() != record.NotCordoned, options(a.Node).Hold > 0
+	start, err := a.Cordon(lease, api, func(node *corev1.Node, r *record.Node) {
+		if r.Draining = true; mayDetach {
+			r.Heartbeat = time.Now()
+		}
+		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; leavesLoadBalancers && !excluded {
+			metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
+			r.LoadBalancers = a.ID
+		}
+	})
+	if err != nil {
+		return err
+	}
+	job := drain.Job{API: api, Action: a.ID, Node: a.Node, Start: start, Options: options, Confirm: a.Confirm, Report: a.Report, Events: a.Events, Log: a.Log}
+	if resuming {
+		job.Last = a.Last
+	} else {
+		a.Events.OnNode(ctx, a.Node, corev1.EventTypeNormal, "DrainStarted", "Cordoned, and draining")
+	}
+	if mayDetach {
+		defer replace.KeepRecordFresh(ctx, api, a.Node, a.ID)()
+	}
+	if a.Node, err = a.Drainer.Run(ctx, lease, job); err != nil {
+		return err
+	}
+	// This write is guarded, so it also proves that the node was still cordoned after the last list of pods.
+	return a.Edit(lease, api, func(node *corev1.Node, r *record.Node) error {
+		r.Draining = false
+		return model.StillCordoned(node, node)
+	})
+}

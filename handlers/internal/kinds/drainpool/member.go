@@ -1,0 +1,140 @@
+package drainpool
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/sluice/sluice/handlers/internal/action"
+	"github.com/sluice/sluice/handlers/internal/gate"
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
+	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// lockRetry is how often a resumed pool asks for the lock of a node that another action got to first.
+const lockRetry = 100 * time.Millisecond
+
+// member is one node of a pool.
+type member struct {
+	round  *round
+	node   *corev1.Node
+	status *sluicev1.Status // Nil until its drain reports.
+	ticket *gate.Ticket
+	unlock func()
+}
+
+// recalled takes a node's part out of the pool's last status.
+func recalled(r *round, entry *sluicev1.NodeReport, last *sluicev1.Status) *member {
+	status := &sluicev1.Status{
+		State: entry.GetState(), NextState: entry.GetNextState(), Reason: entry.GetReason(), Message: entry.GetMessage(),
+		NodeUid: entry.GetUid(), Counts: entry.GetCounts(), Cordoned: entry.GetCordoned(),
+		SafeToPowerOff: entry.GetSafeToPowerOff(), VerifyTime: entry.GetVerifyTime(),
+	}
+	for _, pod := range last.GetPods() {
+		if pod.GetNodeName() == entry.GetName() {
+			status.Pods = append(status.Pods, pod)
+		}
+	}
+	for _, warning := range last.GetWarnings() {
+		if text, own := strings.CutPrefix(warning, entry.GetName()+": "); own {
+			status.Warnings = append(status.Warnings, text)
+		}
+	}
+	return &member{round: r, status: status, node: &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: entry.GetName(), UID: types.UID(entry.GetUid())},
+		Spec:       corev1.NodeSpec{ProviderID: entry.GetProviderId()},
+	}}
+}
+
+func (m *member) entry() *sluicev1.NodeReport {
+	s := m.status
+	return &sluicev1.NodeReport{
+		Name: m.node.Name, Uid: string(m.node.UID), ProviderId: m.node.Spec.ProviderID,
+		State: cmp.Or(s.GetState(), sluicev1.State_STATE_RUNNING), Reason: s.GetReason(), Message: s.GetMessage(),
+		Counts: s.GetCounts(), Cordoned: s.GetCordoned(), SafeToPowerOff: s.GetSafeToPowerOff(), VerifyTime: s.GetVerifyTime(), NextState: s.GetNextState(),
+	}
+}
+
+// due reports whether the node has yet to be drained.
+func (m *member) due() bool { return !spec.Final(m.status.GetState()) }
+
+func (m *member) skip(reason sluicev1.Reason, message string) {
+	m.status = &sluicev1.Status{State: sluicev1.State_STATE_SKIPPED, Reason: reason, Message: message}
+	m.release()
+}
+
+func (m *member) fail(err error) {
+	stop, status := halt.From(err), &sluicev1.Status{}
+	proto.Merge(status, m.status)
+	status.State, status.Reason, status.Message, status.SafeToPowerOff = stop.State, stop.Reason, stop.Message, false
+	status.VerifyTime, status.NextState = nil, sluicev1.State_STATE_UNSPECIFIED
+	m.update(status)
+}
+
+func (m *member) tryLock() bool {
+	unlock, ok := m.round.attempt.Session.TryLock(m.node.Name)
+	if ok {
+		m.unlock = unlock
+	}
+	return ok
+}
+
+func (m *member) release() {
+	m.ticket.Release()
+	if m.unlock != nil {
+		m.unlock()
+	}
+	m.ticket, m.unlock = nil, nil
+}
+
+// run drains the node as any single node is drained.
+func (m *member) run(ctx, lease context.Context, alongside []string) error {
+	// The node itself shows whether it is unavailable once its drain has ended. Its lock is kept until the round ends.
+	defer m.ticket.Release()
+	for m.unlock == nil && !m.tryLock() {
+		if err := wake.Sleep(lease, lockRetry); err != nil {
+			return err
+		}
+	}
+	r := m.round
+	attempt := r.attempt.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
+	if status := attempt.Run(ctx, lease, drainnode.Handler{Spec: r.drain, PoolLimit: &r.limit, Alongside: alongside}); status != nil {
+		m.update(status)
+	}
+	return nil
+}
+
+// recheck makes sure that a node that was drained early in the round is still safe to power off at its end.
+func (m *member) recheck(lease context.Context) error {
+	if !m.status.GetSafeToPowerOff() {
+		return nil
+	}
+	status := proto.CloneOf(m.status)
+	err := action.Verify(lease, m.round.attempt.API, m.node, status)
+	if lease.Err() == nil { // Otherwise the next attempt has to find the node still called safe, to check it.
+		m.update(status)
+	}
+	return err
+}
+
+// update takes in the member's status, and reports and returns the pool's.
+func (m *member) update(status *sluicev1.Status) *sluicev1.Status {
+	r := m.round
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m.status = proto.CloneOf(status)
+	for _, pod := range m.status.GetPods() {
+		pod.NodeName = m.node.Name
+	}
+	r.attempt.Report(r.summary())
+	return r.attempt.Status()
+}

@@ -1,0 +1,153 @@
+package drainpool
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/handlers/internal/action"
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/report"
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// dryRunsAtOnce is low because each dry run reads all the cluster's pods.
+	dryRunsAtOnce  = 2
+	rechecksAtOnce = 16
+)
+
+// round is a pool's nodes on their way. Its status is the sum of theirs.
+type round struct {
+	attempt *action.Attempt
+	limit   spec.Limit
+	drain   *sluicev1.DrainNode
+	members []*member
+	// earlierPods went under an agent of the first release, which does not say from which node.
+	earlierPods []*sluicev1.PodReport
+
+	// mu guards the members' statuses and the pool's progress while the members run.
+	mu sync.Mutex
+}
+
+func (r *round) run(ctx, lease context.Context) {
+	due, limit := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return !m.due() }), -1
+	var names []string
+	if r.attempt.DryRun {
+		limit = dryRunsAtOnce
+		for _, m := range due {
+			names = append(names, m.node.Name)
+		}
+	}
+	forEach(lease, due, limit, func(m *member) error {
+		return m.run(ctx, lease, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == m.node.Name }))
+	})
+}
+
+// forEach works on that many members at once, and fails those whose work does.
+func forEach(lease context.Context, members []*member, limit int, work func(*member) error) {
+	var group errgroup.Group
+	group.SetLimit(limit)
+	for _, m := range members {
+		group.Go(func() error {
+			if err := halt.Contain(func() error { return work(m) }); err != nil && lease.Err() == nil {
+				m.fail(err)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // Each member keeps its own result.
+}
+
+func (r *round) release() {
+	for _, m := range r.members {
+		m.release()
+	}
+}
+
+func (r *round) summary() *sluicev1.Status {
+	status := &sluicev1.Status{Counts: &sluicev1.PodCounts{}, Pods: slices.Clone(r.earlierPods)}
+	picked, drained := 0, 0
+	for _, m := range r.members {
+		entry := m.entry()
+		status.Nodes = append(status.Nodes, entry)
+		status.Pods = append(status.Pods, m.status.GetPods()...)
+		addCounts(status.GetCounts(), entry.GetCounts())
+		for _, warning := range m.status.GetWarnings() {
+			status.Warnings = append(status.Warnings, entry.GetName()+": "+warning)
+		}
+		if entry.GetState() != sluicev1.State_STATE_SKIPPED {
+			picked++
+		}
+		if entry.GetState() == sluicev1.State_STATE_SUCCEEDED {
+			drained++
+		}
+	}
+	slices.SortStableFunc(status.GetNodes(), func(a, b *sluicev1.NodeReport) int { return cmp.Compare(passedOver(a), passedOver(b)) })
+	status.Nodes = status.GetNodes()[:min(len(status.GetNodes()), maxNodeReports)]
+	status.Pods = report.Shortlist(status.GetPods())
+	status.Message = fmt.Sprintf("drained %d of this round's %d nodes; %d more were passed over", drained, picked, len(r.members)-picked)
+	return status
+}
+
+func passedOver(entry *sluicev1.NodeReport) int {
+	if entry.GetState() == sluicev1.State_STATE_SKIPPED {
+		return 1
+	}
+	return 0
+}
+
+func addCounts(sum, more *sluicev1.PodCounts) {
+	sum.Remaining += more.GetRemaining()
+	sum.Evicted += more.GetEvicted()
+	sum.Deleted += more.GetDeleted()
+	sum.ForceDeleted += more.GetForceDeleted()
+	sum.Left += more.GetLeft()
+	sum.Vanished += more.GetVanished()
+}
+
+// conclude gives the pool the gravest of its nodes' results.
+func (r *round) conclude(ctx context.Context) error {
+	for bound := action.VerifiedFor; ctx.Err() == nil; bound *= 2 {
+		forEach(ctx, r.members, rechecksAtOnce, func(m *member) error { return m.recheck(ctx) })
+		if !slices.ContainsFunc(r.members, func(m *member) bool { return action.Stale(m.status, bound) }) {
+			break
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	a := r.attempt
+	a.Progress = r.summary()
+	first := func(state sluicev1.State, reasons ...sluicev1.Reason) *sluicev1.NodeReport {
+		for _, entry := range a.Progress.GetNodes() {
+			if entry.GetState() == state && (len(reasons) == 0 || slices.Contains(reasons, entry.GetReason())) {
+				return entry
+			}
+		}
+		return nil
+	}
+	if failed := first(sluicev1.State_STATE_FAILED); failed != nil {
+		return halt.Failed(failed.GetReason(), "%s; %s: %s", a.Progress.GetMessage(), failed.GetName(), failed.GetMessage())
+	}
+	if first(sluicev1.State_STATE_CANCELED) != nil {
+		return &halt.Error{State: sluicev1.State_STATE_CANCELED, Message: "canceled; nodes that were already drained stay cordoned, and the rest are restored"}
+	}
+	if first(sluicev1.State_STATE_SUCCEEDED) != nil {
+		return nil
+	}
+	why := cmp.Or(
+		first(sluicev1.State_STATE_SKIPPED, sluicev1.Reason_REASON_NO_ROOM),
+		first(sluicev1.State_STATE_SKIPPED, sluicev1.Reason_REASON_POLICY),
+		first(sluicev1.State_STATE_SKIPPED),
+	)
+	if why.GetReason() == sluicev1.Reason_REASON_POLICY {
+		return halt.Failed(why.GetReason(), "%s", why.GetMessage())
+	}
+	return halt.Skipped(why.GetReason(), "no node was drained; %s: %s", why.GetName(), why.GetMessage())
+}
