@@ -17,8 +17,9 @@ import (
 )
 
 // KubernetesVariable names the environment variable that points at a folder
-// with kube-apiserver, kube-controller-manager, kube-scheduler and kubectl.
-// Their version is not checked, so it also serves to try another release.
+// with kube-apiserver, kube-controller-manager, kube-scheduler and kubectl and,
+// for real nodes, kubelet and kube-proxy. Their version is not checked, so it
+// also serves to try another release.
 const KubernetesVariable = "SLUICE_KUBERNETES_DIR"
 
 const (
@@ -27,8 +28,15 @@ const (
 )
 
 var (
-	kubernetesTools = []Tool{KubeAPIServer, KubeControllerManager, KubeScheduler, Kubectl}
-	kubernetes      = source{"kubernetes-v" + kubernetesVersion, installKubernetes}
+	controlPlaneTools = []Tool{KubeAPIServer, KubeControllerManager, KubeScheduler, Kubectl}
+	nodeTools         = []Tool{Kubelet, KubeProxy}
+
+	kubernetes = source{"kubernetes-v" + kubernetesVersion, func(ctx context.Context, dir string) error {
+		return installKubernetes(ctx, dir, controlPlaneTools, "kubernetes-server="+kubernetesVersion, "kubernetes-client="+kubernetesVersion)
+	}}
+	kubernetesNode = source{"kubernetes-node-v" + kubernetesVersion, func(ctx context.Context, dir string) error {
+		return installKubernetes(ctx, dir, nodeTools, "kubernetes-node="+kubernetesVersion)
+	}}
 )
 
 // usersKubernetes returns the user's own copy of the tool, or "" if none fits.
@@ -55,14 +63,13 @@ func isPinnedMinor(ctx context.Context, tool Tool, path string) bool {
 	return err == nil && bytes.Contains(out, []byte(" v"+kubernetesMinor+"."))
 }
 
-func installKubernetes(ctx context.Context, dir string) error {
-	packages := []string{"kubernetes-server=" + kubernetesVersion, "kubernetes-client=" + kubernetesVersion}
+func installKubernetes(ctx context.Context, dir string, tools []Tool, packages ...string) error {
 	return condaOr(ctx, dir, packages, func() error {
 		if runtime.GOOS != "linux" {
 			return fmt.Errorf("the control plane is released for Linux only: install micromamba or set %s", KubernetesVariable)
 		}
 		release := "https://dl.k8s.io/release/v" + kubernetesVersion + "/bin/linux/" + runtime.GOARCH + "/"
-		for _, tool := range kubernetesTools {
+		for _, tool := range tools {
 			if err := download(ctx, release+string(tool), filepath.Join(dir, "bin", string(tool))); err != nil {
 				return err
 			}

@@ -34,6 +34,16 @@ const (
 	ProtocGenGoGRPC       Tool = "protoc-gen-go-grpc"
 )
 
+// The programs of a real node, for Linux only. Containerd's folder also holds
+// its shim, runc, nft and the CNI plugins.
+const (
+	Containerd Tool = "containerd"
+	Ctr        Tool = "ctr"
+	IP         Tool = "ip"
+	Kubelet    Tool = "kubelet"
+	KubeProxy  Tool = "kube-proxy"
+)
+
 // CacheVariable names the environment variable that moves the cache.
 const CacheVariable = "SLUICE_TOOLS_DIR"
 
@@ -58,6 +68,13 @@ var sources = map[Tool]source{
 	KubeControllerManager: kubernetes,
 	KubeScheduler:         kubernetes,
 	Kubectl:               kubernetes,
+
+	Kubelet:   kubernetesNode,
+	KubeProxy: kubernetesNode,
+
+	Containerd: debian,
+	Ctr:        debian,
+	IP:         debian,
 }
 
 // Path returns the tool's executable, installing it first if it has to. It says
@@ -67,7 +84,7 @@ func Path(ctx context.Context, tool Tool) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("unknown tool %q: choose from %v", tool, slices.Sorted(maps.Keys(sources)))
 	}
-	if slices.Contains(kubernetesTools, tool) {
+	if slices.Contains(controlPlaneTools, tool) || slices.Contains(nodeTools, tool) {
 		if path, err := usersKubernetes(ctx, tool); path != "" || err != nil {
 			return path, err
 		}
