@@ -32,6 +32,11 @@ func NewCluster(t TB) *Cluster {
 	t.Helper()
 	local, err := localcluster.Start(t.Context())
 	Check(t, err)
+	return AdoptCluster(t, local)
+}
+
+// AdoptCluster wraps a running control plane, and stops it when the test ends.
+func AdoptCluster(t TB, local *localcluster.Cluster) *Cluster {
 	c := &Cluster{
 		Cluster: local,
 		dynamic: dynamic.NewForConfigOrDie(local.Config),

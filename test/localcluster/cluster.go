@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -37,6 +38,9 @@ type Cluster struct {
 	apiAddr, etcdAddr, peerAddr string
 	programs                    map[toolchain.Tool]string
 	audit                       auditLog
+	// network and nodeFacingIP are set only under real kubelets.
+	network      Network
+	nodeFacingIP net.IP
 
 	mu      sync.Mutex
 	running map[toolchain.Tool]*process.Process
@@ -46,15 +50,19 @@ type Cluster struct {
 // The context bounds only the start; the cluster runs until Stop or the end of
 // this process.
 func Start(ctx context.Context) (*Cluster, error) {
-	c := &Cluster{programs: map[toolchain.Tool]string{}, running: map[toolchain.Tool]*process.Process{}}
-	if err := c.start(ctx); err != nil {
+	return start(ctx, &Cluster{}, toolchain.Kwok)
+}
+
+// start runs the control plane, and any further controllers.
+func start(ctx context.Context, c *Cluster, further ...toolchain.Tool) (*Cluster, error) {
+	c.programs, c.running = map[toolchain.Tool]string{}, map[toolchain.Tool]*process.Process{}
+	if err := c.start(ctx, append(further, toolchain.KubeControllerManager, toolchain.KubeScheduler)); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the local cluster: %w", err), c.Stop())
 	}
 	return c, nil
 }
 
-func (c *Cluster) start(ctx context.Context) (err error) {
-	controllers := []toolchain.Tool{toolchain.KubeControllerManager, toolchain.KubeScheduler, toolchain.Kwok}
+func (c *Cluster) start(ctx context.Context, controllers []toolchain.Tool) (err error) {
 	for _, tool := range append(controllers, toolchain.Etcd, toolchain.KubeAPIServer) {
 		if c.programs[tool], err = toolchain.Path(ctx, tool); err != nil {
 			return err
@@ -142,6 +150,7 @@ func (c *Cluster) launch(tool toolchain.Tool) error {
 		Env:     []string{"HOME=" + c.dir, "GOGC=300"},
 		Dir:     c.dir,
 		LogFile: c.path(string(tool) + ".log"),
+		Network: c.network,
 	})
 	if err != nil {
 		return err

@@ -78,7 +78,7 @@ func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (I
 // writeCredentials gives every part a user of its own, so that the audit policy
 // can leave it out.
 func (c *Cluster) writeCredentials(parts []toolchain.Tool) error {
-	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("127.0.0.1", c.inClusterIPs(), nil)
 	if err != nil {
 		return err
 	}
@@ -122,6 +122,9 @@ func (c *Cluster) writeKubeconfig(user, token string) (Identity, error) {
 	id := Identity{User: user, Kubeconfig: c.path(user + ".kubeconfig")}
 	if id.Config, err = clientcmd.NewDefaultClientConfig(config, nil).ClientConfig(); err != nil {
 		return Identity{}, err
+	}
+	if c.network != nil {
+		id.Config.Dial = c.network.DialContext
 	}
 	return id, clientcmd.WriteToFile(config, id.Kubeconfig)
 }

@@ -32,6 +32,13 @@ func TempDir(prefix string) (string, error) {
 	return os.MkdirTemp(parent, prefix+"-")
 }
 
+// AfterExit has a shell run the script when this process ends, however it ends.
+// The children are killed at the same moment, so some may still be alive.
+func AfterExit(script string, args ...string) error {
+	_, err := afterExit(script, args...)
+	return err
+}
+
 // afterExit has a shell run the script once this process is gone, and returns
 // the id of the shell's new process group. The shell waits on a pipe that only
 // the kernel closes; unlike a parent-death signal, that works on macOS too.

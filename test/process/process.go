@@ -25,6 +25,14 @@ type Command struct {
 	LogFile string
 	// Attr can give the process another root directory or user.
 	Attr syscall.SysProcAttr
+	// Network is where it runs; nil is the parent's network.
+	Network Network
+}
+
+// Network is a network namespace.
+type Network interface {
+	// Do calls f, whose sockets and child processes then belong to the namespace.
+	Do(f func() error) error
 }
 
 // Process is one run of a Command.
@@ -50,7 +58,12 @@ func Start(c Command) (*Process, error) {
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = c.Env, c.Dir, log, log
 	c.Attr.Setpgid, c.Attr.Pgid = true, group
 	cmd.SysProcAttr = &c.Attr
-	if err := cmd.Start(); err != nil {
+	if c.Network != nil {
+		err = c.Network.Do(cmd.Start)
+	} else {
+		err = cmd.Start()
+	}
+	if err != nil {
 		return nil, err
 	}
 	p := &Process{cmd: cmd, logFile: c.LogFile, done: make(chan struct{})}
