@@ -12,13 +12,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/test/nodecluster/internal/boot"
 	"github.com/sluice/sluice/test/process"
 )
 
-const cgroupMount = "/sys/fs/cgroup"
-
-// A cgroup is one directory in each cgroup v1 hierarchy, by the hierarchy's
-// controllers, such as "memory" or "cpu,cpuacct".
+// A cgroup is one directory in each hierarchy, by the hierarchy's controllers
+// as /proc/self/cgroup lists them.
 type cgroup map[string]string
 
 // callersCgroup reads the content of /proc/self/cgroup.
@@ -27,9 +26,7 @@ func callersCgroup(membership string) (cgroup, error) {
 	for line := range strings.Lines(membership) {
 		_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
 		controllers, path, _ := strings.Cut(rest, ":")
-		if controllers != "" && !strings.HasPrefix(controllers, "name=") {
-			own[controllers] = filepath.Join(cgroupMount, controllers, path)
-		}
+		own[controllers] = filepath.Join(boot.CgroupMount(controllers), path)
 	}
 	if own["memory"] == "" {
 		// Version 2 gives no controllers to the children of a cgroup that has processes, as the caller's does.

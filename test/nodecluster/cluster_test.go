@@ -133,7 +133,7 @@ func runUntilKilled(t *testing.T, path string) {
 
 func TestTheCallersCgroupIsFoundOrRefused(t *testing.T) {
 	own, err := callersCgroup("3:name=systemd:/a\n2:cpu,cpuacct:/\n1:memory:/b/c\n0::/d\n")
-	if want := []string{"/sys/fs/cgroup/cpu,cpuacct", "/sys/fs/cgroup/memory/b/c"}; err != nil || !slices.Equal(own.dirs(), want) {
+	if want := []string{"/sys/fs/cgroup/cpu,cpuacct", "/sys/fs/cgroup/memory/b/c", "/sys/fs/cgroup/systemd/a", "/sys/fs/cgroup/unified/d"}; err != nil || !slices.Equal(own.dirs(), want) {
 		t.Errorf("got %q, %v; want %q", own, err, want)
 	}
 	if _, err := callersCgroup("0::/user.slice\n"); err == nil || !strings.Contains(err.Error(), "cgroup v2") {

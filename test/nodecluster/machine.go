@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"github.com/google/uuid"
 
@@ -18,7 +19,10 @@ import (
 // SharedPath is where every node sees the cluster's SharedDir.
 const SharedPath = boot.SharedPath
 
-const logLinesOnFailure = 15
+const logLinesOnFailure = 10
+
+// infoLine matches what klog and containerd log at the level "info".
+var infoLine = regexp.MustCompile(`(?m)^(I\d{4} |time=\S+ level=info ).*\n`)
 
 // A machine is a disk and, while it has power, a run of cmd/machine.
 type machine struct {
@@ -80,8 +84,9 @@ func (m *machine) await(t harness.TB, check func() error) {
 func (m *machine) showLogs(t harness.TB) {
 	files, _ := filepath.Glob(m.path("log/*.log")) // The pattern is valid.
 	for _, file := range files {
-		if log, err := os.ReadFile(file); err == nil && len(log) > 0 {
-			t.Logf("the end of %s on %s:\n%s", filepath.Base(file), m.spec.Hostname, process.Tail(string(log), logLinesOnFailure))
+		log, err := os.ReadFile(file)
+		if log = infoLine.ReplaceAll(log, nil); err == nil && len(log) > 0 {
+			t.Logf("the last errors in %s on %s:\n%s", filepath.Base(file), m.spec.Hostname, process.Tail(string(log), logLinesOnFailure))
 		}
 	}
 }

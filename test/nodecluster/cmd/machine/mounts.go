@@ -56,12 +56,15 @@ func (m *mounter) showSetting(name, value string) {
 
 // mountCgroups shows the machine's own cgroup as the root of each hierarchy.
 func (m *mounter) mountCgroups(hierarchies map[string]string) {
-	const top = "/sys/fs/cgroup"
-	m.mount("tmpfs", top, "tmpfs", 0, "mode=755")
+	m.mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, "mode=755")
 	for controllers := range hierarchies {
-		dir := filepath.Join(top, controllers)
+		dir := boot.CgroupMount(controllers)
 		m.do(func() error { return os.Mkdir(dir, 0o755) })
-		m.mount("cgroup", dir, "cgroup", 0, controllers)
+		if controllers == "" {
+			m.mount("cgroup2", dir, "cgroup2", 0, "")
+		} else {
+			m.mount("cgroup", dir, "cgroup", 0, controllers)
+		}
 	}
 }
 
