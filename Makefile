@@ -15,12 +15,14 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false -tags=grpcnotrace
 LDFLAGS = -X github.com/sluice/sluice/internal/version.version=$(VERSION)
 MODULES := . deploy/release test/bench/libdrain
 CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubectl
+# What needs real kubelets is behind a build tag, which keeps it out of "make test".
+REAL_NODES := -tags=grpcnotrace,realnodes
 
 # $(call with,TOOL...) installs the tools and puts them on the PATH of the rest of the line.
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test lint generate check-generated tools image dist bench chaos bench-fleet clean help
+.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos bench-fleet bench-traffic node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -44,10 +46,14 @@ test: tools ## Run every test with the race detector (PKG and ARGS narrow it)
 	CGO_ENABLED=1 go build -race ./...
 	CGO_ENABLED=1 go test -race -count=1 -p 1 -parallel 8 -timeout 20m $(ARGS) $(PKG)
 
+# No race detector: what runs here is the image, and the tests count milliseconds.
+test-nodes: node-tools ## Run the image and the charts on real kubelets (Linux and root; ARGS narrows it)
+	go test $(REAL_NODES) -count=1 -p 1 -timeout 20m ./test/nodecluster ./test/traffic ./test/nodes $(ARGS)
+
 lint: ## Compile, vet and lint every module, and check the API's style
 	@$(call with,buf) set -x && buf lint && buf format --diff --exit-code
 	@$(call with,golangci-lint) for module in $(MODULES); do ( \
-		set -x && cd $$module && go mod tidy -diff && go vet ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
+		set -x && cd $$module && go mod tidy -diff && go vet $(REAL_NODES) ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
 	) || exit; done
 	cd test/toolchain/etcd && go mod tidy -diff
 
@@ -67,6 +73,10 @@ check-generated: ## Fail if "make generate" changes anything
 tools: ## Install what the tests need
 	@$(call with,$(CLUSTER) grpcurl helm) true
 
+node-tools:
+	@[ "$$(uname -s)" = Linux ] && [ "$$(id -u)" = 0 ] || { echo "Real nodes need Linux and root: see docs/development.md." >&2; exit 1; }
+	@$(call with,$(filter-out kwok,$(CLUSTER)) grpcurl helm kubelet containerd) true
+
 image: PLATFORMS ?= linux/amd64,linux/arm64
 image: ## Write the container image to dist/ as an OCI archive, with no Docker
 	$(release) image
@@ -80,6 +90,9 @@ bench: ## Compare drains with kubectl's (ARGS=-h lists the options)
 
 bench-fleet: ## Load the server with 10,000 clusters, on both databases (ARGS=-h lists the options)
 	@go build -o bin/test/ ./test/fleet && exec bin/test/fleet $(ARGS)
+
+bench-traffic: node-tools ## Count the requests that each way to drain loses (Linux and root; ARGS=-h lists the options)
+	@go build $(REAL_NODES) -o bin/test/ ./test/traffic/cmd/traffic && exec bin/test/traffic $(ARGS)
 
 chaos: SEED ?= 1
 chaos: ## Send 300 actions through kills and broken links (SEED, WITHOUT; see docs/agent.md)
