@@ -3,6 +3,7 @@
 package nodecluster
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -85,6 +86,11 @@ func (g cgroup) create() error {
 		}
 	}
 	return nil
+}
+
+// runBeforeSiblings gives the cgroup a hundred times the default claim to its parent's CPU time.
+func (g cgroup) runBeforeSiblings() error {
+	return os.WriteFile(filepath.Join(cmp.Or(g["cpu"], g["cpu,cpuacct"]), "cpu.shares"), []byte("102400"), 0)
 }
 
 // remove removes the cgroup and those below it. They must have no processes.

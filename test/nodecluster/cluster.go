@@ -68,14 +68,23 @@ func Start(t harness.TB) *Cluster {
 		node.boot(t)
 		c.Nodes = append(c.Nodes, node)
 	}
-	// This kube-proxy lets the test reach Services from a place that is never
-	// drained. It has to be told of some Node, though it uses only its address family.
-	c.newMachine(t, "router").start(t, c.Network, kubeProxy(t, c.Nodes[0].Name))
+	c.startRouterProxy(t)
 	c.LoadImage(t, image, workloadRepository)
 	for _, node := range c.Nodes {
 		node.awaitReady(t)
 	}
 	return c
+}
+
+// startRouterProxy lets the test reach Services from a place that is never drained.
+func (c *Cluster) startRouterProxy(t harness.TB) {
+	t.Helper()
+	router := c.newMachine(t, "router")
+	// It has to be told of some Node, though it uses only its address family.
+	router.start(t, c.Network, kubeProxy(t, c.Nodes[0].Name))
+	// An EndpointSlice wakes four kube-proxies at once. On machines of their own
+	// none would wait for the others, and here that wait would count as lost requests.
+	harness.Check(t, cgroup(router.spec.Cgroup).runBeforeSiblings())
 }
 
 // Node returns the node with that name.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -25,6 +26,7 @@ var installation *nodes.Installation
 func TestMain(m *testing.M) {
 	os.Exit(harness.Main(func(t harness.TB) {
 		installation = nodes.Install(t)
+		signal.Reset() // The tests do not watch t's context, so let Ctrl-C end the process.
 		if m.Run() != 0 {
 			t.Errorf("some tests failed")
 		}
