@@ -46,11 +46,11 @@ func startLoad(ctx context.Context, c *nodecluster.Cluster, url string) *load {
 	sending, cancel := context.WithCancel(ctx)
 	l, client, start := &load{cancel: cancel}, newClient(c), time.Now()
 	l.senders.Go(func() {
-		for i := range time.Duration(maxRequests) {
+		for i := range maxRequests {
 			select {
 			case <-sending.Done():
 				return
-			case <-time.After(time.Until(start.Add(i * time.Second / requestsPerSecond))):
+			case <-time.After(time.Until(start.Add(time.Duration(i) * time.Second / requestsPerSecond))):
 			}
 			l.senders.Go(func() {
 				request := send(ctx, client, url)

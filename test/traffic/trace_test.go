@@ -12,7 +12,7 @@ import (
 
 func TestATracePutsEachLostRequestAmongTheEvents(t *testing.T) {
 	start := time.Now()
-	at := func(ms time.Duration) time.Time { return start.Add(ms * time.Millisecond) }
+	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
 	refused := func(port int) error { return fmt.Errorf("dial from port %d: %w", port, syscall.ECONNREFUSED) }
 	move := Move{
 		Method: Kubectl, Start: start,
