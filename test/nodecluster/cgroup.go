@@ -90,7 +90,11 @@ func (g cgroup) create() error {
 
 // runBeforeSiblings gives the cgroup a hundred times the default claim to its parent's CPU time.
 func (g cgroup) runBeforeSiblings() error {
-	return os.WriteFile(filepath.Join(cmp.Or(g["cpu"], g["cpu,cpuacct"]), "cpu.shares"), []byte("102400"), 0)
+	return os.WriteFile(g.cpuFile("cpu.shares"), []byte("102400"), 0)
+}
+
+func (g cgroup) cpuFile(name string) string {
+	return filepath.Join(cmp.Or(g["cpu"], g["cpu,cpuacct"]), name)
 }
 
 // remove removes the cgroup and those below it. They must have no processes.

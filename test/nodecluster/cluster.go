@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/test/harness"
@@ -20,7 +21,10 @@ import (
 	"github.com/sluice/sluice/test/process"
 )
 
-const nodeCount = 3
+const (
+	nodeCount  = 3
+	routerName = "router"
+)
 
 // Cluster is a control plane and its nodes.
 type Cluster struct {
@@ -68,7 +72,9 @@ func Start(t harness.TB) *Cluster {
 		node.boot(t)
 		c.Nodes = append(c.Nodes, node)
 	}
-	c.startRouterProxy(t)
+	// This kube-proxy lets the test reach Services from a place that is never
+	// drained. It has to be told of some Node, though it uses only its address family.
+	c.newMachine(t, routerName).start(t, c.Network, kubeProxy(t, c.Nodes[0].Name))
 	c.LoadImage(t, image, workloadRepository)
 	for _, node := range c.Nodes {
 		node.awaitReady(t)
@@ -76,15 +82,25 @@ func Start(t harness.TB) *Cluster {
 	return c
 }
 
-// startRouterProxy lets the test reach Services from a place that is never drained.
-func (c *Cluster) startRouterProxy(t harness.TB) {
+// PrioritizeEndpoints gives the control plane and its kube-proxy the CPU before
+// the nodes, from now on.
+//
+// When a pod is deleted, its kubelet races the EndpointSlice controller and the
+// client's kube-proxy. On machines of their own those two would not wait for
+// three nodes' CPU time, and here that wait varies with the host's load. This
+// removes it, but errs the other way: now the kubelet waits for them.
+func (c *Cluster) PrioritizeEndpoints(t harness.TB) {
 	t.Helper()
-	router := c.newMachine(t, "router")
-	// It has to be told of some Node, though it uses only its address family.
-	router.start(t, c.Network, kubeProxy(t, c.Nodes[0].Name))
-	// An EndpointSlice wakes four kube-proxies at once. On machines of their own
-	// none would wait for the others, and here that wait would count as lost requests.
-	harness.Check(t, cgroup(router.spec.Cgroup).runBeforeSiblings())
+	controlPlane := c.cgroup.child("control-plane")
+	if _, err := os.Stat(controlPlane.cpuFile("cpu.shares")); err == nil {
+		return
+	}
+	harness.Check(t, controlPlane.create())
+	for _, pid := range c.PIDs() {
+		harness.Check(t, os.WriteFile(controlPlane.cpuFile("cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
+	}
+	harness.Check(t, controlPlane.runBeforeSiblings())
+	harness.Check(t, c.cgroup.child(routerName).runBeforeSiblings())
 }
 
 // Node returns the node with that name.

@@ -11,6 +11,7 @@ import (
 
 func TestRequestsLostWhileAWebServerMoves(t *testing.T) {
 	s := newScene(t)
+	s.PrioritizeEndpoints(t) // Or the loss of --replace-first alone depends on how busy the host is.
 	web := traffic.Deploy(t, s.Installation, s.Fixture)
 	for _, tc := range []struct {
 		method             traffic.Method

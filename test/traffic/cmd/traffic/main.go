@@ -24,6 +24,7 @@ var methods = []traffic.Method{traffic.Control, traffic.ConnectionDrain, traffic
 func main() {
 	rounds := flag.Int("moves", 10, "how often to move with each method")
 	traceAll := flag.Bool("trace", false, "also trace the moves that lose nothing")
+	prioritize := flag.Bool("prioritize", false, "give the control plane and the client's kube-proxy the CPU before the nodes, as the test does")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, "usage: traffic [flags] [METHOD...]\nmethods (by default all):")
 		for _, m := range methods {
@@ -43,6 +44,9 @@ func main() {
 
 	os.Exit(harness.Main(func(t harness.TB) {
 		s := nodes.Install(t)
+		if *prioritize {
+			s.PrioritizeEndpoints(t)
+		}
 		web := traffic.Deploy(t, s, harness.NewFixture(t, s.Cluster.Cluster))
 		moves := make([][]traffic.Move, len(chosen))
 		// The methods take turns, so that a busy minute does not fall on one of them.
