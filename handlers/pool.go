@@ -115,7 +115,15 @@ func (r *round) recall(ctx context.Context) error {
 		}
 	}
 	// Their room was held only in the last agent's memory.
-	return r.reserve(ctx, untouched)
+	err := r.reserve(ctx, untouched)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	// Ending the round here would call its drained nodes safe on the last attempt's word.
+	for _, m := range untouched {
+		m.fail(err)
+	}
+	return nil
 }
 
 // reserve takes room for the members that fit, in order, and skips the rest.

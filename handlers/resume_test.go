@@ -1,0 +1,47 @@
+package handlers_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/sluice/sluice/handlers"
+	v1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/harness"
+)
+
+// noNodeLists fails each list of nodes, and passes on every other request.
+type noNodeLists struct{ http.RoundTripper }
+
+func (n noNodeLists) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Path != "/api/v1/nodes" {
+		return n.RoundTripper.RoundTrip(request)
+	}
+	response := httptest.NewRecorder()
+	response.WriteHeader(http.StatusBadRequest)
+	return response.Result(), nil
+}
+
+func TestAResumedPoolThatCannotListNodesStillVerifiesItsSafeOnes(t *testing.T) {
+	config := rest.CopyConfig(harness.SharedCluster(t).AgentIdentity(t, true).Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return noNodeLists{next} })
+	r := newRig(t, handlers.Options{Config: config})
+	r.Pod("returned", r.node) // It was uncordoned while no agent held the action.
+	untouched := r.Node("untouched")
+
+	status := r.Handle(t.Context(), &v1.Lease{
+		ActionId: "a",
+		Spec:     harness.DrainPool(&v1.DrainPool{NodeSelector: "pool=a", MaxUnavailable: "2"}),
+		LastStatus: &v1.Status{Nodes: []*v1.NodeReport{
+			{Name: r.node, Uid: string(r.GetNode(r.node).UID), State: v1.State_STATE_SUCCEEDED, Cordoned: true, SafeToPowerOff: true},
+			{Name: untouched, Uid: string(r.GetNode(untouched).UID), State: v1.State_STATE_RUNNING},
+		}},
+	}, confirms(9))
+
+	if nodes := status.GetNodes(); len(nodes) != 2 || nodes[0].GetSafeToPowerOff() || nodes[0].GetReason() != v1.Reason_REASON_UNCORDONED ||
+		nodes[1].GetReason() != v1.Reason_REASON_KUBERNETES_ERROR || r.GetNode(untouched).Spec.Unschedulable {
+		t.Errorf("got {%v}", status)
+	}
+}
