@@ -191,6 +191,9 @@ func (d *delivery) handle(ctx context.Context) *sluicev1.Status {
 func (d *delivery) internalFailure(message string) *sluicev1.Status {
 	status := inState(d.session.latest(), sluicev1.State_STATE_FAILED)
 	status.Reason, status.Message = sluicev1.Reason_REASON_INTERNAL, message
+	for _, node := range status.GetNodes() {
+		spec.DropNodeSafe(node) // The handler did not get to verify it again, and it may be from an earlier delivery.
+	}
 	return status
 }
 

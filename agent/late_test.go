@@ -98,3 +98,17 @@ func TestALatePoolResultHasItsUnreportedSafeNodesDrainedAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestAHandlersFaultCallsNoNodeSafe(t *testing.T) {
+	scenario(t, func(t *testing.T, r *rig) {
+		c := r.start(lease("a", "t1", ""))
+		c.Report(&sluicev1.Status{Nodes: []*sluicev1.NodeReport{
+			{Name: "n1", Uid: "uid", State: succeeded, Cordoned: true, SafeToPowerOff: true, VerifyTime: timestamppb.Now()},
+		}})
+		c.finish(&sluicev1.Status{})
+
+		if node := r.wantState("t1", failed).GetNodes()[0]; node.GetSafeToPowerOff() || node.GetVerifyTime() != nil || !node.GetCordoned() {
+			t.Errorf("got {%v}, want it cordoned, and not safe: nothing has verified it again", node)
+		}
+	})
+}
