@@ -133,3 +133,21 @@ func TestPoolLosesItsAgentAfterReportingASafeNode(t *testing.T) {
 		equal(t, "safe in the answer to a repeated create", repeat.GetStatus().GetNodes()[0].GetSafeToPowerOff(), false)
 	})
 }
+
+func TestHandBackCannotUndrainANodeThatWasShownAsSafe(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		id := r.createFrom(&sluicev1.CreateActionRequest{Cluster: "a", Spec: pool()})
+		h := r.lease(id)
+		h.ack(poolWithASafeNode(running), proceed) // The agent never gets this answer.
+		equal(t, "safe under the lease", r.callsSafe(id), true)
+		r.pass(leaseTime)
+		r.cancel(id)
+
+		h.ack(&sluicev1.Status{State: pending, Nodes: []*sluicev1.NodeReport{{Name: "n1", Uid: "uid", State: running, Cordoned: true}}}, recorded)
+
+		equal(t, "safe while pending", r.callsSafe(id), false)
+		if node := r.lease(id).GetLastStatus().GetNodes()[0]; node.GetState() != succeeded || !node.GetSafeToPowerOff() {
+			t.Errorf("last_status has {%v}, so the cancel would uncordon a machine that may be switched off", node)
+		}
+	})
+}

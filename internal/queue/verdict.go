@@ -130,6 +130,9 @@ func (r *Record) admit(reported *sluicev1.Status) *sluicev1.Status {
 	status := proto.CloneOf(reported)
 	status.State = r.storedAs(status.GetState())
 	keepIdentity(status, r.Action.GetStatus())
+	if status.GetState() == sluicev1.State_STATE_PENDING {
+		keepDrained(status, r.Action.GetStatus())
+	}
 
 	kind, dryRun := spec.Kind(r.Action.GetSpec()), r.Action.GetSpec().GetDryRun()
 	if !status.GetSafeToPowerOff() || dryRun || status.GetState() != sluicev1.State_STATE_SUCCEEDED || (kind != spec.KindDrain && kind != spec.KindDelete) {
@@ -153,6 +156,22 @@ func keepIdentity(status, known *sluicev1.Status) {
 	if len(status.GetNodes()) == 0 && !spec.Final(status.GetState()) {
 		for _, node := range known.GetNodes() {
 			status.Nodes = append(status.Nodes, proto.CloneOf(node))
+		}
+	}
+}
+
+// keepDrained keeps a hand-back from reopening a pool's node that is stored as safe, which an agent does if it
+// never got the answer to that report. A cancel would then uncordon a machine that someone may be switching off.
+func keepDrained(handBack, known *sluicev1.Status) {
+	safe := map[string]*sluicev1.NodeReport{}
+	for _, node := range known.GetNodes() {
+		if node.GetSafeToPowerOff() {
+			safe[node.GetName()] = node
+		}
+	}
+	for i, node := range handBack.GetNodes() {
+		if drained := safe[node.GetName()]; drained != nil && !spec.Final(node.GetState()) {
+			handBack.Nodes[i] = proto.CloneOf(drained)
 		}
 	}
 }
