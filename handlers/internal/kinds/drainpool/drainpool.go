@@ -122,7 +122,15 @@ func (r *round) recall(ctx context.Context) error {
 		}
 	}
 	// Their places under the limits were held only in the last agent's memory.
-	return r.reserve(ctx, untouched)
+	err := r.reserve(ctx, untouched)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	// Ending the round here would call its drained nodes safe on the last attempt's word.
+	for _, m := range untouched {
+		m.fail(err)
+	}
+	return nil
 }
 
 // reserve takes a place under the limits for the members that fit, in order, and skips the rest.
