@@ -62,34 +62,89 @@ linters:
           files: ["**/proto/**"]
           list-mode: strict
           allow: [$gostd, google.golang.org/]
-        spec:
-          files: ["**/internal/base/spec/**", "!$test"]
-          list-mode: lax
-          allow: [github.com/sluice/sluice/proto]
-          deny:
-            - {pkg: github.com/sluice/sluice, desc: "every program shares this package, so it depends on the API alone"}
-            - {pkg: k8s.io/client-go, desc: the server links no Kubernetes client}
-        agent:
-          files: ["${config-path}/agent/**", "!$test"]
+        base:
+          files: ["${config-path}/internal/base/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/sluice/sluice/proto
-            - github.com/sluice/sluice/internal/base/spec
-            - github.com/sluice/sluice/internal/base/transport
+            - github.com/sluice/sluice/internal/base
           deny:
-            - {pkg: github.com/sluice/sluice, desc: the agent reaches handlers only through its own interface}
-            - {pkg: k8s.io/, desc: the agent knows nothing of Kubernetes}
+            - {pkg: github.com/sluice/sluice, desc: "every program shares these packages, so they depend on the API alone"}
+            - {pkg: k8s.io/client-go, desc: the server links no Kubernetes client}
+        agent-and-client:
+          files: ["${config-path}/agent/**", "${config-path}/client/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/sluice/sluice/proto
+            - github.com/sluice/sluice/internal/base
+          deny:
+            - {pkg: github.com/sluice/sluice, desc: "the agent reaches handlers only through its own interface"}
+            - {pkg: k8s.io/, desc: neither knows anything of Kubernetes}
+        agent-internals:
+          files: ["${config-path}/internal/agent/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/sluice/sluice/proto
+            - github.com/sluice/sluice/internal/base
+            - github.com/sluice/sluice/internal/agent
+          deny:
+            - {pkg: github.com/sluice/sluice, desc: "a program's packages import no other program's"}
         handlers:
           files: ["${config-path}/handlers/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/sluice/sluice/proto
             - github.com/sluice/sluice/handlers
-            - github.com/sluice/sluice/internal/base/spec
-            - github.com/sluice/sluice/internal/base/yamlfile
+            - github.com/sluice/sluice/internal/base
           deny:
             - {pkg: github.com/sluice/sluice, desc: handlers depend on the API and its validation alone}
             - {pkg: google.golang.org/grpc, desc: handlers also run with no server}
+        # Inside handlers/internal, each layer imports only those before it.
+        handlers-model:
+          files: ["${config-path}/handlers/internal/record/**", "${config-path}/handlers/internal/model/**", "${config-path}/handlers/internal/wake/**", "${config-path}/handlers/internal/metrics/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/handlers/internal/plan, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/kube, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/report, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/halt, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/placement, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
+        handlers-plan-and-kube:
+          files: ["${config-path}/handlers/internal/plan/**", "${config-path}/handlers/internal/kube/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/handlers/internal/plan, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/kube, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/report, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/halt, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/placement, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: these meet only in model}
+        handlers-helpers:
+          files: ["${config-path}/handlers/internal/report/**", "${config-path}/handlers/internal/halt/**", "${config-path}/handlers/internal/placement/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
+        handlers-engines:
+          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
+        handlers-action:
+          files: ["${config-path}/handlers/internal/action/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
         queue:
           files: ["**/internal/server/queue/**", "!$test"]
           list-mode: lax
@@ -104,18 +159,23 @@ linters:
         sqlstore:
           files: ["**/internal/server/sqlstore/**", "!$test"]
           deny:
-            - {pkg: github.com/sluice/sluice/internal/server, desc: imports point inwards}
-            - {pkg: github.com/sluice/sluice/internal/cli, desc: imports point inwards}
+            - {pkg: github.com/sluice/sluice/internal/server$, desc: imports point inwards}
             - {pkg: google.golang.org/grpc, desc: gRPC belongs to internal/server}
         server:
           files: ["**/internal/server/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/internal/cli, desc: imports point inwards}
             - {pkg: github.com/sluice/sluice/agent, desc: the server and the agent meet only in the API}
+            - {pkg: github.com/sluice/sluice/internal/agent, desc: the server and the agent meet only in the API}
             - {pkg: github.com/sluice/sluice/handlers, desc: the server and the agent meet only in the API}
             - {pkg: k8s.io/client-go, desc: the server holds no cluster's credentials}
+        cli:
+          files: ["${config-path}/internal/cli/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice/sluice/internal/server, desc: a program's packages import no other program's}
+            - {pkg: github.com/sluice/sluice/internal/agent, desc: a program's packages import no other program's}
         sql:
-          files: [$all, "!$test", "!**/internal/server/sqlstore/**", "!**/internal/server/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
+          files: [$all, "!$test", "!**/internal/server/**", "!**/cmd/sluice-server/**", "!${config-path}/test/**"]
           deny:
             - {pkg: github.com/sluice/sluice/internal/server/sqlstore, desc: only the server links a SQL driver}
             - {pkg: github.com/jackc/pgx, desc: only the server links a SQL driver}
@@ -126,7 +186,7 @@ linters:
             - {pkg: github.com/sluice/sluice/test, desc: test code stays out of the programs}
         everywhere:
           deny:
-            - {pkg: k8s.io/client-go/kubernetes/fake, desc: a fake enforces neither budgets nor preconditions; use test/harness}
+            - {pkg: k8s.io/client-go/kubernetes/fake, desc: a fake enforces neither PDBs nor preconditions; use test/harness}
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     exhaustive:
