@@ -3,7 +3,13 @@ module github.com/sluice/sluice/deploy/release
 go 1.26.0
 
 require (
-	github.com/opencontainers/go-digest v1.0.0
+	github.com/google/go-containerregistry v0.22.1
 	github.com/opencontainers/image-spec v1.1.1
 	golang.org/x/crypto/x509roots/fallback v0.0.0-20261202032733-168022f7de66
+)
+
+require (
+	github.com/klauspost/compress v1.19.2 // indirect
+	github.com/opencontainers/go-digest v1.0.0 // indirect
+	golang.org/x/sync v0.22.0 // indirect
 )

@@ -1,25 +1,29 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	_ "crypto/sha256" // For package digest.
-
-	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
 // imageConfig has to agree with the Dockerfile; test/deploy compares them.
-var imageConfig = oci.ImageConfig{
+var imageConfig = v1.Config{
 	User: "65532:65532",
 	Env:  []string{"PATH=/usr/bin"},
 	Cmd:  []string{"sluice-agent"},
@@ -72,84 +76,50 @@ func (r release) writeRootFS(ctx context.Context) error {
 }
 
 func (r release) writeImage(ctx context.Context) error {
-	var l layout
-	var manifests []oci.Descriptor
+	var index v1.ImageIndex = empty.Index
 	for _, p := range r.platforms {
-		manifest, err := r.addImage(ctx, &l, p)
+		image, err := r.image(ctx, p)
 		if err != nil {
 			return err
 		}
-		manifests = append(manifests, manifest)
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: p.os, Architecture: p.arch}}})
 	}
+	dir, err := os.MkdirTemp("", "sluice-image")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
 	// One named entry for all platforms, so that tools copy them as one image.
-	image, err := addJSON(&l, oci.MediaTypeImageIndex, indexOf(manifests...))
-	if err != nil {
+	named := mutate.IndexAddendum{Add: index, Descriptor: v1.Descriptor{Annotations: map[string]string{oci.AnnotationRefName: r.version}}}
+	if _, err := layout.Write(dir, mutate.AppendManifests(empty.Index, named)); err != nil {
 		return err
 	}
-	image.Annotations = map[string]string{oci.AnnotationRefName: r.version}
-	index, err := json.Marshal(indexOf(image))
-	if err != nil {
-		return err
-	}
-	marker, err := json.Marshal(oci.ImageLayout{Version: oci.ImageLayoutVersion})
-	if err != nil {
-		return err
-	}
-	archive, err := tarOf(append(l.blobs,
-		file{name: oci.ImageIndexFile, mode: 0o644, data: index},
-		file{name: oci.ImageLayoutFile, mode: 0o644, data: marker}))
+	archive, err := tarOfDir(os.DirFS(dir))
 	if err != nil {
 		return err
 	}
 	return r.write("sluice-image.tar", archive)
 }
 
-func (r release) addImage(ctx context.Context, l *layout, p platform) (oci.Descriptor, error) {
+func (r release) image(ctx context.Context, p platform) (v1.Image, error) {
 	files, err := r.rootFS(ctx, p)
 	if err != nil {
-		return oci.Descriptor{}, err
+		return nil, err
 	}
-	layer, err := tarOf(files)
+	archive, err := tarOf(files)
 	if err != nil {
-		return oci.Descriptor{}, err
+		return nil, err
 	}
-	compressed, err := gzipOf(layer)
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil },
+		tarball.WithMediaType(types.OCILayer), tarball.WithCompressionLevel(gzip.DefaultCompression), tarball.WithCompressedCaching)
 	if err != nil {
-		return oci.Descriptor{}, err
+		return nil, err
 	}
-	target := oci.Platform{OS: p.os, Architecture: p.arch}
-	config, err := addJSON(l, oci.MediaTypeImageConfig, oci.Image{
-		Platform: target, Config: imageConfig,
-		RootFS: oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{digest.FromBytes(layer)}},
-	})
+	image := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	image, err = mutate.ConfigFile(image, &v1.ConfigFile{OS: p.os, Architecture: p.arch, Config: imageConfig, RootFS: v1.RootFS{Type: "layers"}})
 	if err != nil {
-		return oci.Descriptor{}, err
+		return nil, err
 	}
-	manifest, err := addJSON(l, oci.MediaTypeImageManifest, oci.Manifest{
-		Versioned: schemaVersion, MediaType: oci.MediaTypeImageManifest,
-		Config: config, Layers: []oci.Descriptor{l.add(oci.MediaTypeImageLayerGzip, compressed)},
-		Annotations: map[string]string{oci.AnnotationVersion: r.version, oci.AnnotationLicenses: "Apache-2.0"},
-	})
-	manifest.Platform = &target
-	return manifest, err
-}
-
-var schemaVersion = specs.Versioned{SchemaVersion: 2}
-
-func indexOf(manifests ...oci.Descriptor) oci.Index {
-	return oci.Index{Versioned: schemaVersion, MediaType: oci.MediaTypeImageIndex, Manifests: manifests}
-}
-
-// layout collects the content-addressed files of an OCI image layout.
-type layout struct{ blobs []file }
-
-func (l *layout) add(mediaType string, data []byte) oci.Descriptor {
-	sum := digest.FromBytes(data)
-	l.blobs = append(l.blobs, file{name: oci.ImageBlobsDir + "/sha256/" + sum.Encoded(), mode: 0o644, data: data})
-	return oci.Descriptor{MediaType: mediaType, Digest: sum, Size: int64(len(data))}
-}
-
-func addJSON[T oci.Image | oci.Manifest | oci.Index](l *layout, mediaType string, document T) (oci.Descriptor, error) {
-	data, err := json.Marshal(document)
-	return l.add(mediaType, data), err
+	annotations := map[string]string{oci.AnnotationVersion: r.version, oci.AnnotationLicenses: "Apache-2.0"}
+	return mutate.AppendLayers(mutate.Annotations(image, annotations).(v1.Image), layer) //nolint:forcetypeassert // It returns the type that it is given.
 }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"io/fs"
 	"path"
 	"time"
 )
@@ -52,6 +53,23 @@ func tarOf(files []file) ([]byte, error) {
 	}
 	err := archive.Close()
 	return out.Bytes(), err
+}
+
+// tarOfDir is tarOf for the files of a directory.
+func tarOfDir(dir fs.FS) ([]byte, error) {
+	var files []file
+	err := fs.WalkDir(dir, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := fs.ReadFile(dir, name)
+		files = append(files, file{name: name, mode: 0o644, data: data})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return tarOf(files)
 }
 
 func gzipOf(data []byte) ([]byte, error) {
