@@ -62,7 +62,10 @@ func install(ctx context.Context) (string, error) {
 		return dir, nil
 	}
 	fmt.Fprintln(os.Stderr, "Installing PostgreSQL (once)")
-	condaErr := installFromConda(ctx, prefix)
+	if err := os.RemoveAll(prefix); err != nil {
+		return "", err
+	}
+	condaErr := toolchain.CondaCreate(ctx, prefix, []string{"postgresql"})
 	if condaErr == nil {
 		return dir, os.WriteFile(marker, nil, 0o600)
 	}
@@ -75,18 +78,6 @@ func install(ctx context.Context) (string, error) {
 		}
 	}
 	return installed(), nil
-}
-
-func installFromConda(ctx context.Context, prefix string) error {
-	if err := os.RemoveAll(prefix); err != nil {
-		return err
-	}
-	for _, conda := range []string{"micromamba", "mamba", "conda"} {
-		if _, err := exec.LookPath(conda); err == nil {
-			return run(ctx, conda, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", "postgresql")
-		}
-	}
-	return errors.New("none of micromamba, mamba and conda is on PATH")
 }
 
 func run(ctx context.Context, program string, args ...string) error {

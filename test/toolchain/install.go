@@ -51,7 +51,7 @@ func installHelm(ctx context.Context, dir string) error {
 
 // condaOr installs conda-forge's packages into dir, or else calls otherwise.
 func condaOr(ctx context.Context, dir string, packages []string, otherwise func() error) error {
-	condaErr := condaCreate(ctx, dir, packages)
+	condaErr := CondaCreate(ctx, dir, packages)
 	if condaErr == nil {
 		return nil
 	}
@@ -64,7 +64,8 @@ func condaOr(ctx context.Context, dir string, packages []string, otherwise func(
 	return nil
 }
 
-func condaCreate(ctx context.Context, dir string, packages []string) error {
+// CondaCreate installs conda-forge's packages into dir, which must not exist yet.
+func CondaCreate(ctx context.Context, dir string, packages []string) error {
 	for _, name := range []string{"micromamba", "mamba", "conda"} {
 		if path, err := exec.LookPath(name); err == nil {
 			args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
