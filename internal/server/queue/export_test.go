@@ -7,16 +7,16 @@ import (
 
 func (q *Queue) Sweep(ctx context.Context) error { return q.sweep(ctx) }
 
-func (q *Queue) Hear(change Change) { q.signals.raise(change) }
+func (q *Queue) Hear(change Change) { q.waiters.notify(change) }
 
 // SetUptime makes the queue believe that it has been running for so long.
 func (q *Queue) SetUptime(d time.Duration) { q.witness.resumed = time.Now().Add(-d) }
 
 // Subscribers counts the open polls and watches.
 func (q *Queue) Subscribers() (n int) {
-	q.signals.mu.Lock()
-	defer q.signals.mu.Unlock()
-	for t, subscribers := range q.signals.subscribers {
+	q.waiters.mu.Lock()
+	defer q.waiters.mu.Unlock()
+	for t, subscribers := range q.waiters.byTopic {
 		if t.subject != missed {
 			n += len(subscribers)
 		}

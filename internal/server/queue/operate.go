@@ -61,7 +61,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 			return err
 		}
 		// Only an action that is alone in its cluster is sure to be next in line.
-		if e.Unfinished() > 1 || !q.handovers.propose(cluster, handover) {
+		if e.Unfinished() > 1 || !q.waiters.offer(cluster, handover) {
 			e.change.Actions, e.change.Work = []string{action.GetId()}, true
 			return nil
 		}

@@ -20,21 +20,19 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 	if wait <= 0 {
 		return q.claim(ctx, cluster, limit)
 	}
-	woken, unsubscribe := q.signals.subscribe(topic{work, cluster})
+	waiter, unsubscribe := q.waiters.subscribe(topic{work, cluster})
 	defer unsubscribe()
-	offers, leave := q.handovers.await(cluster)
-	defer leave()
 	timer := time.NewTimer(onBeat(time.Now(), wait))
 	defer timer.Stop()
 	for {
-		if q.signals.takeWork(cluster) {
+		if q.waiters.takeWork(cluster) {
 			if leases, err := q.claim(ctx, cluster, limit); err != nil || len(leases) > 0 {
 				return leases, err
 			}
 		}
 		select {
-		case <-woken:
-		case offer := <-offers:
+		case <-waiter.notified:
+		case offer := <-waiter.offers:
 			if lease := <-offer; lease != nil {
 				return q.handOut(ctx, cluster, []*sluicev1.Lease{lease})
 			}
@@ -77,7 +75,7 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 		return nil
 	})
 	if page.More || (err != nil && !Refused(err, NotFound)) {
-		q.signals.raiseWork(cluster)
+		q.waiters.notifyWork(cluster)
 	}
 	if err != nil {
 		return nil, err

@@ -40,18 +40,16 @@ const (
 
 // Queue is one replica's view of the actions in a Store.
 type Queue struct {
-	store     Store
-	options   Options
-	signals   *signals
-	handovers *handovers
-	witness   *witness
+	store   Store
+	options Options
+	waiters *waiters
+	witness *witness
 }
 
 // New returns a queue on store. Nothing lapses or expires unless Run is running.
 func New(store Store, options Options) *Queue {
 	return &Queue{
-		store: store, options: options, signals: newSignals(),
-		handovers: &handovers{desks: map[string]*desk{}}, witness: newWitness(options.LeaseDuration),
+		store: store, options: options, waiters: newWaiters(), witness: newWitness(options.LeaseDuration),
 	}
 }
 
@@ -81,7 +79,7 @@ func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, f
 		return err
 	}
 	if len(e.change.Actions) > 0 {
-		q.signals.raise(e.change)
+		q.waiters.notify(e.change)
 		q.store.Publish(e.change)
 	}
 	for _, o := range e.events {

@@ -21,11 +21,11 @@ const (
 // Run does the work that no request drives, until ctx ends. Every replica runs
 // it: each step is a transaction that changes nothing the second time.
 func (q *Queue) Run(ctx context.Context) {
-	gaps, unsubscribe := q.signals.subscribe(topic{subject: missed})
+	gaps, unsubscribe := q.waiters.subscribe(topic{subject: missed})
 	defer unsubscribe()
 	var group sync.WaitGroup
-	group.Go(func() { q.store.Listen(ctx, q.signals.raise) })
-	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps, q.rescan) })
+	group.Go(func() { q.store.Listen(ctx, q.waiters.notify) })
+	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps.notified, q.rescan) })
 	group.Go(func() { q.repeat(ctx, "end leases", q.sweepPeriod(), nil, q.sweep) })
 	group.Go(func() { q.repeat(ctx, "prune actions", min(pruneInterval, q.options.Retention), nil, q.prune) })
 	group.Wait()
@@ -53,7 +53,7 @@ func (q *Queue) repeat(ctx context.Context, job string, interval time.Duration, 
 func (q *Queue) rescan(ctx context.Context) error {
 	clusters, err := q.store.ClustersPending(ctx)
 	for _, cluster := range clusters {
-		q.signals.raiseWork(cluster)
+		q.waiters.notifyWork(cluster)
 	}
 	return err
 }

@@ -89,7 +89,7 @@ func (q *Queue) checkHistory(ctx context.Context, filter ChangeFilter) error {
 
 // follow calls look now, and again whenever the topic may have changed, until look is done.
 func (q *Queue) follow(ctx context.Context, t topic, look func() (done bool, err error)) error {
-	woken, unsubscribe := q.signals.subscribe(t)
+	waiter, unsubscribe := q.waiters.subscribe(t)
 	defer unsubscribe()
 	ticker := time.NewTicker(rereadInterval)
 	defer ticker.Stop()
@@ -98,7 +98,7 @@ func (q *Queue) follow(ctx context.Context, t topic, look func() (done bool, err
 			return err
 		}
 		select {
-		case <-woken:
+		case <-waiter.notified:
 		case <-ticker.C:
 		case <-ctx.Done():
 			return ctx.Err()
@@ -108,6 +108,6 @@ func (q *Queue) follow(ctx context.Context, t topic, look func() (done bool, err
 
 // Refresh makes every watcher on every replica look again, as after a cluster's deletion.
 func (q *Queue) Refresh() {
-	q.signals.raise(Change{})
+	q.waiters.notify(Change{})
 	q.store.Publish(Change{})
 }

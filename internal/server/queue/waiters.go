@@ -1,0 +1,123 @@
+package queue
+
+import (
+	"sync"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+type subject int
+
+const (
+	work       subject = iota // A cluster may have something to lease.
+	allActions                // Some action of a cluster changed.
+	oneAction
+	missed // Changes may have gone unannounced.
+)
+
+type topic struct {
+	subject subject
+	name    string
+}
+
+// waiters is the registry of the polls and watches that wait on this replica. A
+// notification carries no data and never blocks: whoever gets one reads the store.
+type waiters struct {
+	mu      sync.Mutex
+	byTopic map[topic]map[waiter]struct{}
+	// work holds the clusters that may have got work since a poll last looked.
+	work map[string]bool
+}
+
+type waiter struct {
+	notified chan struct{}
+	// offers is unbuffered, so an offer is made only to a poll that can no longer time
+	// out or look for work of its own. A poll that takes one must wait for its outcome.
+	offers chan offer
+}
+
+// An offer lets a create lease its action to a waiting poll, so that the action is delivered
+// after one commit and not two. It yields the lease once that is committed, or nil if it is not.
+type offer chan *sluicev1.Lease
+
+func newWaiters() *waiters {
+	return &waiters{byTopic: map[topic]map[waiter]struct{}{}, work: map[string]bool{}}
+}
+
+func (ws *waiters) subscribe(t topic) (w waiter, unsubscribe func()) {
+	w = waiter{notified: make(chan struct{}, 1), offers: make(chan offer)}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.byTopic[t] == nil {
+		ws.byTopic[t] = map[waiter]struct{}{}
+	}
+	ws.byTopic[t][w] = struct{}{}
+	return w, func() {
+		ws.mu.Lock()
+		defer ws.mu.Unlock()
+		delete(ws.byTopic[t], w)
+		if len(ws.byTopic[t]) == 0 {
+			delete(ws.byTopic, t)
+		}
+	}
+}
+
+// offer reports whether one of the cluster's polls took o. That poll then waits until o is filled or closed.
+func (ws *waiters) offer(cluster string, o offer) bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	for w := range ws.byTopic[topic{work, cluster}] {
+		select {
+		case w.offers <- o:
+			return true
+		default:
+		}
+	}
+	return false
+}
+
+func (ws *waiters) notify(change Change) {
+	if change.Work {
+		ws.notifyWork(change.Cluster)
+	}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if change.Cluster == "" {
+		for t := range ws.byTopic {
+			if t.subject != work {
+				ws.notifyTopic(t)
+			}
+		}
+		return
+	}
+	ws.notifyTopic(topic{allActions, change.Cluster})
+	for _, id := range change.Actions {
+		ws.notifyTopic(topic{oneAction, id})
+	}
+}
+
+func (ws *waiters) notifyWork(cluster string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.work[cluster] = true
+	ws.notifyTopic(topic{work, cluster})
+}
+
+// takeWork reports whether the cluster may have work. It clears the flag before the
+// caller reads the store, so that work which arrives during the read sets it again.
+func (ws *waiters) takeWork(cluster string) bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	flagged := ws.work[cluster]
+	delete(ws.work, cluster)
+	return flagged
+}
+
+func (ws *waiters) notifyTopic(t topic) {
+	for w := range ws.byTopic[t] {
+		select {
+		case w.notified <- struct{}{}:
+		default:
+		}
+	}
+}
