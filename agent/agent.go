@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc"
 
+	"github.com/sluice/sluice/internal/base/nodelock"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -100,7 +101,7 @@ type Agent struct {
 	link     *link
 	acks     *ackStream
 	held     *holdings
-	locks    *nodeLocks
+	locks    nodelock.Locks
 	watchdog *watchdog
 	metrics  *metrics
 
@@ -135,7 +136,6 @@ func New(o Options) (*Agent, error) {
 		log:      o.Log,
 		link:     newLink(o.Dial),
 		held:     newHoldings(o.MaxActions),
-		locks:    newNodeLocks(),
 		watchdog: newWatchdog(),
 	}
 	if o.Cluster != "" {

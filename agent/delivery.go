@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice/sluice/internal/base/nodelock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -29,7 +30,7 @@ type delivery struct {
 	action   string
 	received time.Time
 	log      logrus.FieldLogger
-	ticket   *ticket
+	ticket   *nodelock.Ticket
 	session  *session
 	reporter *reporter
 
@@ -56,7 +57,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		d.log.Error("Ignoring a lease that has no token")
 		return false
 	}
-	var earlierTicket *ticket
+	var earlierTicket *nodelock.Ticket
 	var earlierHandled <-chan struct{}
 	earlier := a.held.find(d.action)
 	if earlier != nil {
@@ -65,7 +66,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		}
 		earlierTicket, earlierHandled = earlier.ticket, earlier.handled
 	}
-	d.ticket = a.locks.enqueue(lease.GetSpec().GetNodeName(), earlierTicket)
+	d.ticket = a.locks.Enqueue(lease.GetSpec().GetNodeName(), earlierTicket)
 	if earlier != nil {
 		// Its result, if it has one, is dropped and not passed on under the new token:
 		// another agent may have held the action in between, and restored the node.
@@ -80,7 +81,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		endLease(cause)
 		stopHandler(cause)
 	}
-	d.session = newSession(lease.GetLastStatus(), handling.Done(), a.locks, func(running bool) { a.held.setRunning(d, running) })
+	d.session = newSession(lease.GetLastStatus(), handling.Done(), &a.locks, func(running bool) { a.held.setRunning(d, running) })
 	d.reporter = newReporter(lease, a.acks, d.log)
 	a.held.add(d)
 	t.handlers.Add(1)
@@ -88,7 +89,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		defer a.held.remove(d)
 		// The lock outlasts the handler. Were the node's next action to run before
 		// this one's result is safe, a redelivery could undo it.
-		defer a.locks.release(d.ticket)
+		defer d.ticket.Release()
 		defer d.abandon()
 		result, lost := d.run(handling, leased, earlierHandled)
 		close(d.handled)
@@ -122,7 +123,7 @@ func (d *delivery) run(ctx, leased context.Context, earlierHandled <-chan struct
 // awaitNode waits for the node's lock. If the action ends first, it returns how.
 func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, ready bool) {
 	select {
-	case <-d.ticket.granted:
+	case <-d.ticket.Granted:
 		return nil, ctx.Err() == nil
 	default:
 	}
@@ -136,7 +137,7 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 	}
 	d.agent.held.setRunning(d, false)
 	select {
-	case <-d.ticket.granted:
+	case <-d.ticket.Granted:
 	case <-canceled:
 		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for an earlier action on this node."}, false
 	case <-expired:

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice/sluice/internal/base/nodelock"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -18,7 +19,7 @@ var (
 // session is the Session of one delivery: a mailbox between its handler and its reporter.
 type session struct {
 	stopped    <-chan struct{} // closed when the handler must stop
-	locks      *nodeLocks
+	locks      *nodelock.Locks
 	setRunning func(bool)
 
 	changed  chan struct{} // there is progress to send
@@ -29,12 +30,12 @@ type session struct {
 	mu       sync.Mutex
 	status   *sluicev1.Status
 	confirms []chan struct{} // not yet covered by an ack; each is closed to grant it
-	tickets  map[*ticket]struct{}
+	tickets  map[*nodelock.Ticket]struct{}
 }
 
 // newSession starts from the last delivery's status, so that an early heartbeat
 // overwrites nothing that the backend knows.
-func newSession(last *sluicev1.Status, stopped <-chan struct{}, locks *nodeLocks, setRunning func(bool)) *session {
+func newSession(last *sluicev1.Status, stopped <-chan struct{}, locks *nodelock.Locks, setRunning func(bool)) *session {
 	s := &session{
 		stopped:    stopped,
 		locks:      locks,
@@ -43,7 +44,7 @@ func newSession(last *sluicev1.Status, stopped <-chan struct{}, locks *nodeLocks
 		asked:      make(chan struct{}, 1),
 		canceled:   make(chan struct{}),
 		status:     proto.CloneOf(last),
-		tickets:    map[*ticket]struct{}{},
+		tickets:    map[*nodelock.Ticket]struct{}{},
 	}
 	s.cancel = sync.OnceFunc(func() { close(s.canceled) })
 	return s
@@ -101,7 +102,7 @@ func (s *session) TryLock(node string) (unlock func(), ok bool) {
 	if isClosed(s.stopped) {
 		return nil, false
 	}
-	t := s.locks.try(node)
+	t := s.locks.Try(node)
 	if t == nil {
 		return nil, false
 	}
@@ -110,7 +111,7 @@ func (s *session) TryLock(node string) (unlock func(), ok bool) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.tickets, t)
-		s.locks.release(t)
+		t.Release()
 	}, true
 }
 
@@ -119,7 +120,7 @@ func (s *session) unlockAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for t := range s.tickets {
-		s.locks.release(t)
+		t.Release()
 	}
 	clear(s.tickets)
 }

@@ -3,6 +3,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice/sluice/handlers"
+	"github.com/sluice/sluice/internal/base/nodelock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -27,21 +29,23 @@ type Handler interface {
 // Runner runs actions at once, but those of one node one at a time, in creation order.
 type Runner struct {
 	handler Handler
+	locks   nodelock.Locks
 
 	mu     sync.Mutex
-	queued map[string]job           // by action id, from Create until Wait
-	last   map[string]chan struct{} // by node; closed when its last holder or waiter is done
+	queued map[string]job // by action id, from Create until Wait
 }
 
 type job struct {
 	action *sluicev1.Action
-	turn   <-chan struct{}
-	done   func()
+	ticket *nodelock.Ticket
 }
+
+// poolLock makes pools run one at a time too. No node can have this name.
+const poolLock = "(pool)"
 
 // New returns a Runner with nothing queued.
 func New(handler Handler) *Runner {
-	return &Runner{handler: handler, queued: map[string]job{}, last: map[string]chan struct{}{}}
+	return &Runner{handler: handler, queued: map[string]job{}}
 }
 
 // Create queues an action. It runs inside Wait, which must follow.
@@ -56,28 +60,9 @@ func (r *Runner) Create(_ context.Context, request *sluicev1.CreateActionRequest
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	turn, done := r.enqueue(action.GetSpec().GetNodeName())
-	r.queued[action.GetId()] = job{action: action, turn: turn, done: done}
+	ticket := r.locks.Enqueue(cmp.Or(action.GetSpec().GetNodeName(), poolLock), nil)
+	r.queued[action.GetId()] = job{action: action, ticket: ticket}
 	return action, nil
-}
-
-// enqueue takes the next place in a node's line. The caller holds r.mu.
-func (r *Runner) enqueue(node string) (turn <-chan struct{}, done func()) {
-	previous, ok := r.last[node]
-	if !ok {
-		previous = make(chan struct{})
-		close(previous)
-	}
-	mine := make(chan struct{})
-	r.last[node] = mine
-	return previous, sync.OnceFunc(func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.last[node] == mine {
-			delete(r.last, node)
-		}
-		close(mine)
-	})
 }
 
 // Wait runs a queued action to its end. Nobody could take over from this
@@ -91,10 +76,10 @@ func (r *Runner) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 	if !ok {
 		return nil, fmt.Errorf("action %s is not queued", id)
 	}
-	defer job.done()
-	<-job.turn
+	defer job.ticket.Release()
+	<-job.ticket.Granted
 
-	s := &session{runner: r, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
+	s := &session{locks: &r.locks, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
 	go func() {
 		final := r.handle(ctx, job.action, s)
 		s.Report(final)
@@ -138,7 +123,7 @@ func (r *Runner) handle(ctx context.Context, action *sluicev1.Action, s *session
 var errCanceled = errors.New("the action was canceled")
 
 type session struct {
-	runner   *Runner
+	locks    *nodelock.Locks
 	canceled <-chan struct{}
 	changed  chan struct{}
 
@@ -185,11 +170,8 @@ func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
 func (s *session) Canceled() <-chan struct{} { return s.canceled }
 
 func (s *session) TryLock(node string) (unlock func(), ok bool) {
-	s.runner.mu.Lock()
-	defer s.runner.mu.Unlock()
-	if _, busy := s.runner.last[node]; busy {
-		return nil, false
+	if ticket := s.locks.Try(node); ticket != nil {
+		return ticket.Release, true
 	}
-	_, unlock = s.runner.enqueue(node)
-	return unlock, true
+	return nil, false
 }

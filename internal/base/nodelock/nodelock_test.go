@@ -1,0 +1,51 @@
+package nodelock_test
+
+import (
+	"testing"
+
+	"github.com/sluice/sluice/internal/base/nodelock"
+)
+
+func granted(t *nodelock.Ticket) bool {
+	select {
+	case <-t.Granted:
+		return true
+	default:
+		return false
+	}
+}
+
+func TestTicketsGetTheLockInQueueOrder(t *testing.T) {
+	var locks nodelock.Locks
+	first := locks.Enqueue("a", nil)
+	abandoned := locks.Enqueue("a", nil)
+	last := locks.Enqueue("a", nil)
+	second := locks.Enqueue("a", first)
+	abandoned.Release()
+
+	queue := []*nodelock.Ticket{first, second, last}
+	for holder := range queue {
+		for i, ticket := range queue {
+			if got := granted(ticket); got != (i <= holder) {
+				t.Fatalf("while ticket %d holds the lock, ticket %d is granted: %t", holder, i, got)
+			}
+		}
+		if locks.Try("a") != nil {
+			t.Fatalf("Try took the lock from ticket %d", holder)
+		}
+		queue[holder].Release()
+		queue[holder].Release()
+	}
+	if locks.Try("a") == nil {
+		t.Error("the lock is still held after every ticket was released")
+	}
+}
+
+func TestOtherNodesAndPoolsDoNotWait(t *testing.T) {
+	var locks nodelock.Locks
+	for _, node := range []string{"a", "b", "", ""} {
+		if !granted(locks.Enqueue(node, nil)) {
+			t.Errorf("%q has to wait", node)
+		}
+	}
+}
