@@ -12,9 +12,9 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -48,13 +48,10 @@ func Documents(data []byte) ([]Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	var documents []Value
-	if roots, ok := splitJSON(text); ok {
-		for _, root := range roots {
-			documents = append(documents, newValue("", root))
-		}
-		return documents, nil
+	if list, ok := parseJSON(text); ok {
+		return list.Items(), nil
 	}
+	var documents []Value
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var document yaml.Node
@@ -93,16 +90,11 @@ var cleaner = strings.NewReplacer(
 // decode returns a file's text, which is UTF-8 unless a byte-order mark says
 // UTF-16, as Windows PowerShell writes it.
 func decode(data []byte) (string, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
 	if err != nil {
-		return "", fmt.Errorf("decoding the text: %w", err)
+		return "", fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", bytes.Count(text, []byte("\n"))+1)
 	}
-	for i, line := range bytes.Split(data, []byte("\n")) {
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return "", fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", i+1)
-		}
-	}
-	return cleaner.Replace(string(data)), nil
+	return cleaner.Replace(string(text)), nil
 }
 
 // syntaxError rewords the parser's error. It never quotes the file, which may hold a token.
@@ -112,14 +104,11 @@ func syntaxError(text string, err error) error {
 		message = "line 1: " + message // The parser leaves the first line's number out.
 	}
 	for i, line := range strings.Split(text, "\n") {
+		if strings.Contains(line, "\x00") { // The parser's error for this has no line.
+			return fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", i+1)
+		}
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			return fmt.Errorf("%s (line %d is indented with a tab; YAML needs spaces)", message, i+1)
-		}
-		if strings.HasPrefix(strings.TrimSpace(line), "//") {
-			return fmt.Errorf("line %d: a comment starts with #, not //", i+1)
-		}
-		if strings.HasPrefix(line, "```") {
-			return fmt.Errorf("line %d: remove the Markdown fence (```) that was copied with the text", i+1)
 		}
 	}
 	return errors.New(message)

@@ -3,50 +3,48 @@ package yamlfile
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// splitJSON parses text that is one JSON object or list after another, as jq
-// prints them. YAML would want a --- between them. It reports false for any other text.
-func splitJSON(text string) ([]*yaml.Node, bool) {
-	var roots []*yaml.Node
+// maxDepth is far above any real file. It is also the YAML parser's limit.
+const maxDepth = 10_000
+
+// parseJSON returns, as a list, the JSON objects and arrays that follow one another in text,
+// as jq prints them. It reports false for any other text. The YAML parser would want a ---
+// between them, and lacks some of JSON's escapes.
+func parseJSON(text string) (Value, bool) {
 	decoder := json.NewDecoder(strings.NewReader(text))
-	for counted, lines := 0, 0; ; {
-		var raw json.RawMessage
-		if err := decoder.Decode(&raw); err != nil {
-			return roots, errors.Is(err, io.EOF)
+	decoder.UseNumber()
+	open := []*yaml.Node{{Kind: yaml.SequenceNode}}
+	for line := 1; len(open) <= maxDepth; {
+		start := decoder.InputOffset()
+		token, err := decoder.Token()
+		if err != nil {
+			return newValue("", open[0]), errors.Is(err, io.EOF) && len(open) == 1 && strings.TrimSpace(text[start:]) == ""
 		}
-		var document yaml.Node
-		if !strings.ContainsRune("{[", rune(raw[0])) || yaml.Unmarshal(jsonEscape.ReplaceAllFunc(raw, unescape), &document) != nil {
-			return nil, false
+		line += strings.Count(text[start:decoder.InputOffset()], "\n")
+		node, parent := &yaml.Node{Line: line}, open[len(open)-1]
+		switch token {
+		case json.Delim('}'), json.Delim(']'):
+			open = open[:len(open)-1]
+			continue
+		case json.Delim('{'):
+			node.Kind, open = yaml.MappingNode, append(open, node)
+		case json.Delim('['):
+			node.Kind, open = yaml.SequenceNode, append(open, node)
+		case nil:
+			node.Kind, node.Tag, node.Value = yaml.ScalarNode, "!!null", "null"
+		default:
+			node.Kind, node.Tag, node.Value = yaml.ScalarNode, "!!str", fmt.Sprint(token)
 		}
-		start := int(decoder.InputOffset()) - len(raw)
-		lines += strings.Count(text[counted:start], "\n")
-		counted = start
-		moveDown(document.Content[0], lines)
-		roots = append(roots, document.Content[0])
+		if len(open) == 1 {
+			break // A value outside any object or array.
+		}
+		parent.Content = append(parent.Content, node)
 	}
-}
-
-// jsonEscape matches the escapes that the YAML parser lacks: \/, and the
-// surrogate pairs that Python writes for emoji. It matches \\ to stay in step.
-var jsonEscape = regexp.MustCompile(`(?i)\\\\|\\/|\\ud[89ab]..\\ud[c-f]..`)
-
-func unescape(escape []byte) []byte {
-	var text string
-	if err := json.Unmarshal([]byte(`"`+string(escape)+`"`), &text); err != nil || text == `\` {
-		return escape
-	}
-	return []byte(text)
-}
-
-func moveDown(node *yaml.Node, lines int) {
-	node.Line += lines
-	for _, child := range node.Content {
-		moveDown(child, lines)
-	}
+	return Value{}, false
 }

@@ -58,8 +58,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestAnErrorNamesItsLine(t *testing.T) {
 	for file, want := range map[string]string{
-		drainJSON + "\n\n{\n\"nodeNmae\": 1}":                 `line 4: unknown key "nodeNmae"`,
-		"// why\n" + drainJSON:                                "line 1: a comment starts with #",
+		drainJSON + "\n\n{\n\"nodeNmae\": 1}":                     `line 4: unknown key "nodeNmae"`,
+		"// why\n" + drainJSON:                                    "line 2: mapping values are not allowed",
+		drainJSON + "\n{\"nodeNa":                                 "line 2: ",
+		drainJSON + "\n\"n2":                                      "line 2: ",
+		"[\n" + drainJSON + ",\n{\"note\":\n\"\\/\",\n\"x\": 1}]": `line 5: unknown key "x"`,
 		"# nothing":                                           "no actions",
 		"nodeName: n1":                                        "line 1: kind: set one of",
 		drainYAML + "dryRnu: true":                            `line 6: unknown key "dryRnu"; did you mean "dryRun"?`,
