@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/base/yamlfile"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -171,7 +172,7 @@ func writeList(items []string) string {
 	return "[" + strings.Join(quoted, ", ") + "]"
 }
 
-func readAction(v yamlfile.Value) (string, error) { return v.OneOf(allActions) }
+func readAction(v yamlfile.Value) (string, error) { return v.OneOf(spec.Kinds()) }
 
 func readSelector(v yamlfile.Value) (labels.Selector, error) {
 	if v.IsMapping() {

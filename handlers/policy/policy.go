@@ -22,7 +22,7 @@ func ParseLimit(text string) (Limit, error) { return spec.ParseLimit(text) }
 // Policy is what the cluster's owner allows. The zero value allows no action;
 // start from [Default] or [Parse].
 type Policy struct {
-	// Actions lists the allowed kinds: drain, delete, taint, uncordon and drainPool.
+	// Actions lists the allowed kinds, such as drain and drainPool. [Default] has them all.
 	Actions []string
 	// ProtectedNodes forbids every action on a node that any of them matches.
 	ProtectedNodes []labels.Selector
@@ -46,12 +46,10 @@ type Policy struct {
 	Paused bool
 }
 
-var allActions = []string{"drain", "delete", "taint", "uncordon", "drainPool"}
-
 // Default returns the policy that an empty file stands for.
 func Default() Policy {
 	return Policy{
-		Actions:                   slices.Clone(allActions),
+		Actions:                   spec.Kinds(),
 		ProtectedNodes:            []labels.Selector{must(labels.Parse("node-role.kubernetes.io/control-plane"))},
 		MaxFallback:               v1.Fallback_FALLBACK_FORCE_DELETE,
 		MaxConcurrentDrains:       must(ParseLimit("10")),

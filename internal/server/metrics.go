@@ -57,7 +57,7 @@ func newMetrics(registry prometheus.Registerer, store *sqlstore.Store) *metrics 
 		}, []string{"method"}),
 	}
 	// increase() misses the first event of a series that does not start at zero.
-	for _, kind := range []string{spec.KindDrain, spec.KindDelete, spec.KindTaint, spec.KindUncordon, spec.KindDrainPool} {
+	for _, kind := range spec.Kinds() {
 		m.created.WithLabelValues(kind)
 		m.duration.WithLabelValues(kind)
 		m.finished.WithLabelValues(kind, "succeeded", "none")

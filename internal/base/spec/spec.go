@@ -22,33 +22,6 @@ const (
 	DefaultStartWithin     = time.Hour
 )
 
-// The kinds of action, as the policy file and metrics spell them.
-const (
-	KindDrain     = "drain"
-	KindDelete    = "delete"
-	KindTaint     = "taint"
-	KindUncordon  = "uncordon"
-	KindDrainPool = "drainPool"
-)
-
-// Kind names the kind of action, or returns "" if it has none that this release knows.
-func Kind(s *sluicev1.ActionSpec) string {
-	switch s.GetKind().(type) {
-	case *sluicev1.ActionSpec_DrainNode:
-		return KindDrain
-	case *sluicev1.ActionSpec_DeleteNode:
-		return KindDelete
-	case *sluicev1.ActionSpec_TaintNode:
-		return KindTaint
-	case *sluicev1.ActionSpec_UncordonNode:
-		return KindUncordon
-	case *sluicev1.ActionSpec_DrainPool:
-		return KindDrainPool
-	default:
-		return ""
-	}
-}
-
 // Normalize returns a copy of s with taint effects and Ready statuses spelled as Kubernetes does.
 func Normalize(s *sluicev1.ActionSpec) *sluicev1.ActionSpec {
 	s = proto.CloneOf(s)

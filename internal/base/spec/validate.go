@@ -57,27 +57,10 @@ func Validate(s *sluicev1.ActionSpec) error {
 		return err
 	}
 	return cmp.Or(
-		validateKind(s),
+		kindOf(s).validate(s),
 		validateTarget(s),
 		validateText("note", s.GetNote(), maxTextBytes),
 	)
-}
-
-func validateKind(s *sluicev1.ActionSpec) error {
-	switch kind := s.GetKind().(type) {
-	case *sluicev1.ActionSpec_DrainNode:
-		return validateDrain("drain_node", kind.DrainNode)
-	case *sluicev1.ActionSpec_DeleteNode:
-		return validateDrain("delete_node.drain", kind.DeleteNode.GetDrain())
-	case *sluicev1.ActionSpec_TaintNode:
-		return validateTaintNode(kind.TaintNode)
-	case *sluicev1.ActionSpec_UncordonNode:
-		return nil
-	case *sluicev1.ActionSpec_DrainPool:
-		return validatePool(kind.DrainPool)
-	default:
-		return invalid("kind", "set one of drain_node, delete_node, taint_node, uncordon_node and drain_pool")
-	}
 }
 
 func validateTarget(s *sluicev1.ActionSpec) error {
