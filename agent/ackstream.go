@@ -32,8 +32,8 @@ var (
 // An ack is one request on its way.
 type ack struct {
 	request *sluicev1.AckActionsRequest
-	// patience is how long the stream may be silent before the link counts as dead.
-	patience time.Duration
+	// silenceTimeout is how long the stream may be silent before the link counts as dead.
+	silenceTimeout time.Duration
 	// deadline, if set, is when the request may no longer be sent.
 	deadline time.Time
 	sent     time.Time
@@ -42,8 +42,8 @@ type ack struct {
 }
 
 // ackStream carries the acks of every action over one stream, which it opens on
-// demand and reopens after a failure. It resends nothing: each action knows best
-// what to say next.
+// demand and reopens after a failure. It resends nothing: each action decides
+// what to send next.
 type ackStream struct {
 	link     *link
 	watchdog *watchdog
@@ -57,11 +57,11 @@ func newAckStream(l *link, w *watchdog, log logrus.FieldLogger) *ackStream {
 
 // exchange sends a request and returns its answer, and when it was sent. After
 // errUnanswered it may be called again at once: the stream does the backing off.
-func (s *ackStream) exchange(ctx context.Context, request *sluicev1.AckActionsRequest, patience time.Duration) (*sluicev1.AckActionsResponse, time.Time, error) {
+func (s *ackStream) exchange(ctx context.Context, request *sluicev1.AckActionsRequest, silenceTimeout time.Duration) (*sluicev1.AckActionsResponse, time.Time, error) {
 	if ctx.Err() != nil { // Left to the select below, it would be sent half of the time.
 		return nil, time.Time{}, ctx.Err()
 	}
-	k := &ack{request: request, patience: patience, answered: make(chan *sluicev1.AckActionsResponse, 1)}
+	k := &ack{request: request, silenceTimeout: silenceTimeout, answered: make(chan *sluicev1.AckActionsResponse, 1)}
 	k.deadline, _ = ctx.Deadline()
 	select {
 	case s.outbox <- k:
@@ -229,6 +229,6 @@ func (f *inFlight) restartClock() {
 		f.silence.Stop()
 	}
 	if len(f.acks) > 0 {
-		f.silence = time.AfterFunc(f.acks[0].patience, f.onSilence)
+		f.silence = time.AfterFunc(f.acks[0].silenceTimeout, f.onSilence)
 	}
 }

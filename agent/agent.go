@@ -37,12 +37,12 @@ type Handler interface {
 	//
 	// The context ends when the lease is lost or the agent stops. Handle then
 	// returns nil promptly and leaves things as they are, for the next delivery.
-	// A status returned all the same is still delivered, unless it calls a machine safe
+	// A status returned all the same is still delivered, unless it reports a machine as safe
 	// to power off and the lease has run out: the action is then handled again.
 	Handle(ctx context.Context, lease *sluicev1.Lease, session Session) *sluicev1.Status
 }
 
-// A Session is a running action's line to the backend, safe for concurrent use.
+// A Session is how a running action talks to the backend. It is safe for concurrent use.
 // It is an alias so that a Handler's package need not import this one.
 type Session = interface {
 	// Report sets the progress to send, and never blocks. The status must not be
@@ -77,7 +77,7 @@ type Options struct {
 	ID, Version string
 
 	// MaxActions is the number of running actions at which the agent stops asking
-	// for more. Actions that wait for room or for their node do not count.
+	// for more. Actions that wait for the policy's limit or for their node do not count.
 	MaxActions int
 	// PollWait is how long a poll asks the backend to wait for work.
 	PollWait time.Duration
@@ -100,7 +100,7 @@ type Agent struct {
 	log      logrus.FieldLogger
 	link     *link
 	acks     *ackStream
-	held     *holdings
+	leases   *activeLeases
 	locks    nodelock.Locks
 	watchdog *watchdog
 	metrics  *metrics
@@ -120,7 +120,7 @@ func New(o Options) (*Agent, error) {
 	case o.PollWait < 0:
 		return nil, errors.New("agent: Options.PollWait is negative")
 	}
-	o.MaxActions = min(cmp.Or(o.MaxActions, DefaultMaxActions), maxHeld)
+	o.MaxActions = min(cmp.Or(o.MaxActions, DefaultMaxActions), maxLeases)
 	o.PollWait = cmp.Or(o.PollWait, DefaultPollWait)
 	if o.Lead == nil {
 		o.Lead = func(ctx context.Context, work func(context.Context)) error {
@@ -135,14 +135,14 @@ func New(o Options) (*Agent, error) {
 		options:  o,
 		log:      o.Log,
 		link:     newLink(o.Dial),
-		held:     newHoldings(o.MaxActions),
+		leases:   newActiveLeases(o.MaxActions),
 		watchdog: newWatchdog(),
 	}
 	if o.Cluster != "" {
 		a.log = a.log.WithField("cluster", o.Cluster)
 	}
 	a.acks = newAckStream(a.link, a.watchdog, a.log)
-	a.metrics = newMetrics(a.link, a.held)
+	a.metrics = newMetrics(a.link, a.leases)
 	if o.Metrics != nil {
 		if err := a.metrics.register(o.Metrics); err != nil {
 			return nil, err
@@ -151,11 +151,11 @@ func New(o Options) (*Agent, error) {
 	return a, nil
 }
 
-// Run works until ctx ends, whatever becomes of the backend. It then stops its
+// Run works until ctx ends, even while the backend is down. It then stops its
 // handlers, hands their actions back, and waits up to five seconds for that to
 // be answered. The only error that it returns is Options.Lead's. Call it once.
 func (a *Agent) Run(ctx context.Context) error {
-	// Acks outlive both ctx and a term of leadership: results are owed regardless.
+	// Acks outlive both ctx and a term of leadership: the backend still needs the results.
 	acking, stopAcking := context.WithCancel(context.WithoutCancel(ctx))
 	var acks sync.WaitGroup
 	acks.Go(func() { a.acks.run(acking) })
@@ -171,7 +171,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	return err
 }
 
-// A term is one spell of polling and handling.
+// A term is one period of polling and handling: all of Run, or one term as the leader.
 type term struct {
 	handlers sync.WaitGroup
 	// polled is closed once the term's last poll has ended.
@@ -186,8 +186,8 @@ func (a *Agent) work(ctx, acking context.Context) {
 	t.handlers.Wait()
 }
 
-// Live fails when a part of the agent is wedged, so that only a restart helps.
-// A backend that is down is no such fault.
+// Live fails when a part of the agent is stuck, so that only a restart helps.
+// A backend that is down does not make it fail.
 func (a *Agent) Live(context.Context) error {
 	return a.watchdog.check()
 }

@@ -36,7 +36,7 @@ type delivery struct {
 
 	// lose stops the handler and the heartbeats. A result is still delivered, or handed back.
 	lose context.CancelCauseFunc
-	// abandon ends even that.
+	// abandon also stops the delivery of the result.
 	abandon context.CancelFunc
 	// handled is closed when no handler runs for this delivery or an earlier one.
 	handled chan struct{}
@@ -59,7 +59,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 	}
 	var earlierTicket *nodelock.Ticket
 	var earlierHandled <-chan struct{}
-	earlier := a.held.find(d.action)
+	earlier := a.leases.find(d.action)
 	if earlier != nil {
 		if earlier.lease.GetToken() == lease.GetToken() {
 			return false
@@ -81,14 +81,14 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		endLease(cause)
 		stopHandler(cause)
 	}
-	d.session = newSession(lease.GetLastStatus(), handling.Done(), &a.locks, func(running bool) { a.held.setRunning(d, running) })
+	d.session = newSession(lease.GetLastStatus(), handling.Done(), &a.locks, func(running bool) { a.leases.setRunning(d, running) })
 	d.reporter = newReporter(lease, a.acks, d.log)
-	a.held.add(d)
+	a.leases.add(d)
 	t.handlers.Add(1)
 	a.deliveries.Go(func() {
-		defer a.held.remove(d)
-		// The lock outlasts the handler. Were the node's next action to run before
-		// this one's result is safe, a redelivery could undo it.
+		defer a.leases.remove(d)
+		// The lock outlasts the handler. If the node's next action ran before
+		// this one's result is stored, a redelivery of this one could undo it.
 		defer d.ticket.Release()
 		defer d.abandon()
 		result, lost := d.run(handling, leased, earlierHandled)
@@ -135,7 +135,7 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 		canceled, expired = d.session.Canceled(), time.After(startWithin)
 		d.session.Report(&sluicev1.Status{Message: "Waiting for an earlier action on this node."})
 	}
-	d.agent.held.setRunning(d, false)
+	d.agent.leases.setRunning(d, false)
 	select {
 	case <-d.ticket.Granted:
 	case <-canceled:
@@ -145,7 +145,7 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 	case <-ctx.Done():
 		return nil, false
 	}
-	d.agent.held.setRunning(d, true)
+	d.agent.leases.setRunning(d, true)
 
 	// The handler counts both of these from the moment that it is called.
 	waited := time.Since(d.received)
@@ -195,7 +195,7 @@ func (d *delivery) internalFailure(message string) *sluicev1.Status {
 	return status
 }
 
-// conclude sends the delivery's last word: its result, or else the action back.
+// conclude sends the delivery's last ack: its result or, if it has none, a hand-back.
 func (d *delivery) conclude(ctx context.Context, t *term, result *sluicev1.Status, lost error) {
 	switch {
 	case result != nil:
@@ -204,7 +204,7 @@ func (d *delivery) conclude(ctx context.Context, t *term, result *sluicev1.Statu
 		d.agent.metrics.leasesLost.Inc()
 		d.log.WithError(lost).Warn("Stopped work on an action")
 	default:
-		// Were a poll still open, the backend could hand the action straight back to it.
+		// If a poll were still open, the backend could hand the action straight back to it.
 		<-t.polled
 		d.logHandBack(d.reporter.deliverInTime(ctx, inState(d.session.latest(), sluicev1.State_STATE_PENDING)))
 	}

@@ -11,7 +11,7 @@ import (
 
 var errNotPolling = errors.New("no poll has been answered yet")
 
-// link is the connection that polls and acks share, and how it fares.
+// link is the connection that polls and acks share, and its health.
 type link struct {
 	dial func() (*grpc.ClientConn, error)
 

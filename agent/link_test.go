@@ -140,7 +140,7 @@ func TestALongOutageMakesTheAgentUnreadyButNeverDead(t *testing.T) {
 	})
 }
 
-func TestAWedgedPollLoopFailsLiveness(t *testing.T) {
+func TestAStuckPollLoopFailsLiveness(t *testing.T) {
 	var unwedge chan struct{}
 	scenario(t, func(t *testing.T, r *rig) {
 		pass(2 * time.Minute)

@@ -19,11 +19,11 @@ type metrics struct {
 	gauges     []prometheus.Collector
 }
 
-func newMetrics(l *link, held *holdings) *metrics {
+func newMetrics(l *link, leases *activeLeases) *metrics {
 	heldGauge := func(phase string, value func() int) prometheus.Collector {
 		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name:        "sluice_agent_actions_held",
-			Help:        "Actions that the agent holds: running, or waiting for room or for their node.",
+			Help:        "Actions that the agent holds: running, or waiting for the policy's limit or for their node.",
 			ConstLabels: prometheus.Labels{"phase": phase},
 		}, func() float64 { return float64(value()) })
 	}
@@ -51,8 +51,8 @@ func newMetrics(l *link, held *holdings) *metrics {
 				}
 				return 1
 			}),
-			heldGauge("running", func() int { running, _ := held.count(); return running }),
-			heldGauge("waiting", func() int { _, waiting := held.count(); return waiting }),
+			heldGauge("running", func() int { running, _ := leases.count(); return running }),
+			heldGauge("waiting", func() int { _, waiting := leases.count(); return waiting }),
 		},
 	}
 }

@@ -31,7 +31,7 @@ func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
 	defer func() { _ = a.link.setFault(errNotPolling) }()
 	retry := transport.NewBackoff()
 	for probing := true; ; {
-		free, err := a.held.awaitFreeSlots(ctx)
+		free, err := a.leases.awaitFreeSlots(ctx)
 		if err != nil {
 			return
 		}
@@ -55,7 +55,7 @@ func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
 				pause = briefPoll - lasted
 			}
 		case !probing && lasted > briefPoll && status.Code(err) != codes.DeadlineExceeded:
-			// Proxies cut idle calls as a matter of course. The probe will tell if it is worse.
+			// Proxies routinely cut idle calls. The next probe shows whether the link is really down.
 			a.log.WithError(err).Debug("The poll was cut")
 			retry.Reset()
 			pause = retry.NextBackOff()

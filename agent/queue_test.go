@@ -124,7 +124,7 @@ func TestAnActionThatWaitsForRoomHoldsNoSlot(t *testing.T) {
 	}, func(o *agent.Options) { o.MaxActions = 2 })
 }
 
-// Else the uncordon that would make room could never be fetched.
+// Otherwise the uncordon that would bring the cluster under the policy's limit could never be fetched.
 func TestActionsQueuedBehindOneWithNoRoomHoldNoSlotEither(t *testing.T) {
 	scenario(t, func(_ *testing.T, r *rig) {
 		r.offer(lease("a", "t1", "n1"))

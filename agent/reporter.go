@@ -20,17 +20,17 @@ const (
 	progressGap = 20 * time.Millisecond
 	// An ack stream may be silent for a third of the lease, within these bounds,
 	// which leaves time to redial and save the lease.
-	minPatience, maxPatience = time.Second, 10 * time.Second
+	minSilenceTimeout, maxSilenceTimeout = time.Second, 10 * time.Second
 )
 
-// reporter speaks for one lease: it numbers the acks, acts on their verdicts and
+// reporter sends the acks of one lease: it numbers the acks, acts on their verdicts and
 // keeps the lease's clock. One goroutine uses it at a time.
 type reporter struct {
 	acks          *ackStream
 	log           logrus.FieldLogger
 	token, action string
 
-	duration, heartbeat, patience time.Duration
+	duration, heartbeat, silenceTimeout time.Duration
 
 	sequence int32
 	// expiry is counted from when the last answered ack was sent. The backend renewed
@@ -46,14 +46,14 @@ func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger)
 		duration = defaultLease
 	}
 	return &reporter{
-		acks:      acks,
-		log:       log,
-		token:     lease.GetToken(),
-		action:    lease.GetActionId(),
-		known:     lease.GetLastStatus(),
-		duration:  duration,
-		heartbeat: min(max(duration/4, progressGap), slowestHeartbeat),
-		patience:  min(max(duration/3, minPatience), maxPatience),
+		acks:           acks,
+		log:            log,
+		token:          lease.GetToken(),
+		action:         lease.GetActionId(),
+		known:          lease.GetLastStatus(),
+		duration:       duration,
+		heartbeat:      min(max(duration/4, progressGap), slowestHeartbeat),
+		silenceTimeout: min(max(duration/3, minSilenceTimeout), maxSilenceTimeout),
 		// This may be later than the backend's clock, but nothing is changed before the first answer.
 		expiry: time.Now().Add(duration),
 	}
@@ -63,7 +63,7 @@ func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger)
 func (r *reporter) send(ctx context.Context, status *sluicev1.Status) (*sluicev1.AckActionsResponse, time.Time, error) {
 	r.sequence++
 	request := &sluicev1.AckActionsRequest{LeaseToken: r.token, ActionId: r.action, Sequence: r.sequence, Status: bounded(status)}
-	return r.acks.exchange(ctx, request, r.patience)
+	return r.acks.exchange(ctx, request, r.silenceTimeout)
 }
 
 // keepLease sends the session's progress and heartbeats until ctx ends. It calls
@@ -74,8 +74,8 @@ func (r *reporter) keepLease(ctx context.Context, s *session, lose func(error)) 
 
 	var confirms []chan struct{}
 	refused := false // The backend found a status invalid, and gets only the essentials from then on.
-	// No ack announces the lease: the handler's first word is at most a moment away.
-	r.awaitNews(ctx, s, time.Now(), 0)
+	// No ack announces the lease: the handler's first report follows in a moment.
+	r.awaitNextAck(ctx, s, time.Now(), 0)
 	for ctx.Err() == nil {
 		latest, asked := s.collect()
 		confirms = append(confirms, asked...)
@@ -114,12 +114,12 @@ func (r *reporter) keepLease(ctx context.Context, s *session, lose func(error)) 
 			}
 		default: // A verdict that this release does not know grants and renews nothing.
 		}
-		r.awaitNews(ctx, s, sent, progressGap)
+		r.awaitNextAck(ctx, s, sent, progressGap)
 	}
 }
 
-// awaitNews returns when the next ack is due, given when the last one left.
-func (r *reporter) awaitNews(ctx context.Context, s *session, last time.Time, gap time.Duration) {
+// awaitNextAck returns when the next ack is due, given when the last one left.
+func (r *reporter) awaitNextAck(ctx context.Context, s *session, last time.Time, gap time.Duration) {
 	due := time.NewTimer(time.Until(last.Add(r.heartbeat)))
 	defer due.Stop()
 	for {

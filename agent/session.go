@@ -81,7 +81,7 @@ func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
 	case <-s.stopped:
 	case <-ctx.Done():
 	}
-	// Several may be ready, and any reason to stop beats leave to go on.
+	// Several may be ready, and any reason to stop wins over a confirmation.
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -34,8 +34,8 @@ func inState(status *sluicev1.Status, state sluicev1.State) *sluicev1.Status {
 	return status
 }
 
-// unverified is the hand-back that replaces a safe result once its lease has run out. It calls no
-// node safe that the backend does not know to be: those run again. The others have to stay drained,
+// unverified is the hand-back that replaces a safe result once its lease has run out. It marks a
+// node safe only if the backend already knows that it is; the rest run again. Safe nodes have to stay drained,
 // or a cancel would uncordon a machine that someone may be switching off.
 func unverified(result, known *sluicev1.Status) *sluicev1.Status {
 	status := spec.HandBack(result)

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// wedgedAfter is how far past its deadline a step must be to count as wedged.
-const wedgedAfter = time.Minute
+// stuckAfter is how far past its deadline a step must be to count as stuck.
+const stuckAfter = time.Minute
 
 // watchdog notices steps that outlast their own deadlines.
 type watchdog struct {
@@ -41,8 +41,8 @@ func (w *watchdog) check() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for s := range w.steps {
-		if late := time.Since(s.due); late > wedgedAfter {
-			return fmt.Errorf("%s is wedged: %s past its deadline", s.name, late.Round(time.Second))
+		if late := time.Since(s.due); late > stuckAfter {
+			return fmt.Errorf("%s is stuck: %s past its deadline", s.name, late.Round(time.Second))
 		}
 	}
 	return nil

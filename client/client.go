@@ -1,5 +1,5 @@
-// Package client creates Sluice actions and waits for their results, riding
-// out restarts of the server and breaks in the network.
+// Package client creates Sluice actions and waits for their results, retrying
+// through restarts of the server and network failures.
 //
 // An error from this package means that the outcome is unknown or the request
 // was refused; status.Code reads its gRPC code. An action that failed is not an
@@ -34,7 +34,7 @@ const (
 // Client calls an OperatorService. It is safe for concurrent use. Its methods
 // retry until their context ends, so give that a deadline.
 type Client struct {
-	// OnRetry, if set before the first call, hears of each failure that is about to be retried.
+	// OnRetry, if set before the first call, is called with each failure that is about to be retried.
 	OnRetry func(error)
 
 	operator sluicev1.OperatorServiceClient
@@ -99,7 +99,7 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 	for {
 		final, err := c.watch(ctx, id, see)
 		if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Unimplemented {
-			// The server has no watch to spare, or a backend has none at all. Polling still gets the result.
+			// The token is at its limit of watches, or the backend has no watch RPC. Polling still gets the result.
 			var action *sluicev1.Action
 			if action, err = c.Get(ctx, id); err != nil {
 				return last, err

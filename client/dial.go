@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/base/transport"
 )
 
-// Options say where the server is and how to prove oneself to it. Files are read again when they change.
+// Options say where the server is and how to authenticate to it. Files are read again when they change.
 type Options struct {
 	// Server is host:port.
 	Server string

@@ -55,7 +55,7 @@ func (r *retrier) pause(ctx context.Context, failure error) error {
 	}
 }
 
-// retryAfter reports whether a failure may pass, and how long the server asked to be left alone.
+// retryAfter reports whether a failure may be temporary, and how long the server asked the client to wait.
 func retryAfter(err error) (time.Duration, bool) {
 	failure := status.Convert(err)
 	switch failure.Code() {

@@ -37,7 +37,7 @@ func skipped(subject, why string) finding {
 	return finding{grade: gradeSkipped, subject: subject, detail: why}
 }
 
-// check goes on past each fault, so that one run shows all that needs mending.
+// check goes on past each fault, so that one run shows all that needs fixing.
 func check(ctx context.Context, o *options, out io.Writer) error {
 	uid, cluster := checkCluster(ctx, o)
 	faults := 0
@@ -71,7 +71,7 @@ func checkPolicy(file string) []finding {
 	}
 	p, err := policy.Load(file)
 	if err != nil {
-		return eachFailed("policy", err, "Mend the file; `sluice policy check FILE` tests it alone.")
+		return eachFailed("policy", err, "Fix the file; `sluice policy check FILE` tests it alone.")
 	}
 	if p.Paused {
 		return []finding{{gradeNote, "policy", file + " is valid, but paused: actions wait", "Set `paused: false` to let them run."}}

@@ -28,7 +28,7 @@ const (
 func checkBackend(ctx context.Context, o *options, clusterUID string) []finding {
 	conn, err := transport.Dial(o.link)
 	if err != nil {
-		return append(eachFailed("flags", err, "Mend the flag, or the file that it names."), skipped(layerLink, "needs sound flags"))
+		return append(eachFailed("flags", err, "Fix the flag, or the file that it names."), skipped(layerLink, "needs sound flags"))
 	}
 	defer func() { _ = conn.Close() }()
 	client := sluicev1.NewActionServiceClient(conn)

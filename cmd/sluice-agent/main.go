@@ -83,7 +83,7 @@ Every flag also reads SLUICE_<FLAG> from the environment, as in SLUICE_TOKEN_FIL
 	o.addFlags(root.PersistentFlags())
 	root.AddCommand(&cobra.Command{
 		Use:   "check",
-		Short: "Test the link, TLS, the token, RBAC and the policy, and say how to mend them",
+		Short: "Test the link, TLS, the token, RBAC and the policy, and say how to fix them",
 		Long: `check tries everything that the agent needs, with the agent's own flags, and
 reports every fault with its remedy. It changes nothing in the cluster.`,
 		Example: `  sluice-agent check --server sluice.example.com:443 --token-file token --kubeconfig ~/.kube/config`,

@@ -78,7 +78,7 @@ func (o *options) validate() error {
 	return errors.Join(errs...)
 }
 
-// kubernetes returns the way to the cluster, and the Lease in it. It never falls
+// kubernetes returns the client configuration for the cluster, and the Lease in it. It never falls
 // back on ~/.kube/config: a backend should not get to drain whichever cluster
 // someone last pointed kubectl at.
 func (o *options) kubernetes() (*rest.Config, types.NamespacedName, error) {

@@ -32,7 +32,7 @@ import (
 	"github.com/sluice/sluice/internal/base/version"
 )
 
-// program is the agent with all that surrounds it.
+// program is the agent together with its policy, leader election and probes.
 type program struct {
 	log      *logrus.Logger
 	registry *prometheus.Registry
@@ -75,7 +75,7 @@ func run(ctx context.Context, o *options, stderr io.Writer) error {
 	return nil
 }
 
-// newProgram does all that can fail for a mistake in the options, and connects to nothing.
+// newProgram reports every kind of mistake in the options, and connects to nothing.
 func newProgram(o *options, stderr io.Writer) (*program, error) {
 	log, err := o.log.New(stderr)
 	if err != nil {
@@ -206,7 +206,7 @@ func (p *program) live(ctx context.Context) error {
 	return nil
 }
 
-// ready holds for a standby too, or a rollout would wait on it for ever.
+// ready passes on a standby too. Otherwise a rollout would wait for it forever.
 func (p *program) ready(ctx context.Context) error {
 	a := p.agent.Load()
 	if a == nil {

@@ -8,7 +8,7 @@ metadata:
     app.kubernetes.io/name: sluice-agent
     app.kubernetes.io/instance: "sluice-agent"
 value: 1000000000
-description: The agent has to find a place even when the nodes that it drains leave the cluster full.
+description: The agent has to be scheduled even when the nodes that it drains leave the cluster full.
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -46,7 +46,7 @@ rules:
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 # Set DisruptionTarget before such a delete.
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-# Evict at the moment that a budget has room.
+# Evict as soon as a PodDisruptionBudget (PDB) allows a disruption.
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 # Wait for volumes to detach, and tell which of them tie a pod to its node.
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}

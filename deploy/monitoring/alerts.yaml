@@ -8,8 +8,8 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: '{{ $value }} pods are holding up a drain.'
-      description: '"sluice list" shows the action, and "sluice get ID" what holds each pod.'
+      summary: '{{ $value }} pods are blocking a drain.'
+      description: '"sluice list" shows the action, and "sluice get ID" what blocks each pod.'
   - alert: SluiceForceUsed
     expr: increase(sluice_agent_pods_removed_total{how="force_deleted"}[15m]) > 0
     labels: {severity: warning}
@@ -21,7 +21,7 @@ groups:
     labels: {severity: info}
     annotations:
       summary: Pods were deleted instead of evicted.
-      description: An action asked for a fallback, which does not consult disruption budgets.
+      description: An action asked for a fallback, which bypasses PodDisruptionBudgets (PDBs).
   - alert: SluiceAgentLinkDown
     expr: sluice_agent_link_up == 0 and sluice_agent_leader == 1
     for: 5m
@@ -45,7 +45,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: 'An action has been waiting for {{ $value | humanizeDuration }}.'
-      description: Its agent is silent or has no free slot, or an earlier action holds its node.
+      description: Its agent is silent or has no free slot, or an earlier action on the same node has not finished.
   - alert: SluiceDatabaseDown
     expr: sluice_server_database_up == 0
     for: 2m

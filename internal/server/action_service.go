@@ -37,13 +37,13 @@ func (s actionService) PollActions(ctx context.Context, request *sluicev1.PollAc
 	if err := checkPoll(request); err != nil {
 		return nil, err
 	}
-	if err := s.admit(ctx, cluster); err != nil {
+	if err := s.authorizeCluster(ctx, cluster); err != nil {
 		return nil, err
 	}
 	if err := s.bind(ctx, caller, cluster, request.GetClusterUid()); err != nil {
 		return nil, err
 	}
-	s.presence.see(sqlstore.Sighting{
+	s.presence.see(sqlstore.LastSeen{
 		Cluster: cluster, ClusterUID: request.GetClusterUid(), AgentID: request.GetAgentId(), AgentVersion: request.GetAgentVersion(),
 	})
 	limit := min(max(int(request.GetMaxActions()), 1), maxLeasesPerPoll)
@@ -88,11 +88,11 @@ func (s actionService) AckActions(stream sluicev1.ActionService_AckActionsServer
 	allowed := func(cluster string) bool {
 		if caller.covers(cluster) {
 			// An agent whose slots are full does not poll.
-			s.presence.see(sqlstore.Sighting{Cluster: cluster})
+			s.presence.see(sqlstore.LastSeen{Cluster: cluster})
 		}
 		return caller.covers(cluster)
 	}
-	inbox := &ackInbox{acks: make(chan *sluicev1.AckActionsRequest, acksPerCommit), room: semaphore.NewWeighted(maxMessageBytes)}
+	inbox := &ackInbox{acks: make(chan *sluicev1.AckActionsRequest, acksPerCommit), freeBytes: semaphore.NewWeighted(maxMessageBytes)}
 	// Recv returns only once this handler has, so it cannot be waited for.
 	go inbox.fill(ctx, stream)
 	for {
@@ -120,8 +120,8 @@ func (s actionService) AckActions(stream sluicev1.ActionService_AckActionsServer
 
 // ackInbox holds the acks that wait for the next commit, bounded in number and in bytes.
 type ackInbox struct {
-	acks chan *sluicev1.AckActionsRequest
-	room *semaphore.Weighted
+	acks      chan *sluicev1.AckActionsRequest
+	freeBytes *semaphore.Weighted
 	// err is why acks was closed.
 	err error
 }
@@ -137,7 +137,7 @@ func (in *ackInbox) fill(ctx context.Context, stream sluicev1.ActionService_AckA
 		if ack, in.err = stream.Recv(); in.err != nil {
 			return
 		}
-		if in.err = in.room.Acquire(ctx, weight(ack)); in.err != nil {
+		if in.err = in.freeBytes.Acquire(ctx, weight(ack)); in.err != nil {
 			return
 		}
 		select {
@@ -161,7 +161,7 @@ func (in *ackInbox) take(ctx context.Context) ([]*sluicev1.AckActionsRequest, er
 			acks = append(acks, <-in.acks)
 		}
 		for _, ack := range acks {
-			in.room.Release(weight(ack))
+			in.freeBytes.Release(weight(ack))
 		}
 		return acks, nil
 	case <-ctx.Done():

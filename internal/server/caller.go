@@ -22,13 +22,13 @@ import (
 const (
 	// maxAgentCalls is far above the one poll and one ack stream of each agent.
 	maxAgentCalls = 100
-	// maxAckRate lets a cluster's default most of unfinished actions each ack every 2 s.
+	// maxAckRate is enough for a cluster at the default limit of unfinished actions to ack each one every 2 s.
 	maxAckRate = 5000
 	// burstSeconds is how many seconds' worth of requests may come at once.
 	burstSeconds = 5
 )
 
-// caller is one token's presence on this replica: its rights, its limits and its open calls.
+// caller is this replica's state for one token: its rights, its limits and its open calls.
 type caller struct {
 	token *sluicev1.Token
 	// boundUID is the cluster UID that the token is known to be tied to.
@@ -70,7 +70,7 @@ func (c *caller) String() string {
 }
 
 // enter counts a call against the limits. If the token ends first, so does the call.
-func (c *caller) enter(end context.CancelCauseFunc) (leave func(), err error) {
+func (c *caller) enter(end context.CancelCauseFunc) (done func(), err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {

@@ -20,7 +20,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// rule says who may call a method. The zero rule admits nobody.
+// rule says who may call a method. The zero rule allows nobody.
 type rule struct {
 	public bool
 	roles  []sluicev1.Role
@@ -63,7 +63,7 @@ var rules = map[string]rule{
 }
 
 // gatedRegistrar puts the gate before every method. An interceptor would not do: for a
-// unary method it runs only once the request has been read and decoded, and strangers
+// unary method it runs only once the request has been read and decoded, and unauthenticated callers
 // must not be able to make the server do either.
 type gatedRegistrar struct {
 	*grpc.Server
@@ -122,11 +122,11 @@ func (s *Server) gate(method string, rule rule, stream grpc.ServerStream, handle
 	if !s.dev && !slices.Contains(rule.roles, caller.token.GetRole()) {
 		return status.Errorf(codes.PermissionDenied, "a token with the role %s may not call %s", roleName(caller.token.GetRole()), method)
 	}
-	leave, err := caller.enter(end)
+	done, err := caller.enter(end)
 	if err != nil {
 		return err
 	}
-	defer leave()
+	defer done()
 	return s.toStatus(ctx, method, handle(callStream{stream, context.WithValue(ctx, callerKey{}, caller)}))
 }
 
@@ -144,8 +144,8 @@ type callStream struct {
 
 func (s callStream) Context() context.Context { return s.ctx }
 
-// unreadStream gives a public method an empty request. The real one is never read, so a
-// stranger cannot hold a call open by sending it slowly.
+// unreadStream gives a public method an empty request. The real one is never read, so an
+// unauthenticated caller cannot hold a call open by sending it slowly.
 type unreadStream struct{ grpc.ServerStream }
 
 func (unreadStream) RecvMsg(any) error { return nil }
@@ -189,8 +189,8 @@ func (s *Server) toStatus(ctx context.Context, method string, err error) error {
 	return status.Error(codes.Unavailable, "the database failed or is unavailable; the server's log has more")
 }
 
-// admit checks that the caller may name this cluster. The answer does not depend on whether the cluster exists.
-func (s *Server) admit(ctx context.Context, cluster string) error {
+// authorizeCluster checks that the caller may name this cluster. The answer does not depend on whether the cluster exists.
+func (s *Server) authorizeCluster(ctx context.Context, cluster string) error {
 	if err := callerOf(ctx).mayName("cluster", cluster); err != nil || !s.dev {
 		return err
 	}

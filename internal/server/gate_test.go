@@ -68,7 +68,7 @@ func TestPanicFailsOnlyItsCall(t *testing.T) {
 	t.Parallel()
 	r := start(t, "", Options{Dev: true})
 	fails(t, r.server.gate("Bug", admins, callStream{ctx: t.Context()}, func(grpc.ServerStream) error { panic("bug") }), codes.Internal, "log")
-	equal(t, "calls left open", r.admitted(), 0)
+	equal(t, "calls left open", r.authorizedCalls(), 0)
 }
 
 // Every method is aimed at the cluster "victim", with each kind of token that must not get through.
@@ -246,13 +246,13 @@ func TestOpenCallsAreLimitedPerToken(t *testing.T) {
 	t.Parallel()
 	r := start(t, "", Options{MaxOpenCalls: 2})
 	watcher, poller := r.with(read), r.with(agent, "a")
-	first, leave := context.WithCancel(watcher)
-	defer leave()
+	first, hangUp := context.WithCancel(watcher)
+	defer hangUp()
 	r.hold(first, "watch")
 	r.hold(watcher, "watch")
 	fails(t, receive(t, r.hold(watcher, "watch")), codes.ResourceExhausted, "2 polls, watches")
-	leave()
-	eventually(t, "room", func() bool { return errorOf(r.ListClusters(watcher, &sluicev1.ListClustersRequest{})) == nil })
+	hangUp()
+	eventually(t, "a free slot", func() bool { return errorOf(r.ListClusters(watcher, &sluicev1.ListClustersRequest{})) == nil })
 
 	for range maxAgentCalls {
 		r.hold(poller, "poll")

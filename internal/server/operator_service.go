@@ -16,7 +16,7 @@ type operatorService struct {
 }
 
 func (s operatorService) CreateAction(ctx context.Context, request *sluicev1.CreateActionRequest) (*sluicev1.CreateActionResponse, error) {
-	if err := s.admit(ctx, request.GetCluster()); err != nil {
+	if err := s.authorizeCluster(ctx, request.GetCluster()); err != nil {
 		return nil, err
 	}
 	action, err := s.queue.Create(ctx, request, callerOf(ctx).String())
@@ -38,7 +38,7 @@ func (s operatorService) find(ctx context.Context, id string) (*sluicev1.Action,
 }
 
 func (s operatorService) ListActions(ctx context.Context, request *sluicev1.ListActionsRequest) (*sluicev1.ListActionsResponse, error) {
-	if err := s.admit(ctx, request.GetCluster()); err != nil {
+	if err := s.authorizeCluster(ctx, request.GetCluster()); err != nil {
 		return nil, err
 	}
 	filter := queue.Filter{
@@ -95,7 +95,7 @@ func (s operatorService) WatchActions(request *sluicev1.WatchActionsRequest, str
 	case *sluicev1.WatchActionsRequest_Id:
 		return s.queue.WatchAction(ctx, target.Id, send)
 	case *sluicev1.WatchActionsRequest_Cluster:
-		if err := s.admit(ctx, target.Cluster); err != nil {
+		if err := s.authorizeCluster(ctx, target.Cluster); err != nil {
 			return err
 		}
 		return s.queue.WatchCluster(ctx, target.Cluster, request.GetAfterRevision(), send)

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/server/sqlstore"
 )
 
-// sightingInterval is how stale a cluster's last_seen_time may be. With polls of 25 s, every second one is stored.
-const sightingInterval = 45 * time.Second
+// lastSeenInterval is how stale a cluster's last_seen_time may be. With polls of 25 s, every second one is stored.
+const lastSeenInterval = 45 * time.Second
 
 // presence notes which agents are alive. Calls only touch memory; the notes go to the database in batches.
 type presence struct {
@@ -21,27 +21,27 @@ type presence struct {
 
 	mu       sync.Mutex
 	noted    map[string]note
-	unstored map[string]sqlstore.Sighting
+	unstored map[string]sqlstore.LastSeen
 }
 
 type note struct {
-	sighting sqlstore.Sighting
-	at       time.Time
+	agent sqlstore.LastSeen
+	at    time.Time
 }
 
 func newPresence(store *sqlstore.Store) *presence {
-	return &presence{store: store, noted: map[string]note{}, unstored: map[string]sqlstore.Sighting{}}
+	return &presence{store: store, noted: map[string]note{}, unstored: map[string]sqlstore.LastSeen{}}
 }
 
-func (p *presence) see(sighting sqlstore.Sighting) {
+func (p *presence) see(agent sqlstore.LastSeen) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	last, known := p.noted[sighting.Cluster]
-	if known && sighting == (sqlstore.Sighting{Cluster: sighting.Cluster}) {
-		sighting = last.sighting // An ack does not say who sent it.
+	last, known := p.noted[agent.Cluster]
+	if known && agent == (sqlstore.LastSeen{Cluster: agent.Cluster}) {
+		agent = last.agent // An ack does not say who sent it.
 	}
-	if sighting != last.sighting || time.Since(last.at) >= sightingInterval {
-		p.noted[sighting.Cluster], p.unstored[sighting.Cluster] = note{sighting, time.Now()}, sighting
+	if agent != last.agent || time.Since(last.at) >= lastSeenInterval {
+		p.noted[agent.Cluster], p.unstored[agent.Cluster] = note{agent, time.Now()}, agent
 	}
 }
 
@@ -56,8 +56,8 @@ func (p *presence) flush(ctx context.Context) error {
 	p.flushing.Lock()
 	defer p.flushing.Unlock()
 	p.mu.Lock()
-	sightings := slices.Collect(maps.Values(p.unstored))
+	agents := slices.Collect(maps.Values(p.unstored))
 	clear(p.unstored)
 	p.mu.Unlock()
-	return p.store.RecordSightings(ctx, sightings)
+	return p.store.RecordLastSeen(ctx, agents)
 }

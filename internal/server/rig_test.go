@@ -31,8 +31,8 @@ import (
 func TestMain(m *testing.M) { postgres.Main(m) }
 
 const (
-	rootSecret = "the-first-admin-token"
-	patience   = time.Minute
+	rootSecret  = "the-first-admin-token"
+	waitTimeout = time.Minute
 
 	agent = sluicev1.Role_ROLE_AGENT
 	read  = sluicev1.Role_ROLE_READ
@@ -128,7 +128,7 @@ func fails(t *testing.T, err error, code codes.Code, text string) {
 
 func eventually(t *testing.T, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("still waiting for %s", what)
 		}
@@ -139,7 +139,7 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("nothing arrived")
 	}
 	return value
@@ -203,7 +203,7 @@ func (r *rig) ack(ctx context.Context, lease *sluicev1.Lease, result *sluicev1.S
 // hold starts a call that does not end by itself, and returns once it has passed the gate.
 func (r *rig) hold(ctx context.Context, method string) <-chan error {
 	r.t.Helper()
-	before, ended := r.admitted(), make(chan error, 1)
+	before, ended := r.authorizedCalls(), make(chan error, 1)
 	go func() {
 		switch method {
 		case "poll":
@@ -222,11 +222,11 @@ func (r *rig) hold(ctx context.Context, method string) <-chan error {
 			ended <- err
 		}
 	}()
-	eventually(r.t, "the "+method+" to open", func() bool { return r.admitted() > before || len(ended) > 0 })
+	eventually(r.t, "the "+method+" to open", func() bool { return r.authorizedCalls() > before || len(ended) > 0 })
 	return ended
 }
 
-func (r *rig) admitted() (calls int) {
+func (r *rig) authorizedCalls() (calls int) {
 	r.server.keyring.mu.RLock()
 	defer r.server.keyring.mu.RUnlock()
 	for _, c := range r.server.keyring.callers {

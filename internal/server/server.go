@@ -1,4 +1,4 @@
-// Package server is the bundled control plane's gRPC face. It says who is
+// Package server is the bundled control plane's gRPC layer. It says who is
 // calling and what they may do, and adapts the three services to the queue
 // and the store.
 package server
@@ -51,7 +51,7 @@ const (
 
 // Options configure a Server.
 type Options struct {
-	// Dev admits everyone to everything, and makes clusters on first use.
+	// Dev lets everyone do everything, and makes clusters on first use.
 	Dev bool
 	// TLS is nil for plaintext.
 	TLS *tls.Config
@@ -81,7 +81,7 @@ type Server struct {
 	log      logrus.FieldLogger
 	grpc     *grpc.Server
 	health   *health.Server
-	// outage is why the database cannot be used, in words fit for anyone; nil while it can.
+	// outage is why the database cannot be used, in words that are safe to show any caller; nil while it can.
 	outage atomic.Pointer[error]
 
 	dev bool

@@ -128,7 +128,7 @@ func TestWithPostgreSQLTheServerHasReplicasAndNoVolume(t *testing.T) {
 	t.Parallel()
 	objects := render(t, serverChart, "--set", "database.urlSecret=pg,replicas=2")
 	if len(all[*corev1.PersistentVolumeClaim](objects)) != 0 || len(all[*policyv1.PodDisruptionBudget](objects)) != 1 {
-		t.Errorf("want a budget and no claim among %v", objects)
+		t.Errorf("want a PDB and no claim among %v", objects)
 	}
 	database := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec.Containers[0].Env[0]
 	if database.Name != "SLUICE_DATABASE" || database.ValueFrom.SecretKeyRef.Name != "pg" {

@@ -67,5 +67,5 @@ podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
 affinity: {}
-# One that would tolerate the cordon is refused.
+# A toleration that matches the cordon's taint (node.kubernetes.io/unschedulable) is refused.
 tolerations: []

@@ -28,11 +28,11 @@ const (
 type Backend interface {
 	// LastPoll is when it last answered the leader's work.
 	LastPoll() time.Time
-	// Probe fails unless it answers now. Leader and standby make the same test, so that they cannot take turns for ever.
+	// Probe fails unless it answers now. Leader and standby make the same test, so that they cannot take turns forever.
 	Probe(context.Context) error
 }
 
-// contact is what an Elector knows of its way to the backend.
+// contact is what an Elector knows about whether it can reach the backend.
 type contact struct {
 	// checked is when a term began or the backend was last known to answer.
 	checked time.Time
@@ -71,7 +71,7 @@ func (e *Elector) probe(ctx context.Context, backend Backend) error {
 }
 
 // shouldStepAside probes after it has read the standby's answer. Otherwise, when the backend
-// comes back, a standby that noticed first would take over from a sound leader.
+// comes back, a standby that noticed first would take over from a healthy leader.
 func (e *Elector) shouldStepAside(ctx context.Context, backend Backend) bool {
 	if polled := backend.LastPoll(); polled.After(e.checked) {
 		e.contact = contact{checked: polled}

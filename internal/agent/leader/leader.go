@@ -80,7 +80,7 @@ func (e *Elector) retryPeriod() time.Duration    { return e.Duration * 2 / 15 }
 func (e *Elector) renewDeadline() time.Duration  { return e.Duration * 2 / 3 }
 func (e *Elector) requestTimeout() time.Duration { return e.Duration / 3 }
 
-// State reports whether this process leads, and what keeps it from the Lease, if anything.
+// State reports whether this process leads, and the error that keeps it from using the Lease, if any.
 func (e *Elector) State() (leading bool, fault error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// CallsSafe reports whether a status calls any machine safe to power off: its own, or a pool's.
+// CallsSafe reports whether a status marks any machine as safe to power off: its own, or a pool's.
 func CallsSafe(status *sluicev1.Status) bool {
 	return status.GetSafeToPowerOff() || slices.ContainsFunc(status.GetNodes(), (*sluicev1.NodeReport).GetSafeToPowerOff)
 }

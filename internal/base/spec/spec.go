@@ -68,8 +68,8 @@ func Final(state sluicev1.State) bool {
 	}
 }
 
-// Starts reports whether an ack with this status asks for leave to change the cluster. Other RUNNING
-// acks only keep a lease alive while the action waits.
+// Starts reports whether an ack with this status asks the backend to confirm that the action may change
+// the cluster. Other RUNNING acks only keep a lease alive while the action waits.
 func Starts(status *sluicev1.Status) bool {
 	return status.GetState() == sluicev1.State_STATE_RUNNING &&
 		(status.GetNodeUid() != "" || len(status.GetNodes()) > 0)

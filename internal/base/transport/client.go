@@ -37,7 +37,7 @@ const (
 	connectTimeout = 10 * time.Second
 )
 
-// ClientOptions say where a server is and how to prove oneself to it.
+// ClientOptions say where a server is and how to authenticate to it.
 type ClientOptions struct {
 	// Server is host:port, or a gRPC target such as unix:///run/sluice.sock.
 	Server string
@@ -53,7 +53,7 @@ type ClientOptions struct {
 	TokenFile string
 	// Token is the bearer token itself.
 	Token string
-	// Log, if set, hears of files that changed and could not be reloaded.
+	// Log, if set, gets a line for files that changed and could not be reloaded.
 	Log logrus.FieldLogger
 }
 

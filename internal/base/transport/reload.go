@@ -20,7 +20,7 @@ type reloading[T any] struct {
 	mu        sync.Mutex
 	contents  [][]byte // what value was parsed from
 	value     T
-	complaint string // the failure last logged, so that it is logged once
+	lastError string // the failure last logged, so that it is logged once
 }
 
 // load reads the files for the first time, when a failure is still an error.
@@ -40,9 +40,9 @@ func (r *reloading[T]) current() T {
 	err := r.refresh()
 	switch {
 	case err == nil:
-		r.complaint = ""
-	case r.log != nil && err.Error() != r.complaint:
-		r.complaint = err.Error()
+		r.lastError = ""
+	case r.log != nil && err.Error() != r.lastError:
+		r.lastError = err.Error()
 		r.log.WithError(err).WithField("files", r.paths).Warn("Cannot reload; keeping the last good content")
 	}
 	return r.value

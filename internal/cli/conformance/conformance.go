@@ -92,7 +92,7 @@ func Run(ctx context.Context, o Options, report func(Result)) error {
 			broken++
 		}
 		report(result)
-		t.tidy(ctx)
+		t.cleanUp(ctx)
 	}
 	if broken > 0 {
 		return fmt.Errorf("%w: %d of %d rules are broken", ErrBroken, broken, len(rules))

@@ -33,7 +33,7 @@ type service struct {
 }
 
 func (s service) create(ctx context.Context, request *sluicev1.CreateActionRequest) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	response, err := s.client.CreateAction(ctx, request)
 	if err != nil {
@@ -43,14 +43,14 @@ func (s service) create(ctx context.Context, request *sluicev1.CreateActionReque
 }
 
 func (s service) cancel(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	_, err := s.client.CancelAction(ctx, &sluicev1.CancelActionRequest{Id: id})
 	return optional("CancelAction", err)
 }
 
 func (s service) get(ctx context.Context, id string) (*sluicev1.Action, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	response, err := s.client.GetAction(ctx, &sluicev1.GetActionRequest{Id: id})
 	return response.GetAction(), optional("GetAction", err)
@@ -93,7 +93,7 @@ func (commands) get(context.Context, string) (*sluicev1.Action, error) {
 }
 
 func (c commands) run(ctx context.Context, command string, input []byte, env ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "sh", "-c", command) //nolint:gosec // Running the user's command is the point.
 	cmd.Stdin = bytes.NewReader(input)

@@ -77,8 +77,8 @@ func progress(state sluicev1.State, message string) *sluicev1.Status {
 
 func emptyPoll(ctx context.Context, t *trial) {
 	began := time.Now()
-	t.poll(ctx, 1, glance)
-	t.require(time.Since(began) < glance+5*time.Second, "a poll that was to wait %s took %s", glance, time.Since(began))
+	t.poll(ctx, 1, quietPeriod)
+	t.require(time.Since(began) < quietPeriod+5*time.Second, "a poll that was to wait %s took %s", quietPeriod, time.Since(began))
 }
 
 func intactSpec(ctx context.Context, t *trial) {
@@ -99,7 +99,7 @@ func maxActions(ctx context.Context, t *trial) {
 		t.create(ctx, node)
 	}
 	for _, limit := range []int32{0, 2} {
-		got := t.poll(ctx, limit, glance)
+		got := t.poll(ctx, limit, quietPeriod)
 		t.require(got <= int(max(limit, 1)), "max_actions %d brought %d leases", limit, got)
 	}
 }
@@ -176,7 +176,7 @@ func finalIsFinal(ctx context.Context, t *trial) {
 func handBack(ctx context.Context, t *trial) {
 	a, l := t.start(ctx, t.request("a"))
 	t.ack(ctx, l, progress(pending, "handed back"), recorded, "a hand-back")
-	again := t.receiveWithin(ctx, a, min(patience, l.length()), "an action that was handed back")
+	again := t.receiveWithin(ctx, a, min(stepTimeout, l.length()), "an action that was handed back")
 	t.require(again.GetActionId() == l.GetActionId(), "the action's id changed between deliveries")
 	t.require(again.GetLastStatus().GetNodeUid() == nodeUID, "last_status lacks the node's UID, so a replaced node would go unnoticed")
 }
@@ -266,7 +266,7 @@ func unstartedExpires(ctx context.Context, t *trial) {
 	request.Ttl = durationpb.New(shortTTL / 3)
 	a := t.submit(ctx, request)
 	t.sleep(ctx, shortTTL/2)
-	if l := t.await(ctx, a, glance); l != nil {
+	if l := t.await(ctx, a, quietPeriod); l != nil {
 		t.require(t.send(ctx, l, progress(running, "started")) != proceed, "an action was allowed to start after its ttl")
 	}
 }
@@ -296,7 +296,7 @@ func lapse(ctx context.Context, t *trial) {
 	t.allow(l.length())
 	sent := time.Now()
 	t.ack(ctx, l, progress(running, "last words"), proceed, "progress")
-	again := t.receiveWithin(ctx, a, l.length()+patience, "an action whose lease lapsed")
+	again := t.receiveWithin(ctx, a, l.length()+stepTimeout, "an action whose lease lapsed")
 	// The hundredth is for clocks that run at different rates, or round.
 	t.require(time.Since(sent) >= l.length()*99/100, "a lease of %s lapsed after %s, while its agent may still be at work", l.length(), time.Since(sent))
 	t.require(again.GetToken() != l.GetToken(), "two deliveries had the same token")
@@ -328,10 +328,10 @@ func fifthLapse(ctx context.Context, t *trial) {
 	a, l := t.start(ctx, t.request("a"))
 	t.allow((maxLapses + 1) * l.length())
 	for n := 1; n < maxLapses; n++ {
-		l = t.receiveWithin(ctx, a, l.length()+patience, fmt.Sprintf("after lapse %d, the action", n))
+		l = t.receiveWithin(ctx, a, l.length()+stepTimeout, fmt.Sprintf("after lapse %d, the action", n))
 		t.ack(ctx, l, progress(running, "resuming"), proceed, "the first ack of a delivery")
 	}
-	for deadline := time.Now().Add(l.length() + patience); t.err == nil && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(l.length() + stepTimeout); t.err == nil && time.Now().Before(deadline); {
 		t.require(t.await(ctx, a, time.Second) == nil, "the action was delivered again after its fifth lapse")
 		if got := t.stored(ctx, a).GetStatus(); got.GetState() == failed {
 			t.require(got.GetReason() == sluicev1.Reason_REASON_AGENT_LOST, "it failed as %s, not REASON_AGENT_LOST", got.GetReason())

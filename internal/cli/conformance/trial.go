@@ -24,10 +24,10 @@ const (
 	clusterUID = "00000000-0000-4000-8000-00000000c0de"
 	nodeUID    = "00000000-0000-4000-8000-0000000000de"
 
-	// patience is how long anything that must happen may take.
-	patience = 15 * time.Second
-	// glance is how long anything that must not happen is watched for.
-	glance = 300 * time.Millisecond
+	// stepTimeout is how long anything that must happen may take.
+	stepTimeout = 15 * time.Second
+	// quietPeriod is how long anything that must not happen is watched for.
+	quietPeriod = 300 * time.Millisecond
 	// pace separates requests that are repeated until something happens.
 	pace = 50 * time.Millisecond
 )
@@ -86,12 +86,12 @@ func (t *trial) prepare(ctx context.Context) error {
 	if t.err != nil {
 		return t.err
 	}
-	t.tidy(ctx)
+	t.cleanUp(ctx)
 	return nil
 }
 
-// tidy ends the trial's actions, as far as the backend allows.
-func (t *trial) tidy(ctx context.Context) {
+// cleanUp ends the trial's actions, as far as the backend allows.
+func (t *trial) cleanUp(ctx context.Context) {
 	t.err = nil
 	for range t.made + 1 {
 		for _, l := range t.granted {
@@ -157,7 +157,7 @@ func (t *trial) poll(ctx context.Context, limit int32, wait time.Duration) int {
 	if t.err != nil {
 		return 0
 	}
-	polling, cancel := context.WithTimeout(ctx, wait+patience)
+	polling, cancel := context.WithTimeout(ctx, wait+stepTimeout)
 	defer cancel()
 	response, err := t.agent.PollActions(polling, &sluicev1.PollActionsRequest{
 		Cluster: t.cluster, ClusterUid: clusterUID, AgentId: "conformance-" + t.run, AgentVersion: version.String(),
@@ -213,7 +213,7 @@ func (t *trial) await(ctx context.Context, a *action, within time.Duration) *lea
 
 // receive requires a delivery. After a fault it returns an empty lease.
 func (t *trial) receive(ctx context.Context, a *action, what string) *lease {
-	return t.receiveWithin(ctx, a, patience, what)
+	return t.receiveWithin(ctx, a, stepTimeout, what)
 }
 
 func (t *trial) receiveWithin(ctx context.Context, a *action, within time.Duration, what string) *lease {
@@ -225,7 +225,7 @@ func (t *trial) receiveWithin(ctx context.Context, a *action, within time.Durati
 }
 
 func (t *trial) requireNoDelivery(ctx context.Context, a *action, what string) {
-	t.require(t.await(ctx, a, glance) == nil, "%s was delivered", what)
+	t.require(t.await(ctx, a, quietPeriod) == nil, "%s was delivered", what)
 }
 
 // start makes an action and takes it through the start handshake.
@@ -261,7 +261,7 @@ func (t *trial) exchange(ctx context.Context, requests ...*sluicev1.AckActionsRe
 	if t.err != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	stream, err := t.agent.AckActions(ctx)
 	for i := 0; err == nil && i < len(requests); i++ {

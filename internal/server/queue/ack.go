@@ -71,7 +71,7 @@ func (q *Queue) ack(ctx context.Context, e *edit, id string, ack *sluicev1.AckAc
 	if err := e.catchUp(ctx, r); err != nil {
 		return answer{}, err
 	}
-	if last, own := q.witness.lastRenewal(r); own && e.Now().Sub(last.since) >= steadyLeases*q.options.LeaseDuration {
+	if last, own := q.outages.lastRenewal(r); own && e.Now().Sub(last.since) >= steadyLeases*q.options.LeaseDuration {
 		r.Lapses = 0
 	}
 	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)

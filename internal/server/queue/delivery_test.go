@@ -272,8 +272,8 @@ func TestActionArrivesBetweenAnEmptyLookAndTheWait(t *testing.T) {
 func TestPollerLeavesDuringTheCommit(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		id := r.create("n1")
-		ctx, leave := context.WithCancel(t.Context())
-		r.store.afterUpdate.Store(new(func() { leave() }))
+		ctx, hangUp := context.WithCancel(t.Context())
+		r.store.afterUpdate.Store(new(func() { hangUp() }))
 		_, err := r.Poll(ctx, "a", 1, time.Hour)
 		equal(t, "canceled", errors.Is(err, context.Canceled), true)
 		r.lease(id)

@@ -10,7 +10,7 @@ func (q *Queue) Sweep(ctx context.Context) error { return q.sweep(ctx) }
 func (q *Queue) Hear(change Change) { q.waiters.notify(change) }
 
 // SetUptime makes the queue believe that it has been running for so long.
-func (q *Queue) SetUptime(d time.Duration) { q.witness.resumed = time.Now().Add(-d) }
+func (q *Queue) SetUptime(d time.Duration) { q.outages.resumed = time.Now().Add(-d) }
 
 // Subscribers counts the open polls and watches.
 func (q *Queue) Subscribers() (n int) {

@@ -73,14 +73,14 @@ func TestCommitFailsAfterAPollTookTheOffer(t *testing.T) {
 func TestPollerLeavesAfterItTookTheOffer(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		for range handoverRounds {
-			ctx, leave := context.WithCancel(t.Context())
+			ctx, hangUp := context.WithCancel(t.Context())
 			left := make(chan error, 1)
 			r.background(func(context.Context) {
 				_, err := r.Poll(ctx, "a", 1, time.Hour)
 				left <- err
 			})
 			eventually(t, "the poll to wait", func() bool { return r.Subscribers() > 0 })
-			r.store.beforeCommit.Store(new(func() error { leave(); return nil }))
+			r.store.beforeCommit.Store(new(func() error { hangUp(); return nil }))
 			id := r.create("n1")
 
 			equal(t, "canceled", errors.Is(receive(t, left), context.Canceled), true)

@@ -120,7 +120,7 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
 	return page, revisions.Latest, err
 }
 
-// Cancel stores the wish that an action stop, and returns the action.
+// Cancel records a request to stop an action, and returns the action.
 func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
 	var r *Record
 	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(ctx context.Context, e *edit) error {

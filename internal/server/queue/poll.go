@@ -7,11 +7,11 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Long polls that find nothing end together, on a beat. Waking the process for one
+// Long polls that find nothing end together, on a shared tick. Waking the process for one
 // costs more than answering it, and a fleet ends hundreds every second.
 const (
-	beat     = 100 * time.Millisecond
-	longPoll = 100 * beat
+	pollTick = 100 * time.Millisecond
+	longPoll = 100 * pollTick
 )
 
 // Poll leases up to limit actions, waiting that long for the first. While it
@@ -22,7 +22,7 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 	}
 	waiter, unsubscribe := q.waiters.subscribe(topic{work, cluster})
 	defer unsubscribe()
-	timer := time.NewTimer(onBeat(time.Now(), wait))
+	timer := time.NewTimer(alignToTick(time.Now(), wait))
 	defer timer.Stop()
 	for {
 		if q.waiters.takeWork(cluster) {
@@ -44,12 +44,12 @@ func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.D
 	}
 }
 
-// onBeat shortens a long wait, by at most 1%, so that it ends on a beat.
-func onBeat(now time.Time, wait time.Duration) time.Duration {
+// alignToTick shortens a long wait, by at most 1%, so that it ends on a tick.
+func alignToTick(now time.Time, wait time.Duration) time.Duration {
 	if wait < longPoll {
 		return wait
 	}
-	return now.Add(wait).Truncate(beat).Sub(now)
+	return now.Add(wait).Truncate(pollTick).Sub(now)
 }
 
 func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluicev1.Lease, error) {

@@ -22,7 +22,7 @@ type Options struct {
 	Retention time.Duration
 	// MaxUnfinished bounds a cluster's pending and running actions.
 	MaxUnfinished int
-	// Observe hears of each event after its commit, on the replica that committed it.
+	// Observe is called with each event after its commit, on the replica that committed it.
 	Observe func(Event, *sluicev1.Action)
 	Log     logrus.FieldLogger
 }
@@ -30,7 +30,7 @@ type Options struct {
 // Event is a step in an action's life.
 type Event int
 
-// The steps that Options.Observe hears of.
+// The steps that Options.Observe is called with.
 const (
 	Created Event = iota
 	Delivered
@@ -43,20 +43,20 @@ type Queue struct {
 	store   Store
 	options Options
 	waiters *waiters
-	witness *witness
+	outages *outageTracker
 }
 
 // New returns a queue on store. Nothing lapses or expires unless Run is running.
 func New(store Store, options Options) *Queue {
 	return &Queue{
-		store: store, options: options, waiters: newWaiters(), witness: newWitness(options.LeaseDuration),
+		store: store, options: options, waiters: newWaiters(), outages: newOutageTracker(options.LeaseDuration),
 	}
 }
 
 // edit is a transaction on one cluster, with what to announce once it commits.
 type edit struct {
 	Tx
-	witness *witness
+	outages *outageTracker
 	change  Change
 	events  []observation
 }
@@ -67,14 +67,14 @@ type observation struct {
 }
 
 func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, fn func(context.Context, *edit) error) error {
-	e, began := &edit{witness: q.witness, change: Change{Cluster: cluster}}, time.Now()
+	e, began := &edit{outages: q.outages, change: Change{Cluster: cluster}}, time.Now()
 	err := q.store.Update(ctx, cluster, selection, func(ctx context.Context, tx Tx) error {
 		e.Tx = tx
-		q.witness.transacted(cluster, began, false) // Heartbeats may have been waiting for the same lock.
+		q.outages.transacted(cluster, began, false) // Heartbeats may have been waiting for the same lock.
 		return fn(ctx, e)
 	})
 	_, refused := errors.AsType[*RefusalError](err)
-	q.witness.transacted(cluster, began, err != nil && !refused && !errors.Is(err, context.Canceled))
+	q.outages.transacted(cluster, began, err != nil && !refused && !errors.Is(err, context.Canceled))
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (e *edit) save(ctx context.Context, r *Record) error {
 	if err := e.Save(ctx, r); err != nil {
 		return err
 	}
-	e.witness.stored(r, e.Now())
+	e.outages.stored(r, e.Now())
 	e.change.Actions = append(e.change.Actions, r.Action.GetId())
 	switch {
 	case spec.Final(r.state()):
@@ -122,7 +122,7 @@ func (e *edit) save(ctx context.Context, r *Record) error {
 
 // renew stores a heartbeat that changed nothing that watchers see.
 func (e *edit) renew(ctx context.Context, r *Record) error {
-	e.witness.stored(r, e.Now())
+	e.outages.stored(r, e.Now())
 	return e.Renew(ctx, r)
 }
 
@@ -132,7 +132,7 @@ func (e *edit) catchUp(ctx context.Context, r *Record) error {
 	if spec.Final(r.state()) || e.Now().Before(r.Due()) {
 		return nil
 	}
-	if r.timeOut(e.Now(), e.witness.blamesAgent(r)) {
+	if r.timeOut(e.Now(), e.outages.agentAtFault(r)) {
 		e.observe(Lapsed, r)
 	}
 	return e.save(ctx, r)

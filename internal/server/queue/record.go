@@ -17,7 +17,7 @@ import (
 const (
 	// maxLapses ends a started action, in case it is the action that kills its agents.
 	maxLapses = 5
-	// steadyLeases is for how many leases' time an agent has to keep an action to end a row of lapses.
+	// steadyLeases is how many lease durations an agent has to keep an action before its count of lapses is reset.
 	steadyLeases = 4
 	// abandonAfter ends a started action that no agent comes back for.
 	abandonAfter = time.Hour
@@ -45,8 +45,8 @@ func (r *Record) state() sluicev1.State { return r.Action.GetStatus().GetState()
 
 func (r *Record) started() bool { return r.Action.GetStartTime() != nil }
 
-// shown is the action as operators see it. Once a pool has lost an agent, the nodes that it has
-// called safe stay so in the store, for the next agent to verify, but are not shown as safe until it has.
+// shown is the action as operators see it. Once a pool has lost an agent, the nodes that it reported as
+// safe stay marked in the store, so that the next agent verifies them. They are not shown as safe until then.
 func (r *Record) shown() *sluicev1.Action {
 	firstLease := r.state() == sluicev1.State_STATE_RUNNING && r.Action.GetAttempts() == 1
 	if firstLease || spec.Final(r.state()) || !spec.CallsSafe(r.Action.GetStatus()) {
@@ -72,8 +72,8 @@ func (r *Record) Due() time.Time {
 	}
 }
 
-// timeOut moves on a record that is due, and reports whether a lease lapsed. Unless an
-// agent is to blame, which it is not for an outage of the server, a started action goes on.
+// timeOut moves on a record that is due, and reports whether a lease lapsed. The lapse counts
+// against a started action only if the agent is at fault, and not after an outage of the server.
 func (r *Record) timeOut(now time.Time, blameAgent bool) (lapsed bool) {
 	lapsed = r.state() == sluicev1.State_STATE_RUNNING && !now.Before(r.Deadline)
 	if lapsed && r.started() && blameAgent {
@@ -92,7 +92,7 @@ func (r *Record) timeOut(now time.Time, blameAgent bool) (lapsed bool) {
 	return lapsed
 }
 
-// expire keeps the last reason, which tells a lack of room from the lack of an agent.
+// expire keeps the last reason, which shows whether the action waited for the policy's limit or for an agent.
 func (r *Record) expire(now time.Time) {
 	status := r.Action.GetStatus()
 	message := "not started in time"
@@ -116,7 +116,7 @@ func (r *Record) lose(now time.Time, why string) {
 		why+"; the node may be partly drained and still cordoned")
 }
 
-// finish ends the action on the backend's own word. What the agent last reported stays.
+// finish ends the action by the backend's own decision. What the agent last reported stays.
 func (r *Record) finish(now time.Time, state sluicev1.State, reason sluicev1.Reason, message string) {
 	status := r.Action.GetStatus()
 	status.State, status.Reason, status.Message = state, reason, message

@@ -51,7 +51,7 @@ func NoCluster(name string) error {
 	return Refuse(NotFound, "cluster %q not found", name)
 }
 
-// Faults of a Store that callers are told of by name, since only an operator can mend them.
+// Faults of a Store that callers are told of by name, since only an operator can fix them.
 var (
 	ErrFull     = errors.New("the database is out of space")
 	ErrReadOnly = errors.New("the database is read-only")

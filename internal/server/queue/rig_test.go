@@ -37,9 +37,9 @@ const (
 	invalid  = sluicev1.Verdict_VERDICT_INVALID
 
 	// The tests move the clock, so a lease can be long enough never to lapse by accident.
-	leaseTime = 5 * time.Minute
-	retention = 30 * 24 * time.Hour
-	patience  = time.Minute
+	leaseTime   = 5 * time.Minute
+	retention   = 30 * 24 * time.Hour
+	waitTimeout = time.Minute
 )
 
 // rig is a queue on a real database with the clusters "a" and "b". Its helpers work on "a".
@@ -152,7 +152,7 @@ func refused(t testing.TB, err error, kind queue.Kind) {
 
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !condition(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("still waiting for %s", what)
 		}
@@ -163,7 +163,7 @@ func receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("nothing arrived")
 	}
 	return value

@@ -66,10 +66,10 @@ func (q *Queue) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	q.witness.pulse()
-	defer q.witness.forget(now)
+	q.outages.markAlive()
+	defer q.outages.forget(now)
 	clusters, err := q.store.ClustersDue(ctx, now)
-	// One cluster's trouble must not hold up the leases of the others.
+	// An error in one cluster must not delay the leases of the others.
 	for _, cluster := range clusters {
 		if failure := q.sweepCluster(ctx, cluster, now); err == nil && !Refused(failure, NotFound) {
 			err = failure
@@ -85,7 +85,7 @@ func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time)
 	for more := true; more; {
 		err := q.edit(ctx, cluster, Selection{DueBy: now, Limit: dueAtOnce}, func(ctx context.Context, e *edit) error {
 			for _, r := range e.Selected().Records {
-				if q.leftToItsWitness(r, now) {
+				if q.leftToLastRenewer(r, now) {
 					continue
 				}
 				if err := e.catchUp(ctx, r); err != nil {
@@ -102,9 +102,9 @@ func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time)
 	return nil
 }
 
-// leftToItsWitness gives the replica that last renewed a lease two sweeps to end it, since no other can count the lapse.
-func (q *Queue) leftToItsWitness(r *Record, now time.Time) bool {
-	_, own := q.witness.lastRenewal(r)
+// leftToLastRenewer gives the replica that last renewed a lease two sweeps to end it, since no other can count the lapse.
+func (q *Queue) leftToLastRenewer(r *Record, now time.Time) bool {
+	_, own := q.outages.lastRenewal(r)
 	return !own && r.started() && r.state() == sluicev1.State_STATE_RUNNING && now.Sub(r.Deadline) < 2*q.sweepPeriod()
 }
 

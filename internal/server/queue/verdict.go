@@ -50,7 +50,7 @@ func (r *Record) ack(now time.Time, ack *sluicev1.AckActionsRequest, duration ti
 		return endedLease, untouched
 	case reported == sluicev1.State_STATE_RUNNING:
 		return r.ackProgress(now, ack, duration)
-	case spec.Final(reported) && r.state() == sluicev1.State_STATE_PENDING && spec.CallsSafe(r.admit(ack.GetStatus())):
+	case spec.Final(reported) && r.state() == sluicev1.State_STATE_PENDING && spec.CallsSafe(r.sanitize(ack.GetStatus())):
 		return lateResult, r.ackLateSafe(now, ack)
 	case ack.GetSequence() > r.Sequence:
 		r.ackLast(now, ack.GetSequence(), ack.GetStatus())
@@ -79,11 +79,11 @@ func (r *Record) ackProgress(now time.Time, ack *sluicev1.AckActionsRequest, dur
 	// Even a stale ack starts the action: its CONTINUE lets the agent write.
 	if !r.started() && spec.Starts(ack.GetStatus()) {
 		r.Action.StartTime, result = timestamppb.New(now), changed
-		keepIdentity(r.Action.GetStatus(), r.admit(ack.GetStatus()))
+		keepIdentity(r.Action.GetStatus(), r.sanitize(ack.GetStatus()))
 	}
 	if ack.GetSequence() > r.Sequence {
 		r.Sequence = ack.GetSequence()
-		if status := r.admit(ack.GetStatus()); !proto.Equal(status, r.Action.GetStatus()) {
+		if status := r.sanitize(ack.GetStatus()); !proto.Equal(status, r.Action.GetStatus()) {
 			r.Action.Status, result = status, changed
 		}
 	}
@@ -93,9 +93,9 @@ func (r *Record) ackProgress(now time.Time, ack *sluicev1.AckActionsRequest, dur
 	return proceed, result
 }
 
-// ackLast stores a lease's last word: a result or a hand-back. It counts even after the lease lapsed.
+// ackLast stores a lease's last ack: a result or a hand-back. It counts even after the lease lapsed.
 func (r *Record) ackLast(now time.Time, sequence int32, status *sluicev1.Status) {
-	r.Sequence, r.Action.Status = sequence, r.admit(status)
+	r.Sequence, r.Action.Status = sequence, r.sanitize(status)
 	if spec.Final(r.state()) {
 		r.Action.FinishTime = timestamppb.New(now)
 	} else {
@@ -116,7 +116,7 @@ func (r *Record) ackLateSafe(now time.Time, ack *sluicev1.AckActionsRequest) eff
 }
 
 // storedAs keeps EXPIRED true to its meaning, that the node is untouched. An agent may
-// report it for a started action, which it found no room to resume.
+// report it for a started action, which the policy's limit did not let it resume.
 func (r *Record) storedAs(reported sluicev1.State) sluicev1.State {
 	if reported == sluicev1.State_STATE_EXPIRED && r.started() {
 		return sluicev1.State_STATE_FAILED
@@ -124,9 +124,9 @@ func (r *Record) storedAs(reported sluicev1.State) sluicev1.State {
 	return reported
 }
 
-// admit returns what to store of a reported status. Machines are switched off on
+// sanitize returns what to store of a reported status. Machines are switched off on
 // safe_to_power_off, so it is dropped wherever it cannot be true.
-func (r *Record) admit(reported *sluicev1.Status) *sluicev1.Status {
+func (r *Record) sanitize(reported *sluicev1.Status) *sluicev1.Status {
 	status := proto.CloneOf(reported)
 	status.State = r.storedAs(status.GetState())
 	keepIdentity(status, r.Action.GetStatus())

@@ -10,8 +10,8 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// sightingsAtOnce keeps a fleet's worth of sightings from holding up other writes.
-const sightingsAtOnce = 50
+// lastSeenAtOnce keeps the updates for a whole fleet from delaying other writes.
+const lastSeenAtOnce = 50
 
 // CreateCluster adds a cluster.
 func (s *Store) CreateCluster(ctx context.Context, name string) (*sluicev1.Cluster, error) {
@@ -82,16 +82,16 @@ func (tx *clusterTx) dropCluster(ctx context.Context) error {
 	return tx.session.exec(ctx, `DELETE FROM clusters WHERE name = $1`, tx.cluster)
 }
 
-// Sighting is a sign of life from a cluster's agent. Empty fields keep their stored values.
-type Sighting struct {
+// LastSeen describes the agent that last called for a cluster. Empty fields keep their stored values.
+type LastSeen struct {
 	Cluster, ClusterUID, AgentID, AgentVersion string
 }
 
-// RecordSightings notes that these agents were seen now. Clusters that are gone are passed over.
-func (s *Store) RecordSightings(ctx context.Context, sightings []Sighting) error {
+// RecordLastSeen notes that these agents were seen now. Clusters that are gone are passed over.
+func (s *Store) RecordLastSeen(ctx context.Context, agents []LastSeen) error {
 	// One order for all replicas, so that they cannot deadlock.
-	sorted := slices.SortedFunc(slices.Values(sightings), func(a, b Sighting) int { return strings.Compare(a.Cluster, b.Cluster) })
-	for chunk := range slices.Chunk(sorted, sightingsAtOnce) {
+	sorted := slices.SortedFunc(slices.Values(agents), func(a, b LastSeen) int { return strings.Compare(a.Cluster, b.Cluster) })
+	for chunk := range slices.Chunk(sorted, lastSeenAtOnce) {
 		err := s.engine.transact(ctx, func(ctx context.Context, db session) error {
 			for _, seen := range chunk {
 				if err := db.exec(ctx, `

@@ -32,7 +32,7 @@ const (
 type postgresEngine struct {
 	*notifier
 	pool *pgxpool.Pool
-	// redials spares a primary that is read-only for a full disk a new pool for each refused write.
+	// redials limits reconnects, so that a primary whose disk is full does not get a new pool for each refused write.
 	redials rate.Sometimes
 }
 

@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A backend's word on an ack.
+// A backend's answer to an ack.
 type Verdict int32
 
 const (
@@ -30,7 +30,8 @@ const (
 	Verdict_VERDICT_UNSPECIFIED Verdict = 0
 	// Go on. Renews the lease.
 	Verdict_VERDICT_CONTINUE Verdict = 1
-	// Stop, restore, then report. Renews the lease, for restoring only. A real result beats it.
+	// Stop, restore, then report. Renews the lease, for restoring only.
+	// A result that the action has reached anyway is still recorded.
 	Verdict_VERDICT_CANCEL Verdict = 2
 	// The final status, or the hand-back, is durable. Also answers a repeat.
 	Verdict_VERDICT_RECORDED Verdict = 3
@@ -92,11 +93,11 @@ type PollActionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Optional where the credential names it; a mismatch is refused.
 	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// kube-system's UID: exposes a credential put in the wrong cluster.
+	// The UID of the kube-system namespace. It lets the backend detect a credential put in the wrong cluster.
 	ClusterUid string `protobuf:"bytes,2,opt,name=cluster_uid,json=clusterUid,proto3" json:"cluster_uid,omitempty"`
-	// Names this agent process, for people.
+	// Names this agent process, for display.
 	AgentId string `protobuf:"bytes,3,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
-	// The agent's release, for people.
+	// The agent's release, for display.
 	AgentVersion string `protobuf:"bytes,4,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
 	// Free slots. Zero means one.
 	MaxActions int32 `protobuf:"varint,5,opt,name=max_actions,json=maxActions,proto3" json:"max_actions,omitempty"`
@@ -237,10 +238,10 @@ type Lease struct {
 	Duration *durationpb.Duration `protobuf:"bytes,4,opt,name=duration,proto3" json:"duration,omitempty"`
 	// From the previous attempt, if any. Its node_uid is a precondition.
 	LastStatus *Status `protobuf:"bytes,5,opt,name=last_status,json=lastStatus,proto3" json:"last_status,omitempty"`
-	// Since the action was created. Given no UID or provider id to check, the agent takes a node
-	// created more than a minute after the action for a replacement.
+	// Since the action was created. If there is no UID or provider id to check, the agent treats a node
+	// that was created more than a minute after the action as a replacement, and skips it.
 	Age *durationpb.Duration `protobuf:"bytes,6,opt,name=age,proto3" json:"age,omitempty"`
-	// How long it may still wait for room. Unset: 1h.
+	// How long it may still wait for the policy's limit to let it start. Unset: 1h.
 	StartWithin   *durationpb.Duration `protobuf:"bytes,7,opt,name=start_within,json=startWithin,proto3" json:"start_within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -337,7 +338,7 @@ type AckActionsRequest struct {
 	// Rises within a lease, from 1. A stale one is answered but not stored.
 	Sequence int32 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// RUNNING, PENDING to hand the action back, or a final state, which is resent until answered. One
-	// that calls a machine safe is sent only while the lease lasts; after that the action is handed back.
+	// that sets safe_to_power_off is sent only while the lease lasts; after that the action is handed back.
 	Status *Status `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	// Lease.action_id.
 	ActionId      string `protobuf:"bytes,4,opt,name=action_id,json=actionId,proto3" json:"action_id,omitempty"`
@@ -412,7 +413,7 @@ type AckActionsResponse struct {
 	Sequence int32 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// What the agent is to do next.
 	Verdict Verdict `protobuf:"varint,3,opt,name=verdict,proto3,enum=sluice.v1.Verdict" json:"verdict,omitempty"`
-	// For people.
+	// Human-readable.
 	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

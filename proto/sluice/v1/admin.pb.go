@@ -189,7 +189,7 @@ type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen by the server. It is not secret.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Whose it is, for people. Action.created_by shows it with the id.
+	// Whose it is, for display. Action.created_by shows it with the id.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// What it may do.
 	Role Role `protobuf:"varint,3,opt,name=role,proto3,enum=sluice.v1.Role" json:"role,omitempty"`

@@ -40,7 +40,7 @@ type OperatorServiceClient interface {
 	GetAction(ctx context.Context, in *GetActionRequest, opts ...grpc.CallOption) (*GetActionResponse, error)
 	// Returns a page of a cluster's actions, newest first.
 	ListActions(ctx context.Context, in *ListActionsRequest, opts ...grpc.CallOption) (*ListActionsResponse, error)
-	// Stores the wish to stop. An action that has not started ends at once. A started one is restored by
+	// Asks the action to stop. An action that has not started ends at once. A started one is restored by
 	// an agent first, and may still reach another result. A final one does not change.
 	CancelAction(ctx context.Context, in *CancelActionRequest, opts ...grpc.CallOption) (*CancelActionResponse, error)
 	// The current state first, then snapshots. Intermediate ones may be skipped, a final one never.
@@ -128,7 +128,7 @@ type OperatorServiceServer interface {
 	GetAction(context.Context, *GetActionRequest) (*GetActionResponse, error)
 	// Returns a page of a cluster's actions, newest first.
 	ListActions(context.Context, *ListActionsRequest) (*ListActionsResponse, error)
-	// Stores the wish to stop. An action that has not started ends at once. A started one is restored by
+	// Asks the action to stop. An action that has not started ends at once. A started one is restored by
 	// an agent first, and may still reach another result. A final one does not change.
 	CancelAction(context.Context, *CancelActionRequest) (*CancelActionResponse, error)
 	// The current state first, then snapshots. Intermediate ones may be skipped, a final one never.

@@ -28,11 +28,12 @@ type Fallback int32
 const (
 	// As FALLBACK_NONE.
 	Fallback_FALLBACK_UNSPECIFIED Fallback = 0
-	// Fail, naming what blocks.
+	// Fail, and report what blocks each pod.
 	Fallback_FALLBACK_NONE Fallback = 1
-	// Bypass disruption budgets; keep grace periods.
+	// Delete the pods, which bypasses their PDBs. Grace periods still apply.
 	Fallback_FALLBACK_DELETE Fallback = 2
-	// As FALLBACK_DELETE, then zero grace for pods that overstay. Their containers may still run.
+	// As FALLBACK_DELETE, then delete with a grace period of zero any pod that is still there after
+	// delete_timeout. Its containers may still be running.
 	Fallback_FALLBACK_FORCE_DELETE Fallback = 3
 )
 
@@ -266,8 +267,8 @@ func (*ActionSpec_UncordonNode) isActionSpec_Kind() {}
 
 func (*ActionSpec_DrainPool) isActionSpec_Kind() {}
 
-// Cordons a node, evicts its pods as their disruption budgets allow, and waits until they are gone.
-// DaemonSet, mirror and finished pods are left.
+// Cordons a node, evicts its pods as their PodDisruptionBudgets (PDBs) allow, and waits until they are
+// gone. DaemonSet, mirror and finished pods are ignored.
 //
 // An explicit zero duration is refused, because other tools disagree on what it means.
 type DrainNode struct {
@@ -283,14 +284,14 @@ type DrainNode struct {
 	SkipEviction bool `protobuf:"varint,4,opt,name=skip_eviction,json=skipEviction,proto3" json:"skip_eviction,omitempty"`
 	// Caps each pod's grace period, in whole seconds. Unset: each pod's own. Never under 1s.
 	MaxGracePeriod *durationpb.Duration `protobuf:"bytes,5,opt,name=max_grace_period,json=maxGracePeriod,proto3" json:"max_grace_period,omitempty"`
-	// A label selector. Other pods are left, and the node is then not safe to power off.
+	// A label selector. Other pods are ignored, and the node is then not safe to power off.
 	PodSelector string `protobuf:"bytes,6,opt,name=pod_selector,json=podSelector,proto3" json:"pod_selector,omitempty"`
 	// Fail before the cordon if a pod has no controller. Otherwise it is evicted, with a warning.
 	ProtectUnmanaged bool `protobuf:"varint,7,opt,name=protect_unmanaged,json=protectUnmanaged,proto3" json:"protect_unmanaged,omitempty"`
 	// Fail before the cordon if a pod has an emptyDir volume. Otherwise it is evicted, with a warning.
 	ProtectLocalData bool `protobuf:"varint,8,opt,name=protect_local_data,json=protectLocalData,proto3" json:"protect_local_data,omitempty"`
-	// Where evicting a Deployment's pod would leave no ready replica, or its budget cannot open by
-	// itself, start the replacement first and evict once that is available.
+	// Where evicting a Deployment's pod would leave no ready replica, or its PDB will never allow a
+	// disruption by itself, start the replacement first and evict once that is available.
 	ReplaceFirst bool `protobuf:"varint,9,opt,name=replace_first,json=replaceFirst,proto3" json:"replace_first,omitempty"`
 	// On failure, undo the cordon and the load-balancer label that this action set.
 	RestoreOnFailure bool `protobuf:"varint,10,opt,name=restore_on_failure,json=restoreOnFailure,proto3" json:"restore_on_failure,omitempty"`
@@ -301,7 +302,7 @@ type DrainNode struct {
 	SkipVolumeWait bool `protobuf:"varint,12,opt,name=skip_volume_wait,json=skipVolumeWait,proto3" json:"skip_volume_wait,omitempty"`
 	// Set: take the node out of external load balancers at the cordon, and take at least this long.
 	LoadBalancerHold *durationpb.Duration `protobuf:"bytes,13,opt,name=load_balancer_hold,json=loadBalancerHold,proto3" json:"load_balancer_hold,omitempty"`
-	// Set: stop waiting for a pod whose deletion has been overdue for this long. It is left, and the
+	// Set: stop waiting for a pod whose deletion has been overdue for this long. It is ignored, and the
 	// node is then not safe to power off.
 	SkipWaitForDeleteTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=skip_wait_for_delete_timeout,json=skipWaitForDeleteTimeout,proto3" json:"skip_wait_for_delete_timeout,omitempty"`
 	// With replace_first: how long the replacement must have been available before the old pod goes, so
@@ -463,7 +464,7 @@ type DeleteNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Set: drain first, and delete only if that succeeds.
 	Drain *DrainNode `protobuf:"bytes,1,opt,name=drain,proto3" json:"drain,omitempty"`
-	// Delete even with workload pods on the node. They go without regard to their budgets.
+	// Delete even with workload pods on the node. Kubernetes then removes them regardless of their PDBs.
 	AllowRunningPods bool `protobuf:"varint,2,opt,name=allow_running_pods,json=allowRunningPods,proto3" json:"allow_running_pods,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -689,8 +690,9 @@ func (x *UncordonNode) GetAnyCordon() bool {
 	return false
 }
 
-// One round of a rolling drain. It fixes the matching Ready, schedulable nodes at the start, drains
-// as many at once as fit, spread over zones, and reports the rest as SKIPPED with REASON_NO_ROOM.
+// One round of a rolling drain. It lists the matching Ready, schedulable nodes once, at the start. It
+// drains as many at once as max_unavailable allows, spread over zones, and reports the rest as
+// SKIPPED with REASON_NO_ROOM.
 type DrainPool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A label selector. Required.

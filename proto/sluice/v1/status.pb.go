@@ -34,7 +34,7 @@ const (
 	State_STATE_RUNNING State = 2
 	// Done. Read safe_to_power_off before switching a machine off.
 	State_STATE_SUCCEEDED State = 3
-	// Nothing was done; reason says why. The node may be full.
+	// Nothing was done; reason says why. The node may still run all of its pods.
 	State_STATE_SKIPPED State = 4
 	// Not done; reason says why. The node may be partly drained and still cordoned.
 	State_STATE_FAILED State = 5
@@ -95,7 +95,7 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_sluice_v1_status_proto_rawDescGZIP(), []int{0}
 }
 
-// Why an action or a pod stands where it does. Later releases may add values.
+// Why an action or a pod is in its state. Later releases may add values.
 type Reason int32
 
 const (
@@ -118,13 +118,13 @@ const (
 	Reason_REASON_NODE_NOT_EMPTY Reason = 7
 	// The node's kubelet does not answer, so pods cannot be confirmed stopped.
 	Reason_REASON_NODE_UNREACHABLE Reason = 8
-	// A PodDisruptionBudget has no room.
+	// A PodDisruptionBudget (PDB) allows no disruptions at the moment.
 	Reason_REASON_DISRUPTION_BUDGET Reason = 9
-	// Several budgets select the pod, and Kubernetes evicts no such pod.
+	// More than one PDB selects the pod, and Kubernetes refuses to evict such a pod.
 	Reason_REASON_OVERLAPPING_BUDGETS Reason = 10
 	// An admission webhook or policy denies the request, or is down.
 	Reason_REASON_WEBHOOK Reason = 11
-	// A finalizer holds the pod or the node.
+	// A finalizer blocks the deletion of the pod or the node.
 	Reason_REASON_FINALIZER Reason = 12
 	// An annotation or label on the pod or the node asks not to be disrupted.
 	Reason_REASON_OPTED_OUT Reason = 13
@@ -132,9 +132,9 @@ const (
 	Reason_REASON_VOLUME_ATTACHED Reason = 14
 	// The node's Ready condition is not among if_ready_status, or an uncordon met someone else's cordon.
 	Reason_REASON_CONDITION_NOT_MET Reason = 15
-	// Agents kept vanishing mid-action, or none came back for it. The node may still be cordoned.
+	// Agents kept losing their lease mid-action, or none came back for it. The node may still be cordoned.
 	Reason_REASON_AGENT_LOST Reason = 16
-	// A disruption limit is used up, or the policy is paused.
+	// A limit of the policy, or a pool's max_unavailable, has been reached, or the policy is paused.
 	Reason_REASON_NO_ROOM Reason = 17
 	// A fault in the agent, such as a handler's panic.
 	Reason_REASON_INTERNAL Reason = 18
@@ -154,9 +154,9 @@ const (
 	Reason_REASON_REPLACEMENT Reason = 25
 	// The pod belongs to a DaemonSet.
 	Reason_REASON_DAEMON_SET Reason = 26
-	// The pod mirrors a static pod of the kubelet's.
+	// The pod is the mirror pod of a static pod.
 	Reason_REASON_MIRROR_POD Reason = 27
-	// The pod has run to its end.
+	// The pod's phase is Succeeded or Failed.
 	Reason_REASON_FINISHED Reason = 28
 	// The pod is outside pod_selector.
 	Reason_REASON_NOT_SELECTED Reason = 29
@@ -164,7 +164,7 @@ const (
 	Reason_REASON_RETURNED Reason = 30
 	// The pod is the agent's own, and no other node can run it.
 	Reason_REASON_AGENT_POD Reason = 31
-	// The drain waits out load_balancer_hold.
+	// The drain waits for load_balancer_hold to pass.
 	Reason_REASON_LOAD_BALANCER_HOLD Reason = 32
 )
 
@@ -275,9 +275,9 @@ type Outcome int32
 const (
 	// Never used.
 	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
-	// It goes once something else has happened that needs nobody's help, such as a budget opening.
+	// It is waiting for something that needs nobody's help, such as its PDB allowing a disruption again.
 	Outcome_OUTCOME_WAITING Outcome = 1
-	// It does not go unless someone acts or the fallback does.
+	// It stays until someone acts or the fallback deletes it.
 	Outcome_OUTCOME_BLOCKED Outcome = 2
 	// It is stopping.
 	Outcome_OUTCOME_TERMINATING Outcome = 3
@@ -355,9 +355,9 @@ type Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The stage of the action's life.
 	State State `protobuf:"varint,1,opt,name=state,proto3,enum=sluice.v1.State" json:"state,omitempty"`
-	// Why it failed or was skipped, or what chiefly holds it while it runs.
+	// Why it failed or was skipped, or the main thing that blocks it while it runs.
 	Reason Reason `protobuf:"varint,2,opt,name=reason,proto3,enum=sluice.v1.Reason" json:"reason,omitempty"`
-	// For people; programs read reason.
+	// Human-readable. Programs should read reason instead.
 	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// The UID of the node acted on. A RUNNING ack that first carries it asks to start the action.
 	NodeUid string `protobuf:"bytes,4,opt,name=node_uid,json=nodeUid,proto3" json:"node_uid,omitempty"`
@@ -367,7 +367,7 @@ type Status struct {
 	Counts *PodCounts `protobuf:"bytes,6,opt,name=counts,proto3" json:"counts,omitempty"`
 	// Blocked and forced pods first; at most 250.
 	Pods []*PodReport `protobuf:"bytes,7,rep,name=pods,proto3" json:"pods,omitempty"`
-	// What went ahead but deserves a look, such as lost emptyDir data.
+	// Things that did not stop the action but should be checked, such as lost emptyDir data.
 	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// For drain_pool: chosen nodes first; at most 1000. A RUNNING ack that first carries any asks to
 	// start the action.
@@ -519,7 +519,7 @@ func (x *Status) GetStopTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// How many pods stand where. Each pod counts once, by the last thing done to it.
+// How many pods are in each state. Each pod counts once, by the last thing done to it.
 type PodCounts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Still on the node and due to go, terminating ones included.
@@ -618,15 +618,15 @@ type PodReport struct {
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The pod's name.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// What holds it, why it is left, what is lost with it, or why it had to be deleted.
+	// What blocks it, why it is ignored, what is lost with it, or why it had to be deleted.
 	Reason Reason `protobuf:"varint,3,opt,name=reason,proto3,enum=sluice.v1.Reason" json:"reason,omitempty"`
-	// Budgets, webhooks, finalizers or opt-out keys, by name.
+	// The names of the PDBs, webhooks, finalizers or opt-out keys that block it.
 	BlockedBy []string `protobuf:"bytes,4,rep,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
-	// For people.
+	// Human-readable.
 	Message string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	// What was done to it or, in a dry run, would be.
 	Outcome Outcome `protobuf:"varint,6,opt,name=outcome,proto3,enum=sluice.v1.Outcome" json:"outcome,omitempty"`
-	// Since when it has been held for this reason. Unset once it is gone, and in a dry run.
+	// Since when it has been blocked for this reason. Unset once it is gone, and in a dry run.
 	Since *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
 	// What the user can do about it, if anything.
 	Remedy string `protobuf:"bytes,8,opt,name=remedy,proto3" json:"remedy,omitempty"`
@@ -765,7 +765,7 @@ type NodeReport struct {
 	// As Status.safe_to_power_off, for this node. Once the pool's first delivery has ended, sluice-server
 	// shows it only in the final status.
 	SafeToPowerOff bool `protobuf:"varint,7,opt,name=safe_to_power_off,json=safeToPowerOff,proto3" json:"safe_to_power_off,omitempty"`
-	// For people.
+	// Human-readable.
 	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	// Whether the node was cordoned, by anyone, when last seen.
 	Cordoned bool `protobuf:"varint,9,opt,name=cordoned,proto3" json:"cordoned,omitempty"`

@@ -5,5 +5,5 @@ metadata:
   name: {{ include "sluice-agent.name" . }}
   labels: {{- include "sluice-agent.labels" . | nindent 4 }}
 value: 1000000000
-description: The agent has to find a place even when the nodes that it drains leave the cluster full.
+description: The agent has to be scheduled even when the nodes that it drains leave the cluster full.
 {{- end }}

@@ -12,7 +12,7 @@ rules:
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 # Set DisruptionTarget before such a delete.
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-# Evict at the moment that a budget has room.
+# Evict as soon as a PodDisruptionBudget (PDB) allows a disruption.
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 # Wait for volumes to detach, and tell which of them tie a pod to its node.
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
