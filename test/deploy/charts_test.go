@@ -136,6 +136,25 @@ func TestWithPostgreSQLTheServerHasReplicasAndNoVolume(t *testing.T) {
 	}
 }
 
+func TestThePlatformCanAssignTheUserAndGroup(t *testing.T) {
+	t.Parallel()
+	for _, chart := range []string{agentChart, serverChart} {
+		assigned := &corev1.PodSecurityContext{RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}}
+		fixed, id := assigned.DeepCopy(), new(int64(65532))
+		fixed.RunAsUser, fixed.RunAsGroup, fixed.FSGroup = id, id, id
+		// An upgrade with --reuse-values from a release without this value leaves it unset.
+		for value, want := range map[string]*corev1.PodSecurityContext{"true": assigned, "false": fixed, "null": fixed} {
+			pod := all[*appsv1.Deployment](render(t, chart, "--set", "platformAssignsUser="+value))[0].Spec.Template.Spec
+			if diff := cmp.Diff(want, pod.SecurityContext); diff != "" {
+				t.Errorf("%s with platformAssignsUser=%s (-want +got):\n%s", chart, value, diff)
+			}
+			if container := pod.Containers[0].SecurityContext; container.RunAsUser != nil || container.RunAsGroup != nil {
+				t.Errorf("%s fixes the container's user or group: %v", chart, container)
+			}
+		}
+	}
+}
+
 // The namespace enforces the restricted level, so the pods exist only if they meet it.
 func TestKubectlApplyRunsTwoAgentsApartAndNotOnACordonedNode(t *testing.T) {
 	t.Parallel()

@@ -63,6 +63,10 @@ extraArgs: []
 # For example HTTPS_PROXY, with the API server's address in NO_PROXY.
 extraEnv: []
 
+# Leaves runAsUser, runAsGroup and fsGroup out of the pod. Set it on OpenShift, whose
+# restricted security context constraint (SCC) assigns the IDs and refuses fixed ones.
+platformAssignsUser: false
+
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -54,6 +54,10 @@ httpPort: 7480
 extraArgs: []
 extraEnv: []
 
+# Leaves runAsUser, runAsGroup and fsGroup out of the pod. Set it on OpenShift, whose
+# restricted security context constraint (SCC) assigns the IDs and refuses fixed ones.
+platformAssignsUser: false
+
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

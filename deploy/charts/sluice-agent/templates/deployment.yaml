@@ -23,9 +23,11 @@ spec:
       priorityClassName: {{ .Values.priorityClassName | default (include "sluice-agent.name" .) }}
       securityContext:
         runAsNonRoot: true
+        {{- if not .Values.platformAssignsUser }}
         runAsUser: 65532
         runAsGroup: 65532
         fsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname

@@ -30,9 +30,11 @@ spec:
       {{- end }}
       securityContext:
         runAsNonRoot: true
+        {{- if not .Values.platformAssignsUser }}
         runAsUser: 65532
         runAsGroup: 65532
         fsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
