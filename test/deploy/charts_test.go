@@ -13,8 +13,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
 	"github.com/sluice/sluice/handlers/policy"
@@ -150,6 +152,33 @@ func TestThePlatformCanAssignTheUserAndGroup(t *testing.T) {
 			}
 			if container := pod.Containers[0].SecurityContext; container.RunAsUser != nil || container.RunAsGroup != nil {
 				t.Errorf("%s fixes the container's user or group: %v", chart, container)
+			}
+		}
+	}
+}
+
+func TestAnyChartVersionGivesValidLabelsAndImageTags(t *testing.T) {
+	t.Parallel()
+	// The second is cut to a label's 63 characters: at a dot in one chart, and just after it in the other.
+	for _, version := range []string{"1.0.0+abc", "1.0.0+" + strings.Repeat("a.", 40) + "a"} {
+		for _, chart := range []string{agentChart, serverChart} {
+			dir := t.TempDir()
+			_, err := tool(t, nil, toolchain.Helm, "package", chart, "--version", version, "--app-version", "v1.0.0+abc", "--destination", dir)
+			harness.Check(t, err)
+			out, err := tool(t, nil, toolchain.Helm, "template", filepath.Join(dir, filepath.Base(chart)+"-"+version+".tgz"))
+			harness.Check(t, err)
+			objects := harness.Decode(t, []byte(out))
+			for _, object := range objects {
+				labeled, err := meta.Accessor(object)
+				harness.Check(t, err)
+				for key, value := range labeled.GetLabels() {
+					if problems := validation.IsValidLabelValue(value); len(problems) > 0 {
+						t.Errorf("%s has the label %s=%s: %v", labeled.GetName(), key, value, problems)
+					}
+				}
+			}
+			if got := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec.Containers[0].Image; got != "sluice:v1.0.0_abc" {
+				t.Errorf("%s has the image %s", chart, got)
 			}
 		}
 	}
