@@ -121,7 +121,7 @@ func diagnose(err error) finding {
 		return failed(layerTLS, text, "Use a name from the server's certificate in --server, or pass it as --server-name.")
 	case says("expired or is not yet valid"):
 		return failed(layerTLS, text, "Renew the server's certificate, or correct this machine's clock.")
-	case says("remote error: tls"):
+	case says("remote error: tls") && !says("no application protocol"):
 		return failed(layerTLS, text, "The server wants a client certificate that it trusts: pass --cert-file and --key-file.")
 	case says("does not look like a TLS handshake"):
 		return failed(layerTLS, text, "The server speaks no TLS: give it a certificate or, on a trusted network, pass --plaintext.")
