@@ -48,8 +48,10 @@ func Documents(data []byte) ([]Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	if list, ok := parseJSON(text); ok {
+	if list, err := parseJSON(text); err == nil {
 		return list.Items(), nil
+	} else if !errors.Is(err, errNotJSON) {
+		return nil, err
 	}
 	var documents []Value
 	decoder := yaml.NewDecoder(strings.NewReader(text))

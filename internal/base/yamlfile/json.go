@@ -13,20 +13,27 @@ import (
 // maxDepth is far above any real file. It is also the YAML parser's limit.
 const maxDepth = 10_000
 
+var errNotJSON = errors.New("not JSON")
+
 // parseJSON returns, as a list, the JSON objects and arrays that follow one another in text,
-// as jq prints them. It reports false for any other text. The YAML parser would want a ---
-// between them, and lacks some of JSON's escapes.
-func parseJSON(text string) (Value, bool) {
+// as jq prints them. The YAML parser would want a --- between them, and lacks some of JSON's escapes.
+func parseJSON(text string) (Value, error) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
 	open := []*yaml.Node{{Kind: yaml.SequenceNode}}
 	for line := 1; len(open) <= maxDepth; {
 		start := decoder.InputOffset()
 		token, err := decoder.Token()
-		if err != nil {
-			return newValue("", open[0]), errors.Is(err, io.EOF) && len(open) == 1 && strings.TrimSpace(text[start:]) == ""
-		}
 		line += strings.Count(text[start:decoder.InputOffset()], "\n")
+		switch {
+		case errors.Is(err, io.EOF) && len(open) == 1:
+			return newValue("", open[0]), nil
+		case err != nil && len(open) > 1 && len(open[0].Content) > 1:
+			// YAML cannot have a second value here either, and its parser would blame the first.
+			return Value{}, fmt.Errorf("line %d: this is not valid JSON", line)
+		case err != nil:
+			return Value{}, errNotJSON
+		}
 		node, parent := &yaml.Node{Line: line}, open[len(open)-1]
 		switch token {
 		case json.Delim('}'), json.Delim(']'):
@@ -46,5 +53,5 @@ func parseJSON(text string) (Value, bool) {
 		}
 		parent.Content = append(parent.Content, node)
 	}
-	return Value{}, false
+	return Value{}, errNotJSON
 }
