@@ -12,6 +12,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice/sluice/internal/base/nodelock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -29,13 +30,13 @@ type delivery struct {
 	action   string
 	received time.Time
 	log      logrus.FieldLogger
-	ticket   *ticket
+	ticket   *nodelock.Ticket
 	session  *session
 	reporter *reporter
 
 	// lose stops the handler and the heartbeats. A result is still delivered, or handed back.
 	lose context.CancelCauseFunc
-	// abandon ends even that.
+	// abandon also stops the delivery of the result.
 	abandon context.CancelFunc
 	// handled is closed when no handler runs for this delivery or an earlier one.
 	handled chan struct{}
@@ -56,16 +57,16 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		d.log.Error("Ignoring a lease that has no token")
 		return false
 	}
-	var earlierTicket *ticket
+	var earlierTicket *nodelock.Ticket
 	var earlierHandled <-chan struct{}
-	earlier := a.held.find(d.action)
+	earlier := a.leases.find(d.action)
 	if earlier != nil {
 		if earlier.lease.GetToken() == lease.GetToken() {
 			return false
 		}
 		earlierTicket, earlierHandled = earlier.ticket, earlier.handled
 	}
-	d.ticket = a.locks.enqueue(lease.GetSpec().GetNodeName(), earlierTicket)
+	d.ticket = a.locks.Enqueue(lease.GetSpec().GetNodeName(), earlierTicket)
 	if earlier != nil {
 		// Its result, if it has one, is dropped and not passed on under the new token:
 		// another agent may have held the action in between, and restored the node.
@@ -80,15 +81,15 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		endLease(cause)
 		stopHandler(cause)
 	}
-	d.session = newSession(lease.GetLastStatus(), handling.Done(), a.locks, func(running bool) { a.held.setRunning(d, running) })
+	d.session = newSession(lease.GetLastStatus(), handling.Done(), &a.locks, func(running bool) { a.leases.setRunning(d, running) })
 	d.reporter = newReporter(lease, a.acks, d.log)
-	a.held.add(d)
+	a.leases.add(d)
 	t.handlers.Add(1)
 	a.deliveries.Go(func() {
-		defer a.held.remove(d)
-		// The lock outlasts the handler. Were the node's next action to run before
-		// this one's result is safe, a redelivery could undo it.
-		defer a.locks.release(d.ticket)
+		defer a.leases.remove(d)
+		// The lock outlasts the handler. If the node's next action ran before
+		// this one's result is stored, a redelivery of this one could undo it.
+		defer d.ticket.Release()
 		defer d.abandon()
 		result, lost := d.run(handling, leased, earlierHandled)
 		close(d.handled)
@@ -122,7 +123,7 @@ func (d *delivery) run(ctx, leased context.Context, earlierHandled <-chan struct
 // awaitNode waits for the node's lock. If the action ends first, it returns how.
 func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, ready bool) {
 	select {
-	case <-d.ticket.granted:
+	case <-d.ticket.Granted:
 		return nil, ctx.Err() == nil
 	default:
 	}
@@ -134,9 +135,9 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 		canceled, expired = d.session.Canceled(), time.After(startWithin)
 		d.session.Report(&sluicev1.Status{Message: "Waiting for an earlier action on this node."})
 	}
-	d.agent.held.setRunning(d, false)
+	d.agent.leases.setRunning(d, false)
 	select {
-	case <-d.ticket.granted:
+	case <-d.ticket.Granted:
 	case <-canceled:
 		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for an earlier action on this node."}, false
 	case <-expired:
@@ -144,7 +145,7 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 	case <-ctx.Done():
 		return nil, false
 	}
-	d.agent.held.setRunning(d, true)
+	d.agent.leases.setRunning(d, true)
 
 	// The handler counts both of these from the moment that it is called.
 	waited := time.Since(d.received)
@@ -197,7 +198,7 @@ func (d *delivery) internalFailure(message string) *sluicev1.Status {
 	return status
 }
 
-// conclude sends the delivery's last word: its result, or else the action back.
+// conclude sends the delivery's last ack: its result or, if it has none, a hand-back.
 func (d *delivery) conclude(ctx context.Context, t *term, result *sluicev1.Status, lost error) {
 	switch {
 	case result != nil:
@@ -206,7 +207,7 @@ func (d *delivery) conclude(ctx context.Context, t *term, result *sluicev1.Statu
 		d.agent.metrics.leasesLost.Inc()
 		d.log.WithError(lost).Warn("Stopped work on an action")
 	default:
-		// Were a poll still open, the backend could hand the action straight back to it.
+		// If a poll were still open, the backend could hand the action straight back to it.
 		<-t.polled
 		d.logHandBack(d.reporter.deliverInTime(ctx, inState(d.session.latest(), sluicev1.State_STATE_PENDING)))
 	}

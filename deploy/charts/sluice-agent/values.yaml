@@ -63,9 +63,13 @@ extraArgs: []
 # For example HTTPS_PROXY, with the API server's address in NO_PROXY.
 extraEnv: []
 
+# Leaves runAsUser, runAsGroup and fsGroup out of the pod. Set it on OpenShift, whose
+# restricted security context constraint (SCC) assigns the IDs and refuses fixed ones.
+platformAssignsUser: false
+
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
 affinity: {}
-# One that would tolerate the cordon is refused.
+# A toleration that matches the cordon's taint (node.kubernetes.io/unschedulable) is refused.
 tolerations: []

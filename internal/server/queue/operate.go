@@ -61,7 +61,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 			return err
 		}
 		// Only an action that is alone in its cluster is sure to be next in line.
-		if e.Unfinished() > 1 || !q.handovers.propose(cluster, handover) {
+		if e.Unfinished() > 1 || !q.waiters.offer(cluster, handover) {
 			e.change.Actions, e.change.Work = []string{action.GetId()}, true
 			return nil
 		}
@@ -120,7 +120,7 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
 	return page, revisions.Latest, err
 }
 
-// Cancel stores the wish that an action stop, and returns the action.
+// Cancel records a request to stop an action, and returns the action.
 func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
 	var r *Record
 	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(ctx context.Context, e *edit) error {

@@ -21,11 +21,11 @@ const (
 // Run does the work that no request drives, until ctx ends. Every replica runs
 // it: each step is a transaction that changes nothing the second time.
 func (q *Queue) Run(ctx context.Context) {
-	gaps, unsubscribe := q.signals.subscribe(topic{subject: missed})
+	gaps, unsubscribe := q.waiters.subscribe(topic{subject: missed})
 	defer unsubscribe()
 	var group sync.WaitGroup
-	group.Go(func() { q.store.Listen(ctx, q.signals.raise) })
-	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps, q.rescan) })
+	group.Go(func() { q.store.Listen(ctx, q.waiters.notify) })
+	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps.notified, q.rescan) })
 	group.Go(func() { q.repeat(ctx, "end leases", q.sweepPeriod(), nil, q.sweep) })
 	group.Go(func() { q.repeat(ctx, "prune actions", min(pruneInterval, q.options.Retention), nil, q.prune) })
 	group.Wait()
@@ -53,7 +53,7 @@ func (q *Queue) repeat(ctx context.Context, job string, interval time.Duration, 
 func (q *Queue) rescan(ctx context.Context) error {
 	clusters, err := q.store.ClustersPending(ctx)
 	for _, cluster := range clusters {
-		q.signals.raiseWork(cluster)
+		q.waiters.notifyWork(cluster)
 	}
 	return err
 }
@@ -66,10 +66,10 @@ func (q *Queue) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	q.witness.pulse()
-	defer q.witness.forget(now)
+	q.outages.markAlive()
+	defer q.outages.forget(now)
 	clusters, err := q.store.ClustersDue(ctx, now)
-	// One cluster's trouble must not hold up the leases of the others.
+	// An error in one cluster must not delay the leases of the others.
 	for _, cluster := range clusters {
 		if failure := q.sweepCluster(ctx, cluster, now); err == nil && !Refused(failure, NotFound) {
 			err = failure
@@ -85,7 +85,7 @@ func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time)
 	for more := true; more; {
 		err := q.edit(ctx, cluster, Selection{DueBy: now, Limit: dueAtOnce}, func(ctx context.Context, e *edit) error {
 			for _, r := range e.Selected().Records {
-				if q.leftToItsWitness(r, now) {
+				if q.leftToLastRenewer(r, now) {
 					continue
 				}
 				if err := e.catchUp(ctx, r); err != nil {
@@ -102,9 +102,9 @@ func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time)
 	return nil
 }
 
-// leftToItsWitness gives the replica that last renewed a lease two sweeps to end it, since no other can count the lapse.
-func (q *Queue) leftToItsWitness(r *Record, now time.Time) bool {
-	_, own := q.witness.lastRenewal(r)
+// leftToLastRenewer gives the replica that last renewed a lease two sweeps to end it, since no other can count the lapse.
+func (q *Queue) leftToLastRenewer(r *Record, now time.Time) bool {
+	_, own := q.outages.lastRenewal(r)
 	return !own && r.started() && r.state() == sluicev1.State_STATE_RUNNING && now.Sub(r.Deadline) < 2*q.sweepPeriod()
 }
 
