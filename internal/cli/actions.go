@@ -20,8 +20,8 @@ import (
 func (a *app) getCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "get ID...",
-		Short: "Show actions as they stand",
-		Long:  "Show actions as they stand. The start of an id is enough, if it is unique.",
+		Short: "Show the current state of actions",
+		Long:  "Show the current state of actions. The start of an id is enough, if unique.",
 		Example: a.examples(`
 sluice get 3f2a
 sluice get 3f2a -o json | jq .status.safeToPowerOff`),
@@ -31,7 +31,7 @@ sluice get 3f2a -o json | jq .status.safeToPowerOff`),
 	command.ValidArgsFunction = r.completeActions(nil)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.briefly(command.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
+		return r.withTimeout(command.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
 			actions, err := findAll(ctx, conn, r.cluster, args)
 			if err != nil {
 				return err
@@ -126,14 +126,14 @@ sluice cancel 3f2a`),
 			} else {
 				actions, err = f.follow(ctx, actions)
 			}
-			return cmp.Or(err, a.cancelVerdict(actions))
+			return cmp.Or(err, a.cancelExitCode(actions))
 		})
 	}
 	return command
 }
 
-// cancelVerdict differs from verdict: here, canceled is what was asked for.
-func (a *app) cancelVerdict(actions []*sluicev1.Action) (err error) {
+// cancelExitCode differs from exitCode: here, a canceled action is a success.
+func (a *app) cancelExitCode(actions []*sluicev1.Action) (err error) {
 	for _, action := range actions {
 		if state := action.GetStatus().GetState(); state != sluicev1.State_STATE_CANCELED && !slices.Contains(unfinished, state) {
 			a.sayf("%s: too late to cancel action %s, which ended as %s", view.Subject(action.GetSpec()), action.GetId(), view.Word(state))

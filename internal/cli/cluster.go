@@ -19,7 +19,7 @@ func (a *app) clusterCommand() *cobra.Command {
 
 // admin runs use on the server's AdminService.
 func (r *remote) admin(ctx context.Context, use func(context.Context, sluicev1.AdminServiceClient) error) error {
-	return r.briefly(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+	return r.withTimeout(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		return use(ctx, sluicev1.NewAdminServiceClient(conn))
 	})
 }

@@ -18,11 +18,12 @@ const conformanceCluster = "conformance"
 func (a *app) conformanceCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "conformance",
-		Short: "Check a backend against the rules of delivery",
-		Long: `Check a backend against the rules of delivery, and print a line for each rule.
+		Short: "Check that a backend follows the protocol",
+		Long: `Check that a backend delivers actions as the protocol requires, and print a line
+for each rule.
 
-It plays the agent of a cluster that has no other, and touches no Kubernetes.
-It makes actions through OperatorService or, for a backend that has none, with
+It acts as the agent of a cluster that has none, and never calls Kubernetes.
+It creates actions through OperatorService or, for a backend that has none, with
 a command of yours.`,
 		Example: a.examples(`
 sluice conformance --server 127.0.0.1:7443 --plaintext

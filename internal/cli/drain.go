@@ -15,9 +15,9 @@ func (a *app) drainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "drain (NODE... | -l SELECTOR --max-unavailable N)",
 		Short: "Cordon nodes and move their pods off",
-		Long: `Cordon nodes, evict their pods as disruption budgets allow, and wait until the
-pods are gone. It takes kubectl drain's flags. No budget is bypassed unless you
-give --fallback or --disable-eviction.`,
+		Long: `Cordon nodes, evict their pods as PodDisruptionBudgets (PDBs) allow, and wait
+until the pods are gone. It takes kubectl drain's flags. No PDB is bypassed
+unless you give --fallback or --disable-eviction.`,
 		Example: a.examples(`
 # See what would happen to each pod
 sluice drain worker-1 --dry-run
@@ -25,15 +25,15 @@ sluice drain worker-1 --dry-run
 # Move one-replica Deployments without dropping requests
 sluice drain worker-1 --replace-first --connection-drain 2s
 
-# After five minutes, delete the pods that budgets still hold
+# After five minutes, delete the pods that PDBs still block
 sluice drain worker-1 --timeout 5m --fallback delete
 
-# One round of a rolling drain, with at most three nodes out
+# One round of a rolling drain, with at most three nodes unavailable
 sluice drain -l pool=blue --max-unavailable 3`),
 	}
 	var selector, maxUnavailable string
 	command.Flags().StringVarP(&selector, "selector", "l", "", "drain a pool: the nodes that match this label `selector`")
-	command.Flags().StringVar(&maxUnavailable, "max-unavailable", "", "with -l, the `limit` on the cluster's nodes that are out: 3 or 10%")
+	command.Flags().StringVar(&maxUnavailable, "max-unavailable", "", "with -l, the `limit` on the cluster's cordoned or NotReady nodes: 3 or 10%")
 	options, s := addDrainOptions(command), a.addNodeSubmission(command)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -49,6 +49,8 @@ sluice drain -l pool=blue --max-unavailable 3`),
 			return usagef("--max-unavailable only limits a pool; nodes that are named all drain at once")
 		case selector == "":
 			return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
+		case s.nodeUID+s.providerID != "":
+			return usagef("--node-uid and --provider-id identify one node, and -l selects a pool")
 		case maxUnavailable == "":
 			return usagef("-l needs --max-unavailable, such as 3 or 10%%; 100%% drains every matching node at once")
 		}
@@ -82,12 +84,12 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 	addFlags(command, drainingFlags, func(flags *pflag.FlagSet) {
 		flags.DurationVar(&o.timeout, "timeout", spec.DefaultEvictionTimeout, "how long to evict for; then the fallback applies")
 		flags.StringVar(&o.fallback, "fallback", "none",
-			"`step` at the timeout: none fails, delete bypasses budgets, force-delete then also cuts off pods that overstay")
+			"`step` at the timeout: none fails, delete bypasses PDBs, force-delete then also force-deletes pods that do not stop")
 		flags.DurationVar(&o.deleteTimeout, "delete-timeout", spec.DefaultDeleteTimeout, "how long the fallback waits for a deleted pod")
-		flags.BoolVar(&o.disableEviction, "disable-eviction", false, "delete pods at once, bypassing budgets")
+		flags.BoolVar(&o.disableEviction, "disable-eviction", false, "delete pods at once, bypassing PDBs")
 		flags.Int32Var(&o.gracePeriod, "grace-period", -1, "the most `seconds` that a pod gets to stop; negative for its own")
 		flags.StringVar(&o.podSelector, "pod-selector", "", "move only the pods that match this label `selector`")
-		flags.BoolVar(&o.force, "force", false, "also evict pods that have no controller; never bypasses a budget")
+		flags.BoolVar(&o.force, "force", false, "also evict pods that have no controller; never bypasses a PDB")
 		flags.BoolVar(&o.deleteEmptyDirData, "delete-emptydir-data", false, "also evict pods with emptyDir volumes, whose data is lost")
 		flags.BoolVar(&o.replaceFirst, "replace-first", false, "start a replacement before evicting a Deployment's last ready pod")
 		flags.DurationVar(&o.settleTime, "settle-time", spec.DefaultSettleTime, "with --replace-first, how long proxies get to learn of a replacement")
@@ -95,8 +97,8 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 		flags.BoolVar(&o.restoreOnFailure, "restore-on-failure", false, "undo the cordon if the drain fails")
 		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach; unless given, 8m on an unreachable node")
 		flags.BoolVar(&o.skipVolumeWait, "skip-volume-wait", false, "do not wait for volumes to detach")
-		flags.DurationVar(&o.loadBalancerHold, "load-balancer-hold", 0, "leave external load balancers, and take at least this long")
-		flags.Int32Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "leave a pod whose deletion is overdue by this many `seconds`")
+		flags.DurationVar(&o.loadBalancerHold, "load-balancer-hold", 0, "take the node out of external load balancers, and make the drain last at least this long")
+		flags.Int32Var(&o.skipWaitForDelete, "skip-wait-for-delete-timeout", 0, "stop waiting for a pod whose deletion is overdue by this many `seconds`")
 
 		// So that a kubectl command line runs as it is.
 		flags.Bool("ignore-daemonsets", true, "always in effect")
@@ -113,7 +115,7 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 	case !known:
 		return nil, usagef("--fallback: %q is not none, delete or force-delete", o.fallback)
 	case o.timeout == 0:
-		return nil, usagef("--timeout must not be zero: to wait all but for ever, give a long one such as 720h; not to wait, use --disable-eviction")
+		return nil, usagef("--timeout must not be zero: to wait a year, give 8760h; to delete pods without waiting, use --disable-eviction")
 	case o.gracePeriod == 0:
 		return nil, usagef("--grace-period must not be zero: to remove pods without waiting for them to stop, " +
 			"use --grace-period=1 --fallback=force-delete --disable-eviction --delete-timeout=1s")

@@ -80,8 +80,8 @@ func explain(err error) string {
 	return text
 }
 
-// verdict turns finished actions into an exit code. A failure outranks a skip.
-func verdict(actions []*sluicev1.Action, ignoreNotFound bool) error {
+// exitCode turns finished actions into an exit code. A failure outranks a skip.
+func exitCode(actions []*sluicev1.Action, ignoreNotFound bool) error {
 	var worst error
 	for _, action := range actions {
 		result := action.GetStatus()

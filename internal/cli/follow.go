@@ -41,7 +41,7 @@ func (f follower) follow(ctx context.Context, actions []*sluicev1.Action) ([]*sl
 	if err := f.show(finished, view.Result); err != nil || len(unfinished) == 0 {
 		return actions, err
 	}
-	f.narrator.Sayf("Detached; the work goes on.")
+	f.narrator.Sayf("Detached. The action keeps running in the cluster.")
 	f.narrator.Sayf("  resume: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "watch")...))
 	f.narrator.Sayf("  cancel: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "cancel")...))
 	if ctx.Err() != nil {

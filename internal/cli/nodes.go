@@ -18,8 +18,9 @@ func (a *app) deleteCommand() *cobra.Command {
 		Long: `Remove Node objects. Sluice does not touch the machines, but Karpenter and
 Cluster API may terminate those that they manage; --dry-run warns of that.
 
-Deleting a Node kills its pods past their budgets, so a node that still runs
-workload pods is refused unless you give --drain or --allow-running-pods.`,
+Deleting a Node kills its pods regardless of their PodDisruptionBudgets (PDBs),
+so a node that still runs workload pods is refused unless you give --drain or
+--allow-running-pods.`,
 		Example: a.examples(`
 # Drain the node, and delete it only if that succeeds
 sluice delete worker-1 --drain
@@ -31,7 +32,7 @@ sluice delete worker-2 worker-3 --ignore-not-found`),
 	var drainFirst bool
 	deletion := &sluicev1.DeleteNode{}
 	command.Flags().BoolVar(&drainFirst, "drain", false, "drain first, as the drain flags say")
-	command.Flags().BoolVar(&deletion.AllowRunningPods, "allow-running-pods", false, "delete even with workload pods on the node, bypassing their budgets")
+	command.Flags().BoolVar(&deletion.AllowRunningPods, "allow-running-pods", false, "delete even with workload pods on the node, bypassing their PDBs")
 	options, s := addDrainOptions(command), a.addNodeSubmission(command)
 
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
@@ -99,7 +100,7 @@ that it detached. A cordon that someone else set stays.`,
 		Example: a.examples(`
 sluice uncordon worker-1
 
-# Whoever cordoned it
+# Also if someone else cordoned it
 sluice uncordon worker-1 --any-cordon`),
 		Args: needs("a node", 1, -1),
 	}

@@ -103,8 +103,8 @@ func (r *remote) with(ctx context.Context, use func(*grpc.ClientConn) error) err
 	return use(conn)
 }
 
-// briefly is with, for work that waits for no action.
-func (r *remote) briefly(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
+// withTimeout is like with, but gives up after callTimeout. It suits work that waits for no action.
+func (r *remote) withTimeout(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return r.with(ctx, func(conn *grpc.ClientConn) error { return use(ctx, conn) })

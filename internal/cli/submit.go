@@ -108,7 +108,7 @@ func (s *submission) submit(ctx context.Context, requests []*sluicev1.CreateActi
 			request.Ttl = durationpb.New(s.ttl)
 		}
 		if err := spec.Validate(request.GetSpec()); err != nil {
-			return inFlags(err)
+			return flagError(err, s.remote.flags)
 		}
 	}
 	narrator := view.NewNarrator(s.Err, s.Terminal)
@@ -142,7 +142,7 @@ func (s *submission) run(ctx context.Context, b backend, narrator *view.Narrator
 	if s.local.enabled && s.local.policyPath == "" && slices.ContainsFunc(actions, forbiddenByPolicy) {
 		narrator.Sayf("That rule is the default policy's. Give your own with --policy FILE.")
 	}
-	return cmp.Or(err, refusal, verdict(actions, s.ignoreNotFound))
+	return cmp.Or(err, refusal, exitCode(actions, s.ignoreNotFound))
 }
 
 func forbiddenByPolicy(action *sluicev1.Action) bool {
@@ -190,19 +190,6 @@ func newClient(conn *grpc.ClientConn, narrator *view.Narrator) *client.Client {
 		}
 	}
 	return c
-}
-
-// inFlags turns a complaint about a field of the API into one about the flag that set it.
-func inFlags(err error) error {
-	bad, ok := errors.AsType[*spec.FieldError](err)
-	if !ok {
-		return usageError{err}
-	}
-	field := bad.Field[strings.LastIndex(bad.Field, ".")+1:]
-	if field == "node_name" {
-		return usagef("%s", bad.Problem)
-	}
-	return usagef("%s: %s", view.InFlags(field), view.InFlags(bad.Problem))
 }
 
 // dryRunFlag is a boolean that also takes kubectl's values. Either kind of dry run asks the cluster.

@@ -111,7 +111,7 @@ sluice token list --cluster prod`),
 func (a *app) tokenRotateCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "rotate ID",
-		Short: "Make a token's successor; both are valid for a while",
+		Short: "Replace a token; the old one stays valid for --overlap",
 		Example: a.examples(`
 sluice token rotate 9c41 --overlap 1h > agent-token`),
 		Args: needs("a token's id", 1, 1),
@@ -141,7 +141,7 @@ sluice token rotate 9c41 --overlap 1h > agent-token`),
 func (a *app) tokenRevokeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "revoke ID",
-		Short: "End a token now, with its open calls",
+		Short: "Revoke a token now, and close its open calls",
 		Example: a.examples(`
 sluice token revoke 9c41`),
 		Args: needs("a token's id", 1, 1),

@@ -23,7 +23,7 @@ func (a *app) watchCommand() *cobra.Command {
 		Short: "Follow actions to their end, or a whole cluster",
 		Long: `With ids, follow those actions to their end, and exit as the command that made
 them would have. With none, print a row whenever one of the cluster's actions
-moves on, until interrupted.`,
+changes state, until interrupted.`,
 		Example: a.examples(`
 sluice watch 3f2a
 sluice watch --cluster prod`),
@@ -46,7 +46,7 @@ sluice watch --cluster prod`),
 			narrator := view.NewNarrator(a.Err, a.Terminal)
 			f := follower{app: a, remote: r, backend: newClient(conn, narrator), narrator: narrator, format: *format, asList: len(args) > 1}
 			actions, err = f.follow(ctx, actions)
-			return cmp.Or(err, verdict(actions, *ignoreNotFound))
+			return cmp.Or(err, exitCode(actions, *ignoreNotFound))
 		})
 	}
 	return command
@@ -61,7 +61,7 @@ type clusterWatch struct {
 
 	feed     view.Feed
 	revision int64
-	troubled bool // the last stream broke, and that has been said
+	retrying bool // the last stream broke, and the user has been told
 }
 
 func (w *clusterWatch) run(ctx context.Context) error {
@@ -74,12 +74,12 @@ func (w *clusterWatch) run(ctx context.Context) error {
 		}
 		switch code := status.Code(broken); code {
 		case codes.OutOfRange:
-			w.app.sayf("Some changes have been pruned; going on from the present.")
+			w.app.sayf("The server no longer has some of the changes that were missed. Continuing from now.")
 			w.revision = 0
 		case codes.OK, codes.Unavailable, codes.Internal, codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.Unknown:
-			if !w.troubled && code != codes.OK {
+			if !w.retrying && code != codes.OK {
 				w.app.sayf("Retrying the server: %s", explain(broken))
-				w.troubled = true
+				w.retrying = true
 				delays.Reset()
 			}
 		default:
@@ -102,7 +102,7 @@ func (w *clusterWatch) stream(ctx context.Context) (broken, err error) {
 	for broken == nil && err == nil {
 		var response *sluicev1.WatchActionsResponse
 		if response, broken = stream.Recv(); broken == nil {
-			w.revision, w.troubled = max(w.revision, response.GetAction().GetRevision()), false
+			w.revision, w.retrying = max(w.revision, response.GetAction().GetRevision()), false
 			err = w.show(response.GetAction())
 		}
 	}

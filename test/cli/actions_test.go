@@ -43,10 +43,10 @@ func TestANodesLife(t *testing.T) {
 	if taints := f.GetNode(node).Spec.Taints; len(taints) != 1 || taints[0].ToString() != "new=1:PreferNoSchedule" {
 		t.Errorf("taints = %v", taints)
 	}
-	sh.run("delete "+node, 1, "delete failed (NodeNotEmpty)")
+	sh.run("delete "+node, 1, "delete failed (NodeNotEmpty)", "--drain", "--allow-running-pods")
 
 	drain := sh.run("drain "+node+" --ignore-daemonsets --note upgrade", 0)
-	if !regexp.MustCompile(`^node/` + node + ` drained in \S+: 3 evicted, 1 left in place; safe to power off$`).MatchString(drain.line()) {
+	if !regexp.MustCompile(`^node/` + node + ` drained in \S+: 3 evicted, 1 DaemonSet pod ignored; safe to power off$`).MatchString(drain.line()) {
 		t.Errorf("stdout = %q", drain.line())
 	}
 	if narration := drain.stderr.String(); strings.Count(narration, " evicted\n") != 3 || strings.ContainsAny(narration, "\x1b\r") {
@@ -68,7 +68,7 @@ func TestANodesLife(t *testing.T) {
 	sh.run("get "+row[len(row)-6], 0, "delete node/"+node)
 }
 
-func TestForcePermitsUnmanagedPodsAndNeverBypassesABudget(t *testing.T) {
+func TestForcePermitsUnmanagedPodsAndNeverBypassesAPDB(t *testing.T) {
 	_, f, sh := setUp(t)
 	node := blockedNode(f)
 	f.Pod("bare", node)
@@ -76,7 +76,9 @@ func TestForcePermitsUnmanagedPodsAndNeverBypassesABudget(t *testing.T) {
 		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	})
 
-	sh.run("drain "+node, 1, "/bare", "--force", "/cache-", "--delete-emptydir-data")
+	if refused := sh.run("drain "+node, 1, "/bare", "--force", "/cache-", "--delete-emptydir-data").all(); strings.Contains(refused, "protect_") {
+		t.Errorf("a remedy names a field of the API:\n%s", refused)
+	}
 	dry := sh.run("drain "+node+" --force --delete-emptydir-data --dry-run", 1, "would fail (DisruptionBudget)")
 	for _, row := range []string{`/bare +lost +Unmanaged`, `/cache-\S+ +lost +LocalData`, `/web-\S+ +blocked +DisruptionBudget \S*keep-web`} {
 		if !regexp.MustCompile(row).MatchString(dry.line()) {

@@ -119,7 +119,7 @@ func (p *process) expect(code int, texts ...string) *process {
 // line returns stdout, for commands that print one word.
 func (p *process) line() string { return strings.TrimSpace(p.stdout.String()) }
 
-// blockedNode returns a node whose one pod, of the app "web", no budget will let go.
+// blockedNode returns a node whose one pod, of the app "web", is blocked by a PDB.
 func blockedNode(f *harness.Fixture) string {
 	node := f.Node("a")
 	f.Node("spare")

@@ -22,10 +22,10 @@ import (
 var tour = []struct{ why, command string }{
 	{"Three nodes. web may lose one pod at a time; legacy and shop have one pod each, and may lose none.", showPods},
 	{"Steer new pods away from n1.", "sluice taint n1 maintenance=soon:PreferNoSchedule"},
-	{"Drain it. web moves as its budget allows; legacy blocks until the timeout, and is then deleted.", "sluice drain n1 --timeout 5s --fallback delete"},
+	{"Drain it. web moves as its PodDisruptionBudget allows; legacy blocks until the timeout, and is then deleted.", "sluice drain n1 --timeout 5s --fallback delete"},
 	{"It is empty, so it can go.", "sluice delete n1"},
 	{"There is a better way for a single pod: start its replacement first.", "sluice drain n2 --replace-first"},
-	{"Everything now runs on n3, but for the DaemonSet's pod on n2.", showPods},
+	{"Everything now runs on n3, except for the DaemonSet's pod on n2.", showPods},
 	{"The server keeps the record.", "sluice list"},
 }
 

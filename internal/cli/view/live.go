@@ -77,26 +77,26 @@ func (n *Narrator) show(lines []string) {
 	}
 }
 
-// frame returns the live view: for each action a bar and, as room allows, what holds it.
+// frame returns the live view: for each action a bar and, if there is space, what it waits for.
 func (n *Narrator) frame() []string {
-	if n.terminal == nil || len(n.stories) == 0 {
+	if n.terminal == nil || len(n.actions) == 0 {
 		return nil
 	}
 	width, height := n.terminal.Size()
-	room := max(height-2, 1) // The cursor cannot move up past the top of the screen.
-	shown := n.stories[:min(len(n.stories), room)]
+	space := max(height-2, 1) // The cursor cannot move up past the top of the screen.
+	shown := n.actions[:min(len(n.actions), space)]
 	var lines []string
 	for _, s := range shown {
 		lines = append(lines, s.headline(width))
-		lines = append(lines, n.details(s, width, min(room/len(shown)-1, mostRows))...)
+		lines = append(lines, n.details(s, width, min(space/len(shown)-1, mostRows))...)
 	}
-	if hidden := len(n.stories) - len(shown); hidden > 0 {
+	if hidden := len(n.actions) - len(shown); hidden > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", hidden))
 	}
 	return lines
 }
 
-func (s *story) headline(width int) string {
+func (s *tracked) headline(width int) string {
 	status := s.action.GetStatus()
 	start := s.began
 	if s.action.GetStartTime() != nil {
@@ -115,24 +115,24 @@ func (s *story) headline(width int) string {
 	return clip(Escape(Subject(s.action.GetSpec())), max(width-utf8.RuneCountInString(tail), 10)) + tail
 }
 
-// A hold is a pod, or a pool's node, that an action is waiting for.
-type hold struct {
+// A waitRow is a pod, or a pool's node, that an action is waiting for.
+type waitRow struct {
 	name, why, elapsed string
 	color              color
 }
 
-func holds(status *sluicev1.Status) []hold {
-	var all []hold
+func waitRows(status *sluicev1.Status) []waitRow {
+	var all []waitRow
 	for _, node := range status.GetNodes() {
 		if node.GetState() == sluicev1.State_STATE_RUNNING {
-			all = append(all, hold{name: "node/" + node.GetName(), why: join(": ", title(node.GetReason()), tally(node.GetCounts()))})
+			all = append(all, waitRow{name: "node/" + node.GetName(), why: join(": ", title(node.GetReason()), nodeTally(node, status))})
 		}
 	}
 	for _, pod := range status.GetPods() {
 		if !held(pod) {
 			continue
 		}
-		h := hold{name: podName(pod), why: cmp.Or(cause(pod), Word(pod.GetOutcome())), elapsed: since(time.Now(), pod.GetSince())}
+		h := waitRow{name: podName(pod), why: cmp.Or(cause(pod), podOutcome(pod)), elapsed: since(time.Now(), pod.GetSince())}
 		if pod.GetOutcome() == sluicev1.Outcome_OUTCOME_BLOCKED {
 			h.color = red
 		}
@@ -142,9 +142,9 @@ func holds(status *sluicev1.Status) []hold {
 }
 
 // details returns at most that many rows under an action's bar.
-func (n *Narrator) details(s *story, width, rows int) []string {
+func (n *Narrator) details(s *tracked, width, rows int) []string {
 	status := s.action.GetStatus()
-	all := holds(status)
+	all := waitRows(status)
 	switch {
 	case rows <= 0:
 		return nil
@@ -156,7 +156,7 @@ func (n *Narrator) details(s *story, width, rows int) []string {
 
 	var footer []string
 	if i := slices.IndexFunc(status.GetPods(), needsHelp); i >= 0 {
-		if footer = wrap("  remedy: "+Escape(InFlags(status.GetPods()[i].GetRemedy())), width); len(footer) > rows/2 {
+		if footer = wrap("  remedy: "+Escape(podRemedy(status.GetPods()[i])), width); len(footer) > rows/2 {
 			footer = nil // The pods matter more.
 		}
 	}
@@ -170,14 +170,14 @@ func (n *Narrator) details(s *story, width, rows int) []string {
 	}
 
 	const margins, elapsedWidth = 6, 6
-	room := max(width-margins-elapsedWidth, 2)
+	space := max(width-margins-elapsedWidth, 2)
 	nameWidth, whyWidth := 0, 0
 	for i := range all {
 		all[i].name, all[i].why = Escape(all[i].name), Escape(all[i].why)
 		nameWidth, whyWidth = max(nameWidth, utf8.RuneCountInString(all[i].name)), max(whyWidth, utf8.RuneCountInString(all[i].why))
 	}
-	nameWidth = min(nameWidth, max(room/2, room-whyWidth))
-	whyWidth = min(whyWidth, room-nameWidth)
+	nameWidth = min(nameWidth, max(space/2, space-whyWidth))
+	whyWidth = min(whyWidth, space-nameWidth)
 	lines := make([]string, 0, rows)
 	for _, h := range all {
 		why := n.terminal.paint(h.color, fmt.Sprintf("%-*s", whyWidth, clip(h.why, whyWidth)))

@@ -11,10 +11,10 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// patience is how long an action may be pending before that deserves a word.
-const patience = 3 * time.Second
+// stalledAfter is how long an action may be pending before the user is printed what it waits for.
+const stalledAfter = 3 * time.Second
 
-// A Narrator tells how actions are getting on. On a terminal it redraws a live
+// A Narrator reports the progress of actions. On a terminal it redraws a live
 // view below its lines; elsewhere it prints a line for each change. It is safe
 // for concurrent use.
 type Narrator struct {
@@ -22,23 +22,23 @@ type Narrator struct {
 	terminal *Terminal
 
 	mu      sync.Mutex
-	stories []*story // of the actions that are not final, in order of appearance
-	height  int      // of the live view on the screen
+	actions []*tracked // of the actions that are not final, in order of appearance
+	height  int        // of the live view on the screen
 }
 
-// A story is an action's latest snapshot, and what has been told of it.
-type story struct {
-	action *sluicev1.Action
-	began  time.Time
-	told   map[string]string // by topic
+// A tracked is an action's latest snapshot, and what has been printed about it.
+type tracked struct {
+	action  *sluicev1.Action
+	began   time.Time
+	printed map[string]string // by topic
 }
 
-// news reports whether this is the first time in a row that a topic has come to this.
-func (s *story) news(topic, state string) bool {
-	if s.told[topic] == state {
+// changed records a topic's state, and reports whether it differs from the last one.
+func (s *tracked) changed(topic, state string) bool {
+	if s.printed[topic] == state {
 		return false
 	}
-	s.told[topic] = state
+	s.printed[topic] = state
 	return true
 }
 
@@ -58,12 +58,12 @@ func (n *Narrator) Sayf(format string, args ...any) {
 func (n *Narrator) Update(action *sluicev1.Action) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	i := slices.IndexFunc(n.stories, func(s *story) bool { return s.action.GetId() == action.GetId() })
+	i := slices.IndexFunc(n.actions, func(s *tracked) bool { return s.action.GetId() == action.GetId() })
 	if i < 0 {
-		i = len(n.stories)
-		n.stories = append(n.stories, &story{began: time.Now(), told: map[string]string{}})
+		i = len(n.actions)
+		n.actions = append(n.actions, &tracked{began: time.Now(), printed: map[string]string{}})
 	}
-	s, status := n.stories[i], action.GetStatus()
+	s, status := n.actions[i], action.GetStatus()
 	s.action = action
 
 	var lines []string
@@ -71,7 +71,7 @@ func (n *Narrator) Update(action *sluicev1.Action) {
 		lines = s.changes()
 	}
 	if spec.Final(status.GetState()) {
-		n.stories = slices.Delete(n.stories, i, i+1)
+		n.actions = slices.Delete(n.actions, i, i+1)
 		lines = append(lines, n.ending(s)...)
 	}
 	if len(lines) > 0 { // Otherwise the next tick redraws, which bounds the rate.
@@ -79,13 +79,13 @@ func (n *Narrator) Update(action *sluicev1.Action) {
 	}
 }
 
-// Tick redraws the live view, and speaks up for actions that nobody takes. Call it a few times a second.
+// Tick redraws the live view, and reports actions that no agent has taken. Call it a few times a second.
 func (n *Narrator) Tick() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var lines []string
-	for _, s := range n.stories {
-		if n.terminal == nil && s.stalled() && s.news("stalled", "told") {
+	for _, s := range n.actions {
+		if n.terminal == nil && s.stalled() && s.changed("stalled", "printed") {
 			lines = append(lines, s.line(s.waitingFor()))
 		}
 	}
@@ -96,19 +96,19 @@ func (n *Narrator) Tick() {
 func (n *Narrator) Close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.stories = nil
+	n.actions = nil
 	n.show(nil)
 }
 
-func (s *story) line(text string) string {
+func (s *tracked) line(text string) string {
 	return Escape(Subject(s.action.GetSpec()) + ": " + text)
 }
 
-func (s *story) stalled() bool {
-	return s.action.GetStatus().GetState() == sluicev1.State_STATE_PENDING && time.Since(s.began) >= patience
+func (s *tracked) stalled() bool {
+	return s.action.GetStatus().GetState() == sluicev1.State_STATE_PENDING && time.Since(s.began) >= stalledAfter
 }
 
-func (s *story) waitingFor() string {
+func (s *tracked) waitingFor() string {
 	if s.action.GetCluster() == "" {
 		return "waiting for an earlier action on the node"
 	}
@@ -116,12 +116,12 @@ func (s *story) waitingFor() string {
 }
 
 // changes returns a line for each thing that the latest snapshot adds.
-func (s *story) changes() []string {
+func (s *tracked) changes() []string {
 	status := s.action.GetStatus()
 	running := status.GetState() == sluicev1.State_STATE_RUNNING
 	var lines []string
 	tell := func(topic, state, text string) {
-		if s.news(topic, state) && text != "" {
+		if s.changed(topic, state) && text != "" {
 			lines = append(lines, s.line(text))
 		}
 	}
@@ -129,14 +129,14 @@ func (s *story) changes() []string {
 		tell("attempt", fmt.Sprint(attempts), fmt.Sprintf("an agent resumed it (attempt %d)", attempts))
 	}
 	if status.GetCordoned() && running {
-		tell("cordon", "told", "cordoned")
+		tell("cordon", "printed", "cordoned")
 	}
 	for _, pod := range status.GetPods() {
 		// A pod that waits for no reason has its eviction on the way.
-		if routine(pod) || pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && cause(pod) == "" {
+		if alwaysIgnored[pod.GetReason()] != "" || pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && cause(pod) == "" {
 			continue
 		}
-		what := Word(pod.GetOutcome())
+		what := podOutcome(pod)
 		if why := cause(pod); why != "" && pod.GetReason() != sluicev1.Reason_REASON_TERMINATING {
 			what += " (" + why + ")"
 		}
@@ -153,20 +153,20 @@ func (s *story) changes() []string {
 	return lines
 }
 
-// ending explains a result, unless it speaks for itself. Warnings wait until
-// now because each is reworded as the pods that it lists grow in number.
-func (n *Narrator) ending(s *story) []string {
+// ending explains a result, unless the node is simply safe to power off. Warnings
+// are printed only now, because their text changes as they come to list more pods.
+func (n *Narrator) ending(s *tracked) []string {
 	status := s.action.GetStatus()
 	var lines []string
 	for _, warning := range status.GetWarnings() {
-		lines = append(lines, n.terminal.prose(yellow, s.line("warning: "+InFlags(warning)))...)
+		lines = append(lines, n.terminal.prose(yellow, s.line("warning: "+warning))...)
 	}
 	if status.GetMessage() != "" && !status.GetSafeToPowerOff() {
 		tone := red
 		if status.GetState() == sluicev1.State_STATE_SUCCEEDED {
 			tone = plain
 		}
-		lines = append(lines, n.terminal.prose(tone, s.line(InFlags(status.GetMessage())))...)
+		lines = append(lines, n.terminal.prose(tone, s.line(withoutRemedy(status.GetMessage(), status)))...)
 	}
 	for _, line := range explain(s.action) {
 		lines = append(lines, n.terminal.prose(plain, "  "+line)...)

@@ -19,11 +19,20 @@ func Result(action *sluicev1.Action) string {
 	return details + Escape(outcome(action)) + "\n"
 }
 
-var pastTense = map[string]string{
-	spec.KindDrain:    "drained",
-	spec.KindDelete:   "deleted",
-	spec.KindTaint:    "tainted",
-	spec.KindUncordon: "uncordoned",
+// pastTense is derived from the kind's name, so that a new kind needs no entry here.
+func pastTense(s *sluicev1.ActionSpec) string {
+	switch {
+	case spec.Kind(s) == "":
+		return "done"
+	case s.GetTaintNode() != nil && len(s.GetTaintNode().GetAdd()) == 0:
+		return "untainted"
+	}
+	return strings.TrimSuffix(Verb(s), "e") + "ed"
+}
+
+// emptiesNode reports whether the action is meant to leave its node fit to power off.
+func emptiesNode(action *sluicev1.Action) bool {
+	return action.GetSpec().GetDrainNode() != nil || action.GetSpec().GetDeleteNode() != nil || action.GetStatus().GetSafeToPowerOff()
 }
 
 // outcome keeps words such as "drained" for a real success, as scripts will grep for them.
@@ -43,28 +52,19 @@ func outcome(action *sluicev1.Action) string {
 	case s.GetDryRun():
 		return join(" ", subject, Verb(s), Word(status.GetState()), why, "(dry run)")
 	case !succeeded:
-		line := join(": ", join(" ", subject, Verb(s), Word(status.GetState()), why), tally(status.GetCounts()))
+		line := join(": ", join(" ", subject, Verb(s), Word(status.GetState()), why), tally(status.GetCounts(), status.GetPods()))
 		if status.GetCordoned() {
 			return line + "; cordoned"
 		}
 		return line
 	case s.GetDrainPool() != nil:
 		return subject + " round done: " + poolTally(status)
-	case s.GetUncordonNode() != nil && status.GetCordoned():
+	case keptOthersCordon(action):
 		return subject + " restored; it is still cordoned by someone else"
+	case !emptiesNode(action):
+		return subject + " " + pastTense(s)
 	}
-
-	done, known := pastTense[spec.Kind(s)]
-	if !known {
-		done = "done"
-	}
-	if s.GetTaintNode() != nil && len(s.GetTaintNode().GetAdd()) == 0 {
-		done = "untainted"
-	}
-	if s.GetDrainNode() == nil && s.GetDeleteNode() == nil {
-		return subject + " " + done
-	}
-	line := join(": ", join(" ", subject, done, took(action)), tally(status.GetCounts()))
+	line := join(": ", join(" ", subject, pastTense(s), took(action)), tally(status.GetCounts(), status.GetPods()))
 	if status.GetSafeToPowerOff() {
 		return line + "; safe to power off"
 	}
@@ -119,12 +119,12 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 	}
 	field("State", state(action))
 	field("Reason", title(status.GetReason()))
-	field("Message", status.GetMessage())
-	field("Pods", tally(status.GetCounts()))
+	field("Message", withoutRemedy(status.GetMessage(), status))
+	field("Pods", tally(status.GetCounts(), status.GetPods()))
 	if status.GetNodeUid() != "" {
 		field("Cordoned", yesNo(status.GetCordoned()))
 	}
-	if s.GetDrainNode() != nil || s.GetDeleteNode() != nil {
+	if emptiesNode(action) {
 		field("Power off", map[bool]string{true: "safe", false: "NOT safe"}[status.GetSafeToPowerOff()])
 	}
 	field("Verified", ago(since(now, status.GetVerifyTime())))
@@ -140,22 +140,22 @@ func Describe(action *sluicev1.Action, now time.Time) string {
 }
 
 // explain says what holds the pods that remain, and what to do about it. Pods
-// with the same story are told once, and the status's message is not repeated. The lines are escaped.
+// with the same cause share a line, and the status's message is not repeated. The lines are escaped.
 func explain(action *sluicev1.Action) []string {
 	status := action.GetStatus()
 	if status.GetState() == sluicev1.State_STATE_CANCELED {
 		return nil // Nobody wants these pods moved any more.
 	}
-	type story struct{ message, remedy string }
-	var order []story
-	pods := map[story][]string{}
+	type advice struct{ message, remedy string }
+	var order []advice
+	pods := map[advice][]string{}
 	for _, pod := range status.GetPods() {
 		// In a dry run, a pod that waits is one that would go in its turn.
 		overdue := held(pod) && pod.GetRemedy() != "" && !action.GetSpec().GetDryRun()
 		if pod.GetOutcome() != sluicev1.Outcome_OUTCOME_BLOCKED && !overdue {
 			continue
 		}
-		s := story{pod.GetMessage(), pod.GetRemedy()}
+		s := advice{pod.GetMessage(), podRemedy(pod)}
 		if s.message == "" {
 			s.message = cause(pod)
 		}
@@ -171,16 +171,19 @@ func explain(action *sluicev1.Action) []string {
 			names += fmt.Sprintf(" (and %d more)", more)
 		}
 		if !strings.Contains(status.GetMessage(), s.message) {
-			lines = append(lines, Escape(names+" "+InFlags(s.message)))
+			lines = append(lines, Escape(names+" "+s.message))
 		}
 		if s.remedy != "" {
-			lines = append(lines, Escape("remedy for "+names+": "+InFlags(s.remedy)))
+			lines = append(lines, Escape("remedy for "+names+": "+s.remedy))
 		}
 	}
 	for _, node := range status.GetNodes() {
 		if node.GetState() == sluicev1.State_STATE_FAILED {
-			lines = append(lines, Escape("node/"+node.GetName()+": "+node.GetMessage()))
+			lines = append(lines, Escape("node/"+node.GetName()+": "+withoutRemedy(node.GetMessage(), status)))
 		}
+	}
+	if remedy := actionRemedy(action); remedy != "" {
+		lines = append(lines, "remedy: "+remedy)
 	}
 	return lines
 }

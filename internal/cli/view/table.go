@@ -127,15 +127,15 @@ func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 		f.table.widths[3], f.table.widths[4], f.table.widths[5] = len("drainPool"), len("Succeeded"), len("DisruptionBudget")
 	}
 	s, status := action.GetSpec(), action.GetStatus()
-	stands := join(" ", state(action), title(status.GetReason()))
-	if f.last[action.GetId()] == stands {
+	current := join(" ", state(action), title(status.GetReason()))
+	if f.last[action.GetId()] == current {
 		return ""
 	}
-	f.last[action.GetId()] = stands
+	f.last[action.GetId()] = current
 	if spec.Final(status.GetState()) {
 		delete(f.last, action.GetId())
 	}
-	f.table.add(now.Format(time.TimeOnly), ShortID(action.GetId()), target(s), kind(s), state(action), title(status.GetReason()), tally(status.GetCounts()))
+	f.table.add(now.Format(time.TimeOnly), ShortID(action.GetId()), target(s), kind(s), state(action), title(status.GetReason()), tally(status.GetCounts(), status.GetPods()))
 	return f.table.flush()
 }
 
@@ -187,7 +187,7 @@ func podTable(status *sluicev1.Status) string {
 	}
 	t := newTable("POD", "OUTCOME", "REASON")
 	for _, pod := range status.GetPods() {
-		t.add(podName(pod), Word(pod.GetOutcome()), cause(pod))
+		t.add(podName(pod), podOutcome(pod), cause(pod))
 	}
 	counts := status.GetCounts()
 	if more := gone(counts) + int(counts.GetRemaining()) + int(counts.GetLeft()) - len(status.GetPods()); more > 0 {
@@ -207,7 +207,7 @@ func nodeTable(status *sluicev1.Status, now time.Time) string {
 		if !now.IsZero() {
 			safe = join(", ", safe, ago(since(now, node.GetVerifyTime())))
 		}
-		t.add(node.GetName(), title(node.GetState()), title(node.GetReason()), safe, tally(node.GetCounts()))
+		t.add(node.GetName(), title(node.GetState()), title(node.GetReason()), safe, nodeTally(node, status))
 	}
 	return t.flush()
 }

@@ -6,7 +6,9 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -133,27 +135,62 @@ func held(pod *sluicev1.PodReport) bool {
 		outcome == sluicev1.Outcome_OUTCOME_TERMINATING
 }
 
-// routine reports whether the pod stays for a reason that every node has, and nobody needs telling.
-func routine(pod *sluicev1.PodReport) bool {
-	reason := pod.GetReason()
-	return reason == sluicev1.Reason_REASON_DAEMON_SET || reason == sluicev1.Reason_REASON_MIRROR_POD ||
-		reason == sluicev1.Reason_REASON_FINISHED
+// alwaysIgnored names the kinds of pod that no drain evicts.
+var alwaysIgnored = map[sluicev1.Reason]string{
+	sluicev1.Reason_REASON_DAEMON_SET: "DaemonSet",
+	sluicev1.Reason_REASON_MIRROR_POD: "mirror",
+	sluicev1.Reason_REASON_FINISHED:   "finished",
 }
 
 func gone(c *sluicev1.PodCounts) int {
 	return int(c.GetEvicted()) + int(c.GetDeleted()) + int(c.GetForceDeleted()) + int(c.GetVanished())
 }
 
-// tally lists the counts that are not zero: "3 evicted, 1 left in place".
-func tally(c *sluicev1.PodCounts) string {
-	part := func(n int32, word string) string {
-		if n == 0 {
-			return ""
-		}
-		return fmt.Sprintf("%d %s", n, word)
+// podOutcome avoids the API's "left", which would read as if the pod had gone.
+func podOutcome(pod *sluicev1.PodReport) string {
+	if pod.GetOutcome() == sluicev1.Outcome_OUTCOME_LEFT {
+		return "ignored"
 	}
-	return join(", ", part(c.GetEvicted(), "evicted"), part(c.GetDeleted(), "deleted"), part(c.GetForceDeleted(), "force-deleted"),
-		part(c.GetVanished(), "vanished"), part(c.GetRemaining(), "remaining"), part(c.GetLeft(), "left in place"))
+	return Word(pod.GetOutcome())
+}
+
+// tally lists the counts that are not zero: "3 evicted, 1 blocked, 1 DaemonSet pod ignored".
+// The counts are exact. The reports, which may be cut short, only break them down.
+func tally(c *sluicev1.PodCounts, pods []*sluicev1.PodReport) string {
+	reported := map[string]int32{}
+	remaining, ignored := c.GetRemaining(), c.GetLeft()
+	for _, pod := range pods {
+		if held(pod) {
+			reported[podOutcome(pod)]++
+			remaining--
+		} else if pod.GetOutcome() == sluicev1.Outcome_OUTCOME_LEFT {
+			reported[cmp.Or(alwaysIgnored[pod.GetReason()], "workload")]++
+			ignored--
+		}
+	}
+	part := func(n int32, words string) string {
+		if n <= 0 {
+			return ""
+		} else if n > 1 {
+			words = strings.Replace(words, "pod", "pods", 1)
+		}
+		return fmt.Sprintf("%d %s", n, words)
+	}
+	parts := []string{part(c.GetEvicted(), "evicted"), part(c.GetDeleted(), "deleted"), part(c.GetForceDeleted(), "force-deleted"), part(c.GetVanished(), "vanished")}
+	for _, outcome := range []string{"blocked", "waiting", "terminating"} {
+		parts = append(parts, part(reported[outcome], outcome))
+	}
+	parts = append(parts, part(remaining, "still to evict"))
+	for _, kind := range []string{"workload", "DaemonSet", "mirror", "finished"} {
+		parts = append(parts, part(reported[kind], kind+" pod ignored"))
+	}
+	return join(", ", append(parts, part(ignored, "pod ignored"))...)
+}
+
+// nodeTally is the tally of one node of a pool.
+func nodeTally(node *sluicev1.NodeReport, status *sluicev1.Status) string {
+	elsewhere := func(pod *sluicev1.PodReport) bool { return pod.GetNodeName() != node.GetName() }
+	return tally(node.GetCounts(), slices.DeleteFunc(slices.Clone(status.GetPods()), elsewhere))
 }
 
 // join is strings.Join without the empty parts.

@@ -20,7 +20,7 @@ held:
     warnings: [shop/cache-0 loses its emptyDir data]
     pods:
       - &db {namespace: shop, name: db-0, outcome: OUTCOME_BLOCKED, reason: REASON_DISRUPTION_BUDGET, blockedBy: [db],
-             message: is under a budget that allows no disruption, remedy: "add a replica, or set replace_first", since: "2000-01-01T00:00:20Z"}
+             message: is under a PDB that allows no disruption, remedy: "add a replica, or set replace_first", since: "2000-01-01T00:00:20Z"}
       - {<<: *db, name: db-1}
       - {namespace: shop, name: a-deployment-with-a-very-long-name-6d4cf56db6-x7k2p, outcome: OUTCOME_WAITING,
          reason: REASON_DISRUPTION_BUDGET, blockedBy: [web], since: "2000-01-01T00:00:31Z"}
