@@ -69,8 +69,9 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `Drain, taint and delete Kubernetes nodes, through a Sluice server or, with
 --local, straight from a kubeconfig.
 
-Every flag also reads SLUICE_<FLAG> from the environment. The exit code is
-0 succeeded, 1 failed, canceled or expired, 2 usage, 3 skipped, 130 detached.`,
+Every flag in this help also reads SLUICE_<FLAG> from the environment.
+Exit codes: 0 succeeded; 1 failed, canceled or expired; 2 bad usage; 3 skipped;
+130 interrupted.`,
 		Example: a.examples(`
 export SLUICE_SERVER=127.0.0.1:7443 SLUICE_PLAINTEXT=true
 sluice drain worker-1 --dry-run
@@ -101,11 +102,22 @@ sluice drain worker-1`),
 
 func (a *app) readEnvironment(command *cobra.Command, _ []string) error {
 	command.Flags().Visit(func(flag *pflag.Flag) { a.typed[flag.Name] = true })
-	if err := flagenv.Apply(command.Flags()); err != nil {
+	if err := applyEnvironment(command); err != nil {
 		return err
 	}
 	a.parsed = true
 	return nil
+}
+
+// applyEnvironment leaves kubectl's flags out. Otherwise SLUICE_TOKEN would set --token, and be sent to Kubernetes.
+func applyEnvironment(command *cobra.Command) error {
+	var own pflag.FlagSet
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		if headingOf(flag) != kubectlFlags {
+			own.AddFlag(flag)
+		}
+	})
+	return flagenv.Apply(&own)
 }
 
 // parent returns a command that only holds others. Cobra would answer a

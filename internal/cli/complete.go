@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/sluice/sluice/internal/base/flagenv"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -27,7 +26,7 @@ func complete(command *cobra.Command, prefix string, lookUp func(context.Context
 	defer cancel()
 	var words []string
 	// Cobra runs no hooks of the command that it completes.
-	if flagenv.Apply(command.Flags()) == nil {
+	if applyEnvironment(command) == nil {
 		words, _ = lookUp(ctx)
 	}
 	// A shell may evaluate what it is offered, so remote text must be a plain word.

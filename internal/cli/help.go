@@ -16,6 +16,7 @@ const (
 	actionFlags     = "Action flags"
 	localFlags      = "Local flags"
 	connectionFlags = "Connection flags"
+	kubectlFlags    = "kubectl's global flags" // not listed: "kubectl options" has them
 
 	headingAnnotation = "heading"
 	helpWidth         = 80

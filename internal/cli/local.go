@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os/signal"
@@ -18,12 +17,10 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/handlers/policy"
-	"github.com/sluice/sluice/internal/base/version"
 	"github.com/sluice/sluice/internal/cli/local"
 	"github.com/sluice/sluice/internal/cli/view"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -31,38 +28,48 @@ import (
 
 // localOptions say how to run the agent's handlers in this process.
 type localOptions struct {
-	enabled                         bool
-	kubeconfig, context, policyPath string
+	kubeconfigOptions
+
+	enabled    bool
+	policyPath string
 }
 
 func (a *app) addLocal(command *cobra.Command) *localOptions {
 	o := &localOptions{}
 	addFlags(command, localFlags, func(flags *pflag.FlagSet) {
-		flags.BoolVar(&o.enabled, "local", a.plugin, "act through a kubeconfig, with no server or agent")
-		flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: as for kubectl)")
-		flags.StringVar(&o.context, "context", "", "`name` of the kubeconfig's context")
+		flags.BoolVar(&o.enabled, "local", a.plugin, "act through a kubeconfig, with no server or agent; kubectl's global flags, such as --as and -v, then work too")
+		flags.StringVar(&o.path, "kubeconfig", "", "kubeconfig `file` (default: as for kubectl)")
+		flags.StringVar(&o.overrides.CurrentContext, "context", "", "`name` of the kubeconfig's context")
 		flags.StringVar(&o.policyPath, "policy", "", "policy `file` to obey (default: the default policy)")
 	})
+	addFlags(command, kubectlFlags, o.addKubectlFlags)
 	return o
 }
 
-// checkMode refuses a flag that picks a cluster in the mode that is not in use.
-// To ignore it would be to act on some other cluster.
+// checkMode refuses a flag that picks a cluster or an identity in the mode that is not in use.
+// To ignore it would be to act on some other cluster, or as someone else.
 func (s *submission) checkMode() error {
 	if !s.local.enabled {
-		if flag := s.firstTyped(s.remote.flags, localFlags); flag != "" {
+		if s.typed["token"] {
+			return usagef("--token is for Kubernetes, and only applies with --local; give a Sluice server's token in SLUICE_TOKEN or --token-file")
+		}
+		if flag := cmp.Or(s.firstTyped(s.remote.flags, localFlags), s.firstTyped(s.remote.flags, kubectlFlags)); flag != "" {
 			return usagef("--%s only applies with --local", flag)
 		}
 		return nil
 	}
 	if flag := s.firstTyped(s.remote.flags, connectionFlags); flag != "" {
-		return usagef("--%s is for a Sluice server, and this action is local: pick a cluster with --context, or a server with --local=false", flag)
+		return usagef("--%s is for a Sluice server, and this action is local: "+
+			"pick a Kubernetes cluster with --context, --kube-cluster or --kube-server, or use the Sluice server with --local=false", flag)
 	}
 	if s.noWait {
 		return usagef("--no-wait needs a server: a local action runs only as long as this command")
 	}
 	return nil
 }
+
+// verbose reports whether client-go is to log on stderr.
+func (s *submission) verbose() bool { return s.typed["v"] || s.typed["vmodule"] }
 
 func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, requests []*sluicev1.CreateActionRequest) error {
 	rules := policy.Default()
@@ -71,6 +78,9 @@ func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, re
 		if rules, err = policy.Load(s.local.policyPath); err != nil {
 			return usageError{err}
 		}
+	}
+	if !s.verbose() {
+		klog.SetLogger(logr.Discard())
 	}
 	config, where, err := s.local.restConfig()
 	if err != nil {
@@ -96,26 +106,6 @@ func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, re
 	return s.run(ctx, local.New(handler), narrator, requests)
 }
 
-// restConfig loads the kubeconfig as kubectl does, and says in words where it leads.
-func (o *localOptions) restConfig() (config *rest.Config, where string, err error) {
-	klog.SetLogger(logr.Discard())
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = o.kubeconfig
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.context})
-	config, err = loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, "", errors.New("--local needs a kubeconfig: give --kubeconfig, or set KUBECONFIG")
-	} else if err != nil {
-		return nil, "", fmt.Errorf("kubeconfig: %w", err)
-	}
-	config.UserAgent = "sluice/" + version.String()
-	where = config.Host
-	if raw, err := loader.RawConfig(); err == nil && cmp.Or(o.context, raw.CurrentContext) != "" {
-		where = "context " + cmp.Or(o.context, raw.CurrentContext)
-	}
-	return config, where, nil
-}
-
 // probeKubernetes fails quickly where the handlers, made for an agent, would wait for the API server to come back.
 func probeKubernetes(ctx context.Context, config *rest.Config) error {
 	client, err := discovery.NewDiscoveryClientForConfig(config)
@@ -126,6 +116,7 @@ func probeKubernetes(ctx context.Context, config *rest.Config) error {
 }
 
 func (o *localOptions) nodes(ctx context.Context) ([]string, error) {
+	klog.SetLogger(logr.Discard())
 	config, _, err := o.restConfig()
 	if err != nil {
 		return nil, err

@@ -92,8 +92,9 @@ func (s *submission) submit(ctx context.Context, requests []*sluicev1.CreateActi
 	if err := s.checkMode(); err != nil {
 		return err
 	}
-	for _, name := range []string{"node-uid", "provider-id", "pod-selector", "cluster", "context", "kubeconfig", "policy"} {
-		// Most likely a script's unset variable, and each of these narrows what the action touches.
+	for _, name := range []string{"node-uid", "provider-id", "pod-selector", "cluster", "context", "kubeconfig", "policy",
+		"kube-cluster", "kube-server", "user", "as", "as-uid", "token", "username", "client-certificate"} {
+		// Most likely a script's unset variable, and each of these narrows what the action touches, or may do.
 		if s.typed[name] && s.remote.flags.Lookup(name).Value.String() == "" {
 			return usagef("--%s is empty", name)
 		}
@@ -110,6 +111,9 @@ func (s *submission) submit(ctx context.Context, requests []*sluicev1.CreateActi
 		if err := spec.Validate(request.GetSpec()); err != nil {
 			return flagError(err, s.remote.flags)
 		}
+	}
+	if s.verbose() {
+		s.Terminal = nil // Log lines would tear the live view.
 	}
 	narrator := view.NewNarrator(s.Err, s.Terminal)
 	if s.local.enabled {
