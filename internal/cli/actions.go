@@ -3,15 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/sluice/sluice/internal/cli/view"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -32,7 +29,7 @@ sluice get 3f2a -o json | jq .status.safeToPowerOff`),
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return r.withTimeout(command.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
-			actions, err := findAll(ctx, conn, r.cluster, args)
+			actions, err := r.findAll(ctx, conn, args)
 			if err != nil {
 				return err
 			}
@@ -106,7 +103,7 @@ sluice cancel 3f2a`),
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
 		return r.with(ctx, func(conn *grpc.ClientConn) error {
-			actions, err := findAll(ctx, conn, r.cluster, args)
+			actions, err := r.findAll(ctx, conn, args)
 			if err != nil {
 				return err
 			}
@@ -155,55 +152,4 @@ func listActions(ctx context.Context, conn *grpc.ClientConn, filter *sluicev1.Li
 		page, err := sluicev1.NewOperatorServiceClient(conn).ListActions(ctx, filter)
 		return page.GetActions(), page.GetNextPageToken(), err
 	})
-}
-
-// findAll returns each action that the ids name, once.
-func findAll(ctx context.Context, conn *grpc.ClientConn, cluster string, ids []string) ([]*sluicev1.Action, error) {
-	var actions []*sluicev1.Action
-	for _, id := range ids {
-		action, err := find(ctx, conn, cluster, id)
-		if err != nil {
-			return nil, err
-		}
-		if !slices.ContainsFunc(actions, func(other *sluicev1.Action) bool { return other.GetId() == action.GetId() }) {
-			actions = append(actions, action)
-		}
-	}
-	return actions, nil
-}
-
-// find returns the action with that id or, in the cluster, the only one whose id starts so.
-func find(ctx context.Context, conn *grpc.ClientConn, cluster, id string) (*sluicev1.Action, error) {
-	if id == "" { // It would be a prefix of every id.
-		return nil, usagef("the id is empty")
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	exact, err := sluicev1.NewOperatorServiceClient(conn).GetAction(ctx, &sluicev1.GetActionRequest{Id: id})
-	if code := status.Code(err); code != codes.NotFound && code != codes.InvalidArgument {
-		return exact.GetAction(), err
-	}
-	const most = 5
-	listed, more, err := listActions(ctx, conn, &sluicev1.ListActionsRequest{Cluster: cluster, IdPrefix: id, PageSize: most}, most)
-	if err != nil {
-		return nil, fmt.Errorf("no action has the id %q, and looking for it in cluster %q: %w", id, cluster, err)
-	}
-	var ids []string
-	for _, action := range listed {
-		if !strings.HasPrefix(action.GetId(), id) {
-			return nil, fmt.Errorf("no action has the id %q, and this server cannot look up the start of one", id)
-		}
-		ids = append(ids, view.Escape(action.GetId()))
-	}
-	if more {
-		ids = append(ids, "...")
-	}
-	switch len(ids) {
-	case 0:
-		return nil, fmt.Errorf("no action in cluster %q has an id that starts with %q", cluster, id)
-	case 1:
-		return listed[0], nil
-	default:
-		return nil, usagef("%q is the start of several ids: %s", id, strings.Join(ids, ", "))
-	}
 }

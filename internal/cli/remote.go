@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice/sluice/internal/base/transport"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 	probeTimeout = 10 * time.Second
 	// bigPage is asked for when all pages are wanted. Servers may give fewer.
 	bigPage = 500
+	// mostClusters is how many clusters an error names.
+	mostClusters = 10
 )
 
 // A remote is a server as the flags, the environment and the config file describe it, in that order of precedence.
@@ -32,6 +35,8 @@ type remote struct {
 	cluster    string
 	configPath string
 	flags      *pflag.FlagSet
+	// clusterChosen is false if cluster is only the default.
+	clusterChosen bool
 }
 
 // addRemote gives a command the flags for reaching a server.
@@ -60,6 +65,7 @@ func (r *remote) configure() error {
 	if err != nil {
 		return usageError{err}
 	}
+	r.clusterChosen = r.flags.Changed("cluster") || file.cluster != ""
 	if !r.flags.Changed("cluster") {
 		r.cluster = cmp.Or(file.cluster, defaultCluster)
 	}
@@ -100,7 +106,30 @@ func (r *remote) with(ctx context.Context, use func(*grpc.ClientConn) error) err
 	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
 		return fmt.Errorf("cannot reach %s: %w", r.options.Server, err)
 	}
-	return use(conn)
+	return r.withClusterNames(ctx, conn, use(conn))
+}
+
+// withClusterNames adds the choices to an error about a cluster that does not exist, or that the token does not cover.
+func (r *remote) withClusterNames(ctx context.Context, conn *grpc.ClientConn, err error) error {
+	if code := status.Code(err); code != codes.NotFound && code != codes.PermissionDenied || !strings.Contains(err.Error(), `cluster "`) {
+		return err
+	}
+	switch names := clusterNames(ctx, conn); {
+	case len(names) == 0:
+		return err
+	case r.flags.Lookup("cluster") == nil:
+		return fmt.Errorf("%w; your clusters are %s", err, abridge(names, mostClusters))
+	default:
+		return fmt.Errorf("%w; your clusters are %s; pick one with --cluster", err, abridge(names, mostClusters))
+	}
+}
+
+// clusterNames returns the clusters that the token covers, or none if the backend cannot list them.
+func clusterNames(ctx context.Context, conn *grpc.ClientConn) []string {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	clusters, _ := listClusters(ctx, sluicev1.NewAdminServiceClient(conn))
+	return each(clusters, (*sluicev1.Cluster).GetName)
 }
 
 // withTimeout is like with, but gives up after callTimeout. It suits work that waits for no action.

@@ -39,7 +39,7 @@ sluice watch --cluster prod`),
 				w := clusterWatch{app: a, operator: sluicev1.NewOperatorServiceClient(conn), cluster: r.cluster, format: *format}
 				return w.run(ctx)
 			}
-			actions, err := findAll(ctx, conn, r.cluster, args)
+			actions, err := r.findAll(ctx, conn, args)
 			if err != nil {
 				return err
 			}

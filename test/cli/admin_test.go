@@ -86,3 +86,25 @@ func TestConformanceUsesItsOwnClusterAndToken(t *testing.T) {
 		t.Errorf("%d rules passed:\n%s", passed, report)
 	}
 }
+
+func TestWithNoClusterChosenAnIDIsFoundAnywhereAndErrorsNameTheClusters(t *testing.T) {
+	t.Parallel()
+	server, ca, admin := secureServer(t)
+	ids := map[string]string{}
+	for _, cluster := range []string{"edge", "prod", "secret"} {
+		admin.run("cluster add "+cluster, 0)
+		ids[cluster] = admin.run("drain n1 --no-wait --cluster "+cluster, 0).line()
+	}
+	token := admin.run("token add --role write --cluster edge,prod", 0).line()
+	sh := newShell(t, "SLUICE_SERVER="+server.Addr, "SLUICE_CA_FILE="+ca.CertFile, "SLUICE_TOKEN="+token)
+
+	sh.run("get "+ids["prod"][:8], 0, ids["prod"])
+	sh.run("cancel "+ids["edge"][:8], 0, "drain canceled")
+	sh.run("watch "+ids["edge"][:8], 1, "drain canceled")
+	sh.run("get "+ids["secret"][:8], 1, "no action", "edge, prod")
+	sh.run("cancel "+ids["prod"][:8]+" --cluster edge", 1, `no action in cluster "edge"`)
+	for _, line := range []string{"list", "watch", "drain n1", "list --cluster typo"} {
+		sh.run(line, 1, "edge, prod; pick one with --cluster")
+	}
+	admin.run("list --cluster typo", 1, "edge, prod, secret")
+}
