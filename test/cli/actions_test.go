@@ -52,7 +52,9 @@ func TestANodesLife(t *testing.T) {
 	if narration := drain.stderr.String(); strings.Count(narration, " evicted\n") != 3 || strings.ContainsAny(narration, "\x1b\r") {
 		t.Errorf("want a plain line for each eviction:\n%s", narration)
 	}
-	sh.run("uncordon "+node, 0, "uncordoned")
+	if all := sh.run("uncordon "+node, 0, "uncordoned").all(); strings.Contains(all, ": cordoned") {
+		t.Errorf("an uncordon says that it cordoned:\n%s", all)
+	}
 	if f.GetNode(node).Spec.Unschedulable {
 		t.Error("the node is still cordoned")
 	}

@@ -2,12 +2,14 @@ package view
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"sigs.k8s.io/yaml"
+	kubeyaml "sigs.k8s.io/yaml"
 )
 
 // Format is a value of the --output flag. The zero value is text for people.
@@ -73,18 +75,52 @@ func render(format Format, data json.RawMessage) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// JSON lets some control characters through raw, and those can only be inside its strings.
-	var safe strings.Builder
-	for _, r := range string(indented) + "\n" {
+	text := escapeQuoted(string(indented) + "\n")
+	if format == JSON {
+		return text, nil
+	}
+	return toYAML(text)
+}
+
+// escapeQuoted escapes the unsafe characters that JSON and YAML encoders let
+// through. All of them must be inside double-quoted strings.
+func escapeQuoted(text string) string {
+	var out strings.Builder
+	for _, r := range text {
 		if r != '\n' && unsafe(r) {
-			fmt.Fprintf(&safe, `\u%04x`, r)
+			fmt.Fprintf(&out, `\u%04x`, r)
 		} else {
-			safe.WriteRune(r)
+			out.WriteRune(r)
 		}
 	}
-	if format == JSON {
-		return safe.String(), nil
+	return out.String()
+}
+
+func toYAML(jsonText string) (string, error) {
+	// This sorts the keys and quotes the strings as kubectl does.
+	converted, err := kubeyaml.JSONToYAML([]byte(jsonText))
+	if err != nil {
+		return "", err
 	}
-	converted, err := yaml.JSONToYAML([]byte(safe.String()))
-	return string(converted), err
+	var document yaml.Node
+	if err := yaml.Unmarshal(converted, &document); err != nil {
+		return "", err
+	}
+	quoteUnsafe(&document)
+	var out strings.Builder
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	err = errors.Join(encoder.Encode(&document), encoder.Close())
+	return escapeQuoted(out.String()), err
+}
+
+// quoteUnsafe asks for double quotes, the only style of YAML string that has escapes.
+func quoteUnsafe(node *yaml.Node) {
+	if strings.ContainsFunc(node.Value, unsafe) {
+		node.Style = yaml.DoubleQuotedStyle
+	}
+	for _, child := range node.Content {
+		quoteUnsafe(child)
+	}
 }

@@ -128,7 +128,8 @@ func (s *tracked) changes() []string {
 	if attempts := s.action.GetAttempts(); attempts > 1 && running {
 		tell("attempt", fmt.Sprint(attempts), fmt.Sprintf("an agent resumed it (attempt %d)", attempts))
 	}
-	if status.GetCordoned() && running {
+	// Other kinds of action may find the node cordoned, but that is not their doing, or is their whole result.
+	if status.GetCordoned() && running && emptiesNode(s.action) {
 		tell("cordon", "printed", "cordoned")
 	}
 	for _, pod := range status.GetPods() {

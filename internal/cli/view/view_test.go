@@ -218,6 +218,12 @@ func TestRemoteTextNeverDrivesTheTerminal(t *testing.T) {
 		}
 		encoded, err := view.Encode(view.JSON, action)
 		check(t, err)
+		asYAML, err := view.Encode(view.YAML, action)
+		check(t, err)
+		action.Spec.Note = "otherwise plain \u202e"
+		plainYAML, err := view.EncodeList(view.YAML, "actions", []*sluicev1.Action{action})
+		check(t, err)
+		out.WriteString(asYAML + plainYAML)
 		out.WriteString(view.Result(action) + view.Describe(action, now) + view.Actions([]*sluicev1.Action{action}, now, true) +
 			new(view.Feed).Add(action, now) + encoded)
 
@@ -255,6 +261,16 @@ func TestGetSaysWhenASafeResultWasVerified(t *testing.T) {
 	for i, want := range []string{"Power off:  safe\nVerified:   42s ago\n", " yes, 42s ago "} {
 		if got := view.Describe(actions[i], now); !strings.Contains(got, want) {
 			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
+
+func TestOnlyAnActionThatCordonsSaysSo(t *testing.T) {
+	for name, want := range map[string]bool{"held": true, "stillCordoned": false, "untainted": false} {
+		action := load(t, name)[0]
+		action.Status.State, action.Status.Cordoned = sluicev1.State_STATE_RUNNING, true
+		if got := narrate(action); strings.Contains(got, ": cordoned") != want {
+			t.Errorf("%s: %q", name, got)
 		}
 	}
 }
