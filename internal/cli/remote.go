@@ -114,10 +114,10 @@ func (r *remote) withClusterNames(ctx context.Context, conn *grpc.ClientConn, er
 	if code := status.Code(err); code != codes.NotFound && code != codes.PermissionDenied || !strings.Contains(err.Error(), `cluster "`) {
 		return err
 	}
-	switch names := clusterNames(ctx, conn); {
+	switch names, flag := clusterNames(ctx, conn), r.flags.Lookup("cluster"); {
 	case len(names) == 0:
 		return err
-	case r.flags.Lookup("cluster") == nil:
+	case flag == nil || headingOf(flag) != connectionFlags: // Such as conformance, which must not be pointed at a real cluster.
 		return fmt.Errorf("%w; your clusters are %s", err, abridge(names, mostClusters))
 	default:
 		return fmt.Errorf("%w; your clusters are %s; pick one with --cluster", err, abridge(names, mostClusters))
