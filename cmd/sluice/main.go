@@ -22,7 +22,10 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
-	os.Exit(cli.Main(ctx, os.Args, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Terminal: terminal(os.Stderr)}))
+	os.Exit(cli.Main(ctx, os.Args, cli.Streams{
+		In: os.Stdin, Out: os.Stdout, Err: os.Stderr,
+		Terminal: terminal(os.Stderr), OutTerminal: terminal(os.Stdout),
+	}))
 }
 
 // terminal returns nil unless the file is a screen that can redraw.

@@ -36,7 +36,7 @@ sluice get 3f2a -o json | jq .status.safeToPowerOff`),
 			if len(args) > 1 {
 				return printList(a, *format, "actions", actions, view.Actions)
 			}
-			return a.printOne(*format, actions[0], view.Describe(actions[0], time.Now()))
+			return a.printOne(*format, actions[0], view.Describe(actions[0], time.Now(), a.width(*format)))
 		})
 	}
 	return command

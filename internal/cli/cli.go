@@ -23,8 +23,8 @@ import (
 type Streams struct {
 	In       io.Reader
 	Out, Err io.Writer
-	// Terminal is set if Err is one.
-	Terminal *view.Terminal
+	// Terminal is set if Err is one, and OutTerminal if Out is.
+	Terminal, OutTerminal *view.Terminal
 }
 
 // An app is what the commands of one run share.

@@ -38,7 +38,8 @@ func (f follower) follow(ctx context.Context, actions []*sluicev1.Action) ([]*sl
 			unfinished = append(unfinished, shellQuote(action.GetId()))
 		}
 	}
-	if err := f.show(finished, view.Result); err != nil || len(unfinished) == 0 {
+	result := func(action *sluicev1.Action) string { return view.Result(action, f.app.width(f.format)) }
+	if err := f.show(finished, result); err != nil || len(unfinished) == 0 {
 		return actions, err
 	}
 	f.narrator.Sayf("Detached. The action keeps running in the cluster.")

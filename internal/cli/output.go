@@ -17,6 +17,14 @@ func addOutput(command *cobra.Command) *view.Format {
 	return format
 }
 
+// width returns the columns that stdout has to fit. It is zero, for no limit, in a pipe and with -o wide.
+func (a *app) width(format view.Format) (columns int) {
+	if a.OutTerminal != nil && format != view.Wide {
+		columns, _ = a.OutTerminal.Size()
+	}
+	return columns
+}
+
 // printOne prints a message in the format asked for or, for people, the text.
 func (a *app) printOne(format view.Format, message proto.Message, text string) (err error) {
 	if format.Structured() {

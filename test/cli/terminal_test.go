@@ -3,9 +3,12 @@ package cli_test
 import (
 	"io"
 	"regexp"
+	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/creack/pty"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice/sluice/test/harness"
 )
@@ -44,5 +47,25 @@ func TestATerminalGetsWhatItCanShow(t *testing.T) {
 		if bar.MatchString(screen) != c.bar || color.MatchString(screen) != c.color {
 			t.Errorf("%v: want bar %t and color %t in %q", c.env, c.bar, c.color, screen)
 		}
+	}
+}
+
+func TestGetOnAPoolFitsTheTerminalAndStartsWithTheCause(t *testing.T) {
+	_, f, sh := setUp(t)
+	node := blockedNode(f)
+	id := sh.run("drain --no-wait --timeout 1s --max-unavailable 100% -l "+corev1.LabelHostname+"="+node, 0).line()
+	sh.run("watch "+id, 1)
+
+	get := sh.with("TERM=xterm").sluice("get " + id)
+	onTerminal(t, get)
+	screen := get.await("DisruptionBudget keep-web").expect(0).all()
+	for line := range strings.SplitSeq(screen, "\r\n") {
+		if utf8.RuneCountInString(line) > 80 {
+			t.Errorf("too wide: %s", line)
+		}
+	}
+	top, _, _ := strings.Cut(screen, "Message:")
+	if !strings.Contains(top, "keep-web") || !strings.Contains(top, "--replace-first") || !regexp.MustCompile(`POD\s+NODE\s+OUTCOME`).MatchString(screen) {
+		t.Errorf("want the cause and its remedy first, and each pod's node:\n%s", screen)
 	}
 }

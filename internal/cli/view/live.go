@@ -52,7 +52,7 @@ func (t *Terminal) prose(c color, line string) []string {
 		return []string{line}
 	}
 	width, _ := t.Size()
-	lines := wrap(line, width)
+	lines := wrap(line, width, "  ")
 	for i := range lines {
 		lines[i] = t.paint(c, lines[i])
 	}
@@ -156,7 +156,7 @@ func (n *Narrator) details(s *tracked, width, rows int) []string {
 
 	var footer []string
 	if i := slices.IndexFunc(status.GetPods(), needsHelp); i >= 0 {
-		if footer = wrap("  remedy: "+Escape(podRemedy(status.GetPods()[i])), width); len(footer) > rows/2 {
+		if footer = wrap("  remedy: "+Escape(podRemedy(status.GetPods()[i])), width, "  "); len(footer) > rows/2 {
 			footer = nil // The pods matter more.
 		}
 	}

@@ -141,7 +141,7 @@ func (s *tracked) changes() []string {
 		if why := cause(pod); why != "" && pod.GetReason() != sluicev1.Reason_REASON_TERMINATING {
 			what += " (" + why + ")"
 		}
-		tell("pod "+podName(pod)+pod.GetUid(), what, podName(pod)+" "+what)
+		tell("pod "+podName(pod)+pod.GetUid(), what, podOnNode(pod)+" "+what)
 	}
 	for _, node := range status.GetNodes() {
 		what := join(": ", Word(node.GetState()), title(node.GetReason()))
@@ -170,7 +170,7 @@ func (n *Narrator) ending(s *tracked) []string {
 		lines = append(lines, n.terminal.prose(tone, s.line(withoutRemedy(status.GetMessage(), status)))...)
 	}
 	for _, line := range explain(s.action) {
-		lines = append(lines, n.terminal.prose(plain, "  "+line)...)
+		lines = append(lines, n.terminal.prose(plain, "  "+Escape(line))...)
 	}
 	return lines
 }

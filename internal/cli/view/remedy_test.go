@@ -30,15 +30,15 @@ func TestRemediesNameFlagsWhateverTheAgentsRelease(t *testing.T) {
 		{sluicev1.Reason_REASON_NODE_UNREACHABLE, "drain with FALLBACK_FORCE_DELETE", "--fallback=force-delete"},
 		{sluicev1.Reason_REASON_TERMINATING, "use FALLBACK_FORCE_DELETE", "--fallback=force-delete"},
 		{sluicev1.Reason_REASON_DISRUPTION_BUDGET, "drain with replace_first, or add a replica", "--replace-first"},
-		{sluicev1.Reason_REASON_DISRUPTION_BUDGET, "add a replica, or set a fallback", ": add a replica, or set a fallback (--fallback=delete)\n"},
-		{sluicev1.Reason_REASON_DISRUPTION_BUDGET, "correct the PDB", ": correct the PDB\n"},
+		{sluicev1.Reason_REASON_DISRUPTION_BUDGET, "add a replica, or set a fallback", " add a replica, or set a fallback (--fallback=delete)\n"},
+		{sluicev1.Reason_REASON_DISRUPTION_BUDGET, "correct the PDB", " correct the PDB\n"},
 	} {
 		action := load(t, "blocked")[0]
 		action.Status.Message = "shop/bare: cannot go; " + c.agents
 		action.Status.Pods = []*sluicev1.PodReport{
 			{Namespace: "shop", Name: "bare", Outcome: sluicev1.Outcome_OUTCOME_BLOCKED, Reason: c.reason, Message: "cannot go", Remedy: c.agents},
 		}
-		for _, got := range []string{narrate(action), view.Describe(action, now)} {
+		for _, got := range []string{narrate(action), view.Describe(action, now, 0)} {
 			if strings.Count(got, c.want) != 1 || strings.Contains(got, "_") {
 				t.Errorf("want %q once, and no field of the API:\n%s", c.want, got)
 			}
@@ -59,7 +59,7 @@ func TestEveryKindOfActionHasAResultLine(t *testing.T) {
 	for i := range kinds.Len() {
 		s := &sluicev1.ActionSpec{NodeName: "n1"}
 		s.ProtoReflect().Set(kinds.Get(i), protoreflect.ValueOfMessage(s.ProtoReflect().NewField(kinds.Get(i)).Message()))
-		got := view.Result(&sluicev1.Action{Spec: s, Status: &sluicev1.Status{State: sluicev1.State_STATE_SUCCEEDED}})
+		got := view.Result(&sluicev1.Action{Spec: s, Status: &sluicev1.Status{State: sluicev1.State_STATE_SUCCEEDED}}, 0)
 		if spec.Kind(s) == "" || !strings.Contains(got, strings.TrimSuffix(view.Verb(s), "e")+"ed") {
 			t.Errorf("%s: %s", kinds.Get(i).Name(), got)
 		}

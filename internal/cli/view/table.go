@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -41,15 +42,39 @@ func (t *table) add(cells ...string) {
 	t.rows = append(t.rows, row)
 }
 
-// flush returns the rows added since the last call.
-func (t *table) flush() string {
+// flush returns the rows added since the last call, a line each.
+func (t *table) flush() string { return t.fit(0) }
+
+// fit is flush for a screen of that width. The last column wraps between words. If that is not
+// enough, the first columns get lines of their own: a name is never cut, so that it can be copied.
+func (t *table) fit(width int) string {
+	const gap, indent, leastWrapped = 3, "  ", 20
+	last := len(t.widths) - 1
+	needed := min(t.widths[last], leastWrapped)
+	for _, row := range t.rows {
+		for word := range strings.FieldsSeq(row[last]) {
+			needed = max(needed, utf8.RuneCountInString(word))
+		}
+	}
+	for _, column := range t.widths[:last] {
+		needed += column + gap
+	}
+	stacked := 0
+	for ; width > 0 && stacked < last && needed+min(stacked, 1)*len(indent) > width; stacked++ {
+		needed -= t.widths[stacked] + gap
+	}
 	var out strings.Builder
 	for _, row := range t.rows {
-		var line strings.Builder
-		for i, cell := range row {
-			fmt.Fprintf(&line, "%-*s   ", t.widths[i], cell)
+		line := ""
+		for i, cell := range row[:last] {
+			if i < stacked {
+				out.WriteString(line + cell + "\n")
+				line = indent
+			} else {
+				line += fmt.Sprintf("%-*s", t.widths[i]+gap, cell)
+			}
 		}
-		out.WriteString(strings.TrimRight(line.String(), " ") + "\n")
+		out.WriteString(hang(line, row[last], width))
 	}
 	t.rows = nil
 	return out.String()
@@ -181,23 +206,30 @@ func expiry(token *sluicev1.Token, now time.Time) string {
 }
 
 // podTable lists what became, or would become, of each pod.
-func podTable(status *sluicev1.Status) string {
+func podTable(status *sluicev1.Status, width int) string {
 	if len(status.GetPods()) == 0 {
 		return ""
 	}
-	t := newTable("POD", "OUTCOME", "REASON")
+	withNodes := slices.ContainsFunc(status.GetPods(), func(pod *sluicev1.PodReport) bool { return pod.GetNodeName() != "" })
+	row := func(pod, node, outcome, reason string) []string {
+		if withNodes {
+			return []string{pod, node, outcome, reason}
+		}
+		return []string{pod, outcome, reason}
+	}
+	t := newTable(row("POD", "NODE", "OUTCOME", "REASON")...)
 	for _, pod := range status.GetPods() {
-		t.add(podName(pod), podOutcome(pod), cause(pod))
+		t.add(row(podName(pod), pod.GetNodeName(), podOutcome(pod), cause(pod))...)
 	}
 	counts := status.GetCounts()
 	if more := gone(counts) + int(counts.GetRemaining()) + int(counts.GetLeft()) - len(status.GetPods()); more > 0 {
-		return t.flush() + fmt.Sprintf("(and %d more)\n", more)
+		return t.fit(width) + fmt.Sprintf("(and %d more)\n", more)
 	}
-	return t.flush()
+	return t.fit(width)
 }
 
 // nodeTable lists a pool's nodes. Unless now is zero, it says how long ago each safe one was verified.
-func nodeTable(status *sluicev1.Status, now time.Time) string {
+func nodeTable(status *sluicev1.Status, now time.Time, width int) string {
 	if len(status.GetNodes()) == 0 {
 		return ""
 	}
@@ -209,5 +241,5 @@ func nodeTable(status *sluicev1.Status, now time.Time) string {
 		}
 		t.add(node.GetName(), title(node.GetState()), title(node.GetReason()), safe, nodeTally(node, status))
 	}
-	return t.flush()
+	return t.fit(width)
 }

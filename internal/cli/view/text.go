@@ -49,8 +49,8 @@ func clip(text string, most int) string {
 	return string(runes[:max(most-1, 0)]) + "…"
 }
 
-// wrap breaks a line between words, and indents what follows the first break.
-func wrap(line string, width int) []string {
+// wrap breaks a line between words, and adds to the indent after the first break.
+func wrap(line string, width int, moreIndent string) []string {
 	text := strings.TrimLeft(line, " ")
 	indent := line[:len(line)-len(text)]
 	lines := []string{indent}
@@ -61,10 +61,19 @@ func wrap(line string, width int) []string {
 		case utf8.RuneCountInString(*last+" "+word) <= width:
 			*last += " " + word
 		default:
-			lines = append(lines, indent+"  "+word)
+			lines = append(lines, indent+moreIndent+word)
 		}
 	}
 	return lines
+}
+
+// hang ends a line with text, and continues the text below its own start if it is too wide. A width of zero is no limit.
+func hang(prefix, text string, width int) string {
+	indent := utf8.RuneCountInString(prefix)
+	if width == 0 || indent+utf8.RuneCountInString(text) <= width {
+		return strings.TrimRight(prefix+text, " ") + "\n"
+	}
+	return prefix + strings.Join(wrap(text, width-indent, ""), "\n"+strings.Repeat(" ", indent)) + "\n"
 }
 
 // Word spells an enum value for a sentence or a flag: OUTCOME_FORCE_DELETED is
@@ -122,6 +131,9 @@ func Verb(s *sluicev1.ActionSpec) string {
 }
 
 func podName(pod *sluicev1.PodReport) string { return pod.GetNamespace() + "/" + pod.GetName() }
+
+// podOnNode also names the pod's node, which only a pool's reports have.
+func podOnNode(pod *sluicev1.PodReport) string { return join(" on ", podName(pod), pod.GetNodeName()) }
 
 // cause says in a few words what holds a pod, or why it stays.
 func cause(pod *sluicev1.PodReport) string {

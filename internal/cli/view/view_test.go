@@ -79,7 +79,7 @@ func TestEndings(t *testing.T) {
 	for i, action := range load(t, endings...) {
 		fmt.Fprintf(&out, "--- %s: stderr\n", endings[i])
 		view.NewNarrator(&out, nil).Update(action)
-		fmt.Fprintf(&out, "--- %s: stdout\n%s\n", endings[i], view.Result(action))
+		fmt.Fprintf(&out, "--- %s: stdout\n%s\n", endings[i], view.Result(action, 0))
 	}
 	golden(t, "endings", out.String())
 }
@@ -89,7 +89,7 @@ func TestOnlyARealSuccessReadsAsOne(t *testing.T) {
 		for _, dryRun := range []bool{false, true} {
 			action := load(t, "left")[0]
 			action.Status.State, action.Spec.DryRun = state, dryRun
-			got := view.Result(action)
+			got := view.Result(action, 0)
 			if succeeded := state == sluicev1.State_STATE_SUCCEEDED && !dryRun; strings.Contains(got, "drained") != succeeded || strings.Contains(got, "safe") {
 				t.Errorf("%s, dry run %t: %s", state, dryRun, got)
 			}
@@ -114,7 +114,7 @@ func TestTables(t *testing.T) {
 		rows += feed.Add(action, now)
 	}
 	golden(t, "tables", strings.Join([]string{
-		view.Actions(actions, now, false), view.Actions(actions[:3], now, true), rows, view.Describe(actions[1], now),
+		view.Actions(actions, now, false), view.Actions(actions[:3], now, true), rows, view.Describe(actions[1], now, 0),
 		view.Clusters(clusters, now, false), view.Clusters(clusters, now, true), view.Tokens(tokens, now, false), view.Tokens(tokens, now, true),
 	}, "\n"))
 }
@@ -208,7 +208,7 @@ func poison(message protoreflect.Message) {
 }
 
 func TestRemoteTextNeverDrivesTheTerminal(t *testing.T) {
-	for _, action := range load(t, append([]string{"held"}, endings...)...) {
+	for _, action := range load(t, append([]string{"held", "failedPool"}, endings...)...) {
 		poison(action.ProtoReflect())
 		var out bytes.Buffer
 		for _, screen := range []*view.Terminal{nil, terminal(2000, 24, false)} {
@@ -224,7 +224,7 @@ func TestRemoteTextNeverDrivesTheTerminal(t *testing.T) {
 		plainYAML, err := view.EncodeList(view.YAML, "actions", []*sluicev1.Action{action})
 		check(t, err)
 		out.WriteString(asYAML + plainYAML)
-		out.WriteString(view.Result(action) + view.Describe(action, now) + view.Actions([]*sluicev1.Action{action}, now, true) +
+		out.WriteString(view.Result(action, 0) + view.Describe(action, now, 0) + view.Actions([]*sluicev1.Action{action}, now, true) +
 			new(view.Feed).Add(action, now) + encoded)
 
 		for line := range strings.SplitSeq(sequence.ReplaceAllString(out.String(), ""), "\n") {
@@ -254,12 +254,12 @@ func TestJSONAndYAMLReadBackExactly(t *testing.T) {
 
 func TestGetSaysWhenASafeResultWasVerified(t *testing.T) {
 	actions, verified := load(t, "drained", "pool"), timestamppb.New(now.Add(-42*time.Second))
-	if got := view.Describe(actions[0], now); strings.Contains(got, "Verified") {
+	if got := view.Describe(actions[0], now, 0); strings.Contains(got, "Verified") {
 		t.Errorf("a result with no verify_time reads:\n%s", got)
 	}
 	actions[0].Status.VerifyTime, actions[1].Status.Nodes[0].VerifyTime = verified, verified
 	for i, want := range []string{"Power off:  safe\nVerified:   42s ago\n", " yes, 42s ago "} {
-		if got := view.Describe(actions[i], now); !strings.Contains(got, want) {
+		if got := view.Describe(actions[i], now, 0); !strings.Contains(got, want) {
 			t.Errorf("no %q in:\n%s", want, got)
 		}
 	}
@@ -271,6 +271,22 @@ func TestOnlyAnActionThatCordonsSaysSo(t *testing.T) {
 		action.Status.State, action.Status.Cordoned = sluicev1.State_STATE_RUNNING, true
 		if got := narrate(action); strings.Contains(got, ": cordoned") != want {
 			t.Errorf("%s: %q", name, got)
+		}
+	}
+}
+
+func TestAPoolWithLongNamesFitsTheScreenAndCutsNoName(t *testing.T) {
+	pool := load(t, "failedPool")[0]
+	golden(t, "pool", view.Describe(pool, now, 80))
+	for width := 70; width < 160; width++ {
+		got := view.Describe(pool, now, width)
+		for line := range strings.SplitSeq(got, "\n") {
+			if utf8.RuneCountInString(line) > width {
+				t.Errorf("wider than %d: %s", width, line)
+			}
+		}
+		if diff := cmp.Diff(strings.Fields(view.Describe(pool, now, 0)), strings.Fields(got)); diff != "" {
+			t.Errorf("at %d columns (-want +got):\n%s", width, diff)
 		}
 	}
 }

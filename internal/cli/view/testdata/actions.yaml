@@ -68,6 +68,22 @@ pool:
     nodes:
       - {name: worker-1, state: STATE_SUCCEEDED, safeToPowerOff: true, counts: {evicted: 12}}
       - {name: worker-2, state: STATE_SKIPPED, reason: REASON_NO_ROOM}
+failedPool:
+  <<: *drain
+  spec: {drainPool: {nodeSelector: pool=blue, maxUnavailable: "3"}}
+  status:
+    state: STATE_FAILED
+    reason: REASON_DISRUPTION_BUDGET
+    message: drained 1 of this round's 3 nodes; 0 more were passed over
+    counts: {remaining: 1, evicted: 12, left: 1}
+    nodes:
+      - {name: &long ip-10-0-112-234.eu-west-1.compute.internal, state: STATE_FAILED, reason: REASON_DISRUPTION_BUDGET,
+         message: timed out after 10m, counts: {remaining: 1, evicted: 3, left: 1}}
+      - {name: worker-2, state: STATE_FAILED, reason: REASON_VOLUME_ATTACHED, message: a volume is still attached}
+      - {name: worker-3, state: STATE_SUCCEEDED, safeToPowerOff: true, counts: {evicted: 9}}
+    pods:
+      - {<<: *db, name: a-deployment-with-a-very-long-name-6d4cf56db6-x7k2p, nodeName: *long}
+      - {<<: *logs, nodeName: *long}
 missing:
   <<: *drain
   id: c09d11e7-1234-4abc-8def-001122334455
