@@ -86,6 +86,11 @@ sluice drain worker-1`),
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
 	root.SetUsageFunc(usage)
+	// These may come before the command's name, which cobra would take for the value of a flag that it does not know.
+	for _, name := range []string{"local", "insecure-skip-tls-verify", "disable-compression"} {
+		root.Flags().Bool(name, false, "")
+		root.Flags().Lookup(name).Hidden = true
+	}
 
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})

@@ -110,6 +110,7 @@ func TestAUsageErrorNamesItsCauseAndCreatesNothing(t *testing.T) {
 		"drain -l a=b --max-unavailable 0":                 "--max-unavailable: ",
 		"drain n1 --context staging":                       "--context only applies with --local",
 		"drain n1 --local --cluster prod":                  "--cluster is for a Sluice server",
+		"--local --disable-compression drain n1 --no-wait": "--no-wait needs a server",
 		"drain n1 --as ada":                                "--as only applies with --local",
 		"drain n1 --token secret":                          "SLUICE_TOKEN",
 		"drain n1 --local --as=":                           "--as is empty",

@@ -110,7 +110,7 @@ func (s *tracked) stalled() bool {
 
 func (s *tracked) waitingFor() string {
 	if s.action.GetCluster() == "" {
-		return "waiting for an earlier action on the node"
+		return "waiting for the API server, or an earlier action on the node"
 	}
 	return fmt.Sprintf("waiting for an agent of cluster %q, or an earlier action on the node", s.action.GetCluster())
 }
