@@ -28,8 +28,8 @@ sluice get 3f2a -o json | jq .status.safeToPowerOff`),
 	command.ValidArgsFunction = r.completeActions(nil)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.withTimeout(command.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
-			actions, err := r.findAll(ctx, conn, args)
+		return r.with(command.Context(), func(conn *grpc.ClientConn) error {
+			actions, err := r.findAll(command.Context(), conn, args)
 			if err != nil {
 				return err
 			}

@@ -19,9 +19,9 @@ func (a *app) clusterCommand() *cobra.Command {
 
 // admin runs use on the server's AdminService.
 func (r *remote) admin(ctx context.Context, use func(context.Context, sluicev1.AdminServiceClient) error) error {
-	return r.withTimeout(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		return use(ctx, sluicev1.NewAdminServiceClient(conn))
-	})
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return r.with(ctx, func(conn *grpc.ClientConn) error { return use(ctx, sluicev1.NewAdminServiceClient(conn)) })
 }
 
 func (a *app) clusterAddCommand() *cobra.Command {

@@ -96,9 +96,5 @@ func (f follower) show(actions []*sluicev1.Action, text func(*sluicev1.Action) s
 	case len(actions) == 1:
 		return f.app.printOne(f.format, actions[0], text(actions[0]))
 	}
-	var out strings.Builder
-	for _, action := range actions {
-		out.WriteString(text(action))
-	}
-	return f.app.write(out.String())
+	return f.app.write(strings.Join(each(actions, text), ""))
 }

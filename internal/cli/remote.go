@@ -132,13 +132,6 @@ func clusterNames(ctx context.Context, conn *grpc.ClientConn) []string {
 	return each(clusters, (*sluicev1.Cluster).GetName)
 }
 
-// withTimeout is like with, but gives up after callTimeout. It suits work that waits for no action.
-func (r *remote) withTimeout(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return r.with(ctx, func(conn *grpc.ClientConn) error { return use(ctx, conn) })
-}
-
 // commandLine returns a command that reaches the same server as this run did, ready to paste.
 func (a *app) commandLine(r *remote, words ...string) string {
 	line := append([]string{a.name}, words...)

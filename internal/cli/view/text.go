@@ -120,14 +120,10 @@ func ShortID(id string) string {
 
 // Verb names the kind of action by its command.
 func Verb(s *sluicev1.ActionSpec) string {
-	switch kind := spec.Kind(s); kind {
-	case spec.KindDrainPool:
+	if s.GetDrainPool() != nil {
 		return spec.KindDrain
-	case "":
-		return "action"
-	default:
-		return kind
 	}
+	return cmp.Or(spec.Kind(s), "action")
 }
 
 func podName(pod *sluicev1.PodReport) string { return pod.GetNamespace() + "/" + pod.GetName() }
@@ -207,11 +203,5 @@ func nodeTally(node *sluicev1.NodeReport, status *sluicev1.Status) string {
 
 // join is strings.Join without the empty parts.
 func join(separator string, parts ...string) string {
-	var kept []string
-	for _, part := range parts {
-		if part != "" {
-			kept = append(kept, part)
-		}
-	}
-	return strings.Join(kept, separator)
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), separator)
 }
