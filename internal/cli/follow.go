@@ -38,10 +38,11 @@ func (f follower) follow(ctx context.Context, actions []*sluicev1.Action) ([]*sl
 			unfinished = append(unfinished, shellQuote(action.GetId()))
 		}
 	}
-	if err := f.show(finished, view.Result); err != nil || len(unfinished) == 0 {
+	result := func(action *sluicev1.Action) string { return view.Result(action, f.app.width(f.format)) }
+	if err := f.show(finished, result); err != nil || len(unfinished) == 0 {
 		return actions, err
 	}
-	f.narrator.Sayf("Detached; the work goes on.")
+	f.narrator.Sayf("Detached. The action keeps running in the cluster.")
 	f.narrator.Sayf("  resume: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "watch")...))
 	f.narrator.Sayf("  cancel: %s", f.app.commandLine(f.remote, slices.Insert(slices.Clone(unfinished), 0, "cancel")...))
 	if ctx.Err() != nil {
@@ -95,9 +96,5 @@ func (f follower) show(actions []*sluicev1.Action, text func(*sluicev1.Action) s
 	case len(actions) == 1:
 		return f.app.printOne(f.format, actions[0], text(actions[0]))
 	}
-	var out strings.Builder
-	for _, action := range actions {
-		out.WriteString(text(action))
-	}
-	return f.app.write(out.String())
+	return f.app.write(strings.Join(each(actions, text), ""))
 }
