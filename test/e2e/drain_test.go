@@ -113,7 +113,7 @@ func TestWithoutAFallbackABlockedDrainFailsNamingTheBudget(t *testing.T) {
 
 	status := s.drain(&v1.DrainNode{EvictionTimeout: seconds(2)}, failed, v1.Reason_REASON_DISRUPTION_BUDGET)
 
-	s.wantText(status.GetMessage(), "timed out", "budget db", "stays cordoned")
+	s.wantText(status.GetMessage(), "timed out", "PDB db", "stays cordoned")
 	s.wantPod(status, "db", v1.Outcome_OUTCOME_BLOCKED, v1.Reason_REASON_DISRUPTION_BUDGET, "db")
 	s.wantNone("deletes", s.deletes(""))
 	s.wantCordoned(true)

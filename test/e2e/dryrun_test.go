@@ -93,7 +93,7 @@ func TestADryRunOfAnyKindWritesNothingAndIsNeverSafe(t *testing.T) {
 	}
 	s.run(dry(harness.Delete(s.node, &v1.DeleteNode{})), failed, v1.Reason_REASON_NODE_NOT_EMPTY)
 
-	s.wantNone("writes, not even events", s.Agent.Requests(t).Writes())
+	s.wantNone("writes, not even events", s.ownWrites())
 }
 
 func TestADryRunWarnsOfAnOutage(t *testing.T) {
@@ -148,7 +148,7 @@ func TestADryRunWarnsOfPodsThatNoOtherNodeCanTake(t *testing.T) {
 	status := s.run(dry(harness.Drain(s.node, &v1.DrainNode{})), succeeded, noReason)
 
 	const nowhere = "no other node can take it"
-	s.wantWarning(status, nowhere, "by-taint", "taint reserved")
+	s.wantWarning(status, nowhere, "by-taint", "tainted with reserved")
 	s.wantWarning(status, nowhere, "by-selector", "node selector")
 	s.wantWarning(status, nowhere, "by-volume", "out of reach")
 	s.wantWarning(status, nowhere, "by-affinity", "anti-affinity")

@@ -12,6 +12,7 @@ import (
 
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
+	"github.com/sluice/sluice/test/localcluster"
 )
 
 const (
@@ -222,7 +223,8 @@ func TestAPodsRecordFromALaterReleaseIsRefused(t *testing.T) {
 		s.wantText(s.run(spec, failed, v1.Reason_REASON_UNSUPPORTED).GetMessage(), detachedKey, "/app", "upgrade")
 	}
 
-	s.wantNoWrites()
+	// The agent's sweeper may have posted an event about the pod.
+	s.wantNone("writes", s.requests().Writes().Where(func(r localcluster.Request) bool { return r.Resource != "events" }))
 }
 
 func TestAReplaceFirstDrainKeepsItsNodesRecordFresh(t *testing.T) {

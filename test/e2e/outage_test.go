@@ -9,6 +9,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -57,7 +58,15 @@ func newProxiedScene(t *testing.T, serverArgs ...string) (*scene, func(intercept
 	agent := harness.StartAgent(t, cluster, harness.AgentOptions{Server: server.Addr, Identity: &identity})
 	agent.AwaitReady(t)
 	s := sceneOn(t, &harness.Stack{Cluster: cluster, Server: server, Agent: agent, Operator: server.Operator(t, harness.DefaultCluster)})
-	return s, func(i interceptor) { current.Store(&i) }
+	// The agent's sweeper also looks for other scenes' detached pods, and sees to them.
+	elsewhere := regexp.MustCompile(`/(?:namespaces|nodes)/(t\d+)\b`)
+	return s, func(intercept interceptor) {
+		current.Store(new(interceptor(func(w http.ResponseWriter, r *http.Request, forward http.Handler) bool {
+			match := elsewhere.FindStringSubmatch(r.URL.Path)
+			sweeps := r.URL.Query().Get("labelSelector") == "sluice/detached" || match != nil && match[1] != s.Namespace
+			return !sweeps && intercept(w, r, forward)
+		})))
+	}
 }
 
 // peek returns a request's body, and leaves it to be read again.

@@ -104,7 +104,7 @@ func TestNoActionIsAWayRoundALimit(t *testing.T) {
 				}
 			}
 
-			s.wantNone("writes", s.Agent.Requests(t).Writes())
+			s.wantNone("writes", s.ownWrites())
 		})
 	}
 }

@@ -258,7 +258,7 @@ func TestWhereReplaceFirstIsUnsafeThePodIsDrainedTheOrdinaryWay(t *testing.T) {
 			pod := s.Deployment("web", s.node, 1)[0]
 			s.Create(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "canary"}, Spec: corev1.ServiceSpec{Selector: pod.Labels, Ports: []corev1.ServicePort{{Port: 80}}}})
 		},
-		"budget canary selects on": func(s *scene) {
+		"PDB canary selects on": func(s *scene) {
 			pod := s.Deployment("web", s.node, 1)[0]
 			s.Budget("canary", "web", harness.MaxUnavailable("1"), func(b *policyv1.PodDisruptionBudgetSpec) { b.Selector.MatchLabels = pod.Labels })
 		},

@@ -192,6 +192,14 @@ func (s *scene) requests() localcluster.Requests {
 	})
 }
 
+// ownWrites returns every write of the scene's own agent, but for its sweeper's to other scenes' pods.
+func (s *scene) ownWrites() localcluster.Requests {
+	s.t.Helper()
+	return s.Agent.Requests(s.t).Writes().Where(func(r localcluster.Request) bool {
+		return r.Namespace == "" || r.Namespace == metav1.NamespaceDefault || r.Namespace == s.Namespace
+	})
+}
+
 func about(requests localcluster.Requests, prefix string) localcluster.Requests {
 	return requests.Where(func(r localcluster.Request) bool { return strings.HasPrefix(r.Name, prefix) })
 }
