@@ -260,3 +260,25 @@ func TestARecordFromALaterReleaseIsNotOverwritten(t *testing.T) {
 
 	s.wantNoWrites()
 }
+
+func TestUncordonWarnsOfANodeThatIsNotReady(t *testing.T) {
+	s := newScene(t)
+	s.drain(&v1.DrainNode{}, succeeded, noReason)
+	if warnings := s.uncordon(false, succeeded, noReason).GetWarnings(); len(warnings) > 0 {
+		t.Errorf("on a Ready node: %q", warnings)
+	}
+	s.SetNodeReady(s.node, corev1.ConditionFalse)
+	s.drain(&v1.DrainNode{}, succeeded, noReason)
+
+	s.wantWarning(s.uncordon(false, succeeded, noReason), "Ready condition is False")
+}
+
+func TestANoteIsEscapedInEvents(t *testing.T) {
+	s := newScene(t)
+	spec := harness.Drain(s.node, &v1.DrainNode{})
+	spec.Note = "ring\a \u202egnirts \"caf\u00e9\"\n"
+
+	s.run(spec, succeeded, noReason)
+
+	s.wantText(s.eventsOn(s.node, "DrainSucceeded"), `ring\a \u202egnirts "café"\n`)
+}

@@ -2,6 +2,8 @@ package kube
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,7 +36,13 @@ func (c *Client) Events(log logrus.FieldLogger, action, note string) *Events {
 	if note != "" {
 		suffix = " (action " + action + ": " + note + ")"
 	}
-	return &Events{client: c, log: log, suffix: spec.Clip(suffix, maxEventMessage/2)}
+	return &Events{client: c, log: log, suffix: spec.Clip(escape(suffix), maxEventMessage/2)}
+}
+
+// escape spells out control characters and the like: kubectl prints an event's message to a terminal as it is.
+func escape(text string) string {
+	quoted := strconv.QuoteToGraphic(text)
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }
 
 // OnNode posts an event of type corev1.EventTypeNormal or corev1.EventTypeWarning.
@@ -59,7 +67,7 @@ func (e *Events) post(ctx context.Context, namespace string, object corev1.Objec
 		InvolvedObject:      object,
 		Type:                eventType,
 		Reason:              reason,
-		Message:             spec.Clip(message, maxEventMessage-len(e.suffix)) + e.suffix,
+		Message:             spec.Clip(escape(message), maxEventMessage-len(e.suffix)) + e.suffix,
 		Source:              corev1.EventSource{Component: "sluice"},
 		ReportingController: "sluice",
 		FirstTimestamp:      now,

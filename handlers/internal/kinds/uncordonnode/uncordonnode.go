@@ -54,6 +54,9 @@ func (h handler) uncordon(lease context.Context, a *action.Attempt) error {
 		err = a.Edit(lease, a.API, lift)
 	}
 
+	if ready := model.ReadyStatus(a.Node); err == nil && !staysCordoned && ready != corev1.ConditionTrue {
+		a.Warn("the node's Ready condition is %s, so it takes no pods until it is Ready", ready)
+	}
 	const others = "someone else cordoned the node, and it stays so; set any_cordon to lift that too"
 	switch {
 	case err != nil:
