@@ -39,9 +39,9 @@ type replacing struct {
 }
 
 // ObserveReplacement takes in what is known of a detached pod's replacement.
-func (d *Drain) ObserveReplacement(pod *model.Pod, Replacement Replacement) {
+func (d *Drain) ObserveReplacement(pod *model.Pod, replacement Replacement) {
 	if t := d.byUID[pod.UID]; t != nil {
-		t.Replacement = Replacement
+		t.Replacement = replacement
 	}
 }
 
