@@ -18,8 +18,10 @@ const (
 	DefaultEvictionTimeout = 10 * time.Minute
 	DefaultDeleteTimeout   = 5 * time.Minute
 	DefaultVolumeTimeout   = 2 * time.Minute
-	DefaultSettleTime      = 2 * time.Second
 	DefaultStartWithin     = time.Hour
+	// DefaultSettleTime outlasts two of kube-proxy's syncs, and the pause of 1 s after each. If the old pod
+	// stopped during a pause, it would be sent requests until the pause ended.
+	DefaultSettleTime = 2500 * time.Millisecond
 )
 
 // Normalize returns a copy of s with taint effects and Ready statuses spelled as Kubernetes does.
