@@ -4,7 +4,7 @@ kind: Kustomization
 resources:
 - namespace.yaml
 - agent.yaml
-# Lets the agent patch pods, which only drains with replace-first need.
+# Lets the agent patch pods and list NetworkPolicies, which only drains with replace-first need.
 # - replace-first.yaml
 images:
 - name: sluice

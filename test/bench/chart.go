@@ -39,7 +39,7 @@ func (r results) chart() string {
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">
 <rect width="100%%" height="100%%" fill="#fff"/>
 <text x="16" y="24" font-size="15" font-weight="bold">Time to drain a node</text>
-<text x="16" y="42" fill="#59636e">Medians; each scenario has its own scale. The dashed line is the floor that the pods and budgets set.</text>
+<text x="16" y="42" fill="#59636e">Medians; each scenario has its own scale. The dashed line is the floor that the pods and PDBs set.</text>
 %s</svg>
 `, width, y, b.String())
 }

@@ -33,12 +33,12 @@ func measureBlocked(t harness.TB, o options, r *results) {
 	r.Blocked = &blockedResult{Pods: pods, Requests: map[string]int{}}
 	if o.rivals {
 		if err := a.kubectlDrain(theirs, "--timeout=1m"); err == nil || !strings.Contains(err.Error(), "disruption budget") {
-			t.Fatalf("kubectl was not blocked by the budget: %v", err)
+			t.Fatalf("kubectl was not blocked by the PDB: %v", err)
 		}
 		r.Blocked.Requests[kubectl] = len(a.requests(kubectl, start))
 	}
 	if status := a.Operator.Wait(t, id).GetStatus(); status.GetReason() != sluicev1.Reason_REASON_DISRUPTION_BUDGET {
-		t.Fatalf("the drain was not blocked by the budget: %v", status)
+		t.Fatalf("the drain was not blocked by the PDB: %v", status)
 	}
 	r.Blocked.Requests[sluice] = len(a.requests(sluice, start))
 }

@@ -21,7 +21,7 @@ func (r results) verdicts() []verdict {
 	if r.Latency != nil {
 		all = append(all,
 			latencyVerdict("CreateAction to the cordon, with an idle agent", r.Latency.CreateToCordon, 50),
-			latencyVerdict("A budget opening to the eviction", r.Latency.BudgetToEviction, 100),
+			latencyVerdict("A PDB allowing it to the eviction", r.Latency.BudgetToEviction, 100),
 			latencyVerdict("The last pod going to the caller having the result", r.Latency.LastPodToResult, 100))
 	}
 	if r.Fleet != nil {
@@ -77,7 +77,7 @@ func latencyVerdict(what string, s samples, limitMS float64) verdict {
 
 func (r fleetResult) verdicts() []verdict {
 	return []verdict{
-		{"fleet: watches on budgets", fmt.Sprint(r.BudgetWatches.max()), "1", r.BudgetWatches.max() == 1},
+		{"fleet: watches on PDBs", fmt.Sprint(r.BudgetWatches.max()), "1", r.BudgetWatches.max() == 1},
 		{
 			"fleet: the worst-served node's progress when half of all pods are evicted",
 			fmt.Sprintf("%.0f%%", r.LeastServed.median()*100), "at least 25%; 50% is perfectly fair", r.LeastServed.median() >= 0.25,

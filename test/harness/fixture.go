@@ -55,11 +55,11 @@ func (f *Fixture) Create(object runtime.Object) {
 	Check(f.t, f.cluster.create(f.t, f.Namespace, object))
 }
 
-// Node adds a Ready node with ample room, and returns its full name.
+// Node adds a Ready node with ample capacity, and returns its full name.
 func (f *Fixture) Node(name string, edits ...func(*corev1.Node)) string {
 	f.t.Helper()
 	name = f.Namespace + "-" + name
-	room := corev1.ResourceList{
+	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    resource.MustParse("1000"),
 		corev1.ResourceMemory: resource.MustParse("1Ti"),
 		corev1.ResourcePods:   resource.MustParse("20000"),
@@ -69,7 +69,7 @@ func (f *Fixture) Node(name string, edits ...func(*corev1.Node)) string {
 			PoolLabel: f.Namespace, corev1.LabelHostname: name, corev1.LabelOSStable: "linux",
 		}},
 		Status: corev1.NodeStatus{
-			Capacity: room, Allocatable: room,
+			Capacity: capacity, Allocatable: capacity,
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}},
 		},
 	}

@@ -3,7 +3,7 @@ kind: Policy
 omitStages: [RequestReceived]
 omitManagedFields: true
 rules:
-# Of the cluster's own parts only two things matter: when a pod was gone, and when a budget opened.
+# Of the cluster's own parts only two things matter: when a pod was gone, and when a PDB allowed a disruption.
 - level: Metadata
   users: [kwok, kube-controller-manager]
   verbs: [delete]
