@@ -2,32 +2,14 @@ package handlers_test
 
 import (
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
-	"k8s.io/client-go/rest"
-
-	"github.com/sluice/sluice/handlers"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
 )
 
-// noNodeLists fails each list of nodes, and passes on every other request.
-type noNodeLists struct{ http.RoundTripper }
-
-func (n noNodeLists) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.URL.Path != "/api/v1/nodes" {
-		return n.RoundTripper.RoundTrip(request)
-	}
-	response := httptest.NewRecorder()
-	response.WriteHeader(http.StatusBadRequest)
-	return response.Result(), nil
-}
-
 func TestAResumedPoolThatCannotListNodesStillVerifiesItsSafeOnes(t *testing.T) {
-	config := rest.CopyConfig(harness.SharedCluster(t).AgentIdentity(t, true).Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return noNodeLists{next} })
-	r := newRig(t, handlers.Options{Config: config})
+	r := newInterceptedRig(t, func(request *http.Request) bool { return request.URL.Path != "/api/v1/nodes" })
 	r.Pod("returned", r.node) // It was uncordoned while no agent held the action.
 	untouched := r.Node("untouched")
 

@@ -17,8 +17,9 @@ import (
 )
 
 // Cordon keeps new pods off the node and, in the same write, records that and when the action's clock
-// started. It returns that time, which a later attempt does not reset. More, if set, adds to the write.
-func (a *Attempt) Cordon(lease context.Context, api *kube.Client, more func(*corev1.Node, *record.Node)) (start time.Time, err error) {
+// started. It returns that time, which a later attempt does not reset. More, if set, adds to the write or
+// calls it off. While it runs, a.Node is the node that is about to be changed.
+func (a *Attempt) Cordon(lease context.Context, api *kube.Client, more func(*corev1.Node, *record.Node) error) (start time.Time, err error) {
 	fresh := false
 	err = a.Edit(lease, api, func(node *corev1.Node, r *record.Node) error {
 		if err := a.NotUncordoned(); err != nil {
@@ -32,7 +33,7 @@ func (a *Attempt) Cordon(lease context.Context, api *kube.Client, more func(*cor
 			node.Spec.Unschedulable, r.Cordon = true, a.ID
 		}
 		if more != nil {
-			more(node, r)
+			return more(node, r)
 		}
 		return nil
 	})

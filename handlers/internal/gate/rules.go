@@ -45,7 +45,7 @@ type Request struct {
 
 // AffectsPods reports whether Check needs the request's Pods.
 func (r Request) AffectsPods() bool {
-	return r.Node != nil && (r.Cordons || r.outOfService() || len(r.noExecute()) > 0)
+	return r.Node != nil && (r.Drain != nil || r.Kind == spec.KindDelete || r.outOfService() || len(r.noExecute()) > 0)
 }
 
 // OnlyEvicts reports whether the request starts with evictions alone, which the policy allows for any pod.

@@ -126,3 +126,17 @@ func TestACallEndsWithItsContextOrItsRetryTimeout(t *testing.T) {
 		t.Errorf("at the context's end: %v", err)
 	}
 }
+
+func TestWorkThatAWebhookRefusesIsNotRepeated(t *testing.T) {
+	api, _ := setUp(t)
+	tries := 0
+
+	err := api.WithRetryTimeout(time.Second).Retry(t.Context(), func() error {
+		tries++
+		return &kube.Error{Kind: model.WebhookRefused, Transient: true, Err: errors.New("denied with 429")}
+	})
+
+	if !kube.Is(err, model.WebhookRefused) || tries != 1 {
+		t.Errorf("after %d tries: %v", tries, err)
+	}
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/wake"
 )
 
@@ -32,11 +33,18 @@ func newBackoff() *backoff.ExponentialBackOff {
 }
 
 // Retry repeats work, which reads afresh what it writes, for as long as it returns a transient Error and
-// the client's retry timeout has not run out. It interrupts no try that is under way.
+// the client's retry timeout has not run out. It interrupts no try that is under way, and takes a webhook's
+// refusal as final.
 func (c *Client) Retry(ctx context.Context, work func() error) error {
 	giveUp, cancel := context.WithTimeout(ctx, c.retryTimeout)
 	defer cancel()
-	return retry(ctx, giveUp, work)
+	return retry(ctx, giveUp, func() error {
+		err := work()
+		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Kind == model.WebhookRefused {
+			refusal.Transient = false
+		}
+		return err
+	})
 }
 
 // call is Retry for one request, which it also cuts off at the retry timeout. The request may start that

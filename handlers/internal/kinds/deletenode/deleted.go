@@ -55,7 +55,7 @@ func (h handler) finish(lease context.Context, a *action.Attempt, pods []*model.
 	}
 	a.Progress.Message = fmt.Sprintf("deleted the node (%s)", report.Tally(a.Progress.GetCounts()))
 	check.Apply(a.Progress)
-	return a.KeepVerified(lease)
+	return a.KeepVerified(lease, a.API)
 }
 
 func awaitGone(ctx context.Context, a *action.Attempt, timeout time.Duration) error {
@@ -94,7 +94,7 @@ func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model
 	if !h.GetDrain().GetSkipVolumeWait() {
 		check.Volumes, volumesErr = attachedVolumes(ctx, a, pods)
 	}
-	removed, err := remove(ctx, a, doomed)
+	removed, taken, err := remove(ctx, a, doomed)
 	before := a.Progress.GetCounts()
 	account(a, pods, model.Workloads(removed))
 	a.Metrics.Removed(before, a.Progress.GetCounts())
@@ -107,7 +107,7 @@ func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model
 		}
 		err = wake.Sleep(ctx, podFinalizerPoll)
 	}
-	if err == nil {
+	if check.NameTaken = taken; err == nil && !taken {
 		check.NameTaken, err = nameTaken(ctx, a)
 	}
 	check.Err = cmp.Or(err, volumesErr)
@@ -124,24 +124,24 @@ func attachedVolumes(ctx context.Context, a *action.Attempt, pods []*model.Pod) 
 }
 
 // remove stops if the name comes back: that node's kubelet would be running these pods.
-func remove(ctx context.Context, a *action.Attempt, pods []*model.Pod) (removed []*model.Pod, err error) {
+func remove(ctx context.Context, a *action.Attempt, pods []*model.Pod) (removed []*model.Pod, taken bool, err error) {
 	for batch := range slices.Chunk(pods, removalBatch) {
 		if taken, err := nameTaken(ctx, a); taken || err != nil {
-			return removed, err
+			return removed, taken, err
 		}
 		var group errgroup.Group
 		for _, pod := range batch {
 			group.Go(func() error { return a.API.Remove(ctx, pod) })
 		}
 		if err := group.Wait(); err != nil {
-			return removed, err
+			return removed, false, err
 		}
 		for _, pod := range model.Workloads(batch) {
 			a.Events.OnPod(ctx, pod, "ForceDeleted", "Deleted with zero grace, with its node "+pod.Node)
 		}
 		removed = append(removed, batch...)
 	}
-	return removed, nil
+	return removed, false, nil
 }
 
 func nameTaken(ctx context.Context, a *action.Attempt) (bool, error) {

@@ -50,8 +50,9 @@ func (h Handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 	if err == nil {
 		outcome, err = h.Drain(ctx, lease, a)
 	}
-	if err = a.CleanUp(lease, err, outcome.Cleanup); err == nil {
-		if err = a.KeepVerified(lease); err != nil {
+	// A pool verifies its nodes itself, when its round ends.
+	if err = a.CleanUp(lease, err, outcome.Cleanup); err == nil && h.PoolLimit == nil {
+		if err = a.KeepVerified(lease, h.Client(a)); err != nil {
 			err = a.CleanUp(lease, err, outcome.Cleanup)
 		}
 	}
@@ -126,7 +127,7 @@ func vet(a *action.Attempt, options plan.Options, pods []*model.Pod) error {
 func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, options func(*corev1.Node) plan.Options, mayDetach bool) error {
 	defer a.Sweeper.Hold(a.ID, a.Node.Name)()
 	resuming, leavesLoadBalancers := a.Stage() != record.NotCordoned, options(a.Node).Hold > 0
-	start, err := a.Cordon(lease, api, func(node *corev1.Node, r *record.Node) {
+	start, err := a.Cordon(lease, api, func(node *corev1.Node, r *record.Node) error {
 		if r.Draining = true; mayDetach {
 			r.Heartbeat = time.Now()
 		}
@@ -134,6 +135,7 @@ func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, opti
 			metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
 			r.LoadBalancers = a.ID
 		}
+		return nil
 	})
 	if err != nil {
 		return err

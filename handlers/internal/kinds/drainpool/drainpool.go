@@ -73,7 +73,7 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
 		}
 	}
 	if len(r.members) == 0 {
-		return halt.Skipped(sluicev1.Reason_REASON_NODE_NOT_FOUND, "no Ready, schedulable node matches %q", p.GetNodeSelector())
+		return halt.Skipped(sluicev1.Reason_REASON_NODE_NOT_FOUND, "no Ready, schedulable node matches %q, other than any that is being removed", p.GetNodeSelector())
 	}
 	for _, m := range eligible[min(len(eligible), maxNodeReports):] {
 		m.skip(sluicev1.Reason_REASON_NO_ROOM, fmt.Sprintf("a round takes at most %d nodes", maxNodeReports))
@@ -156,7 +156,7 @@ func (r *round) reserve(ctx context.Context, members []*member) error {
 	return nil
 }
 
-// spread returns the Ready, schedulable nodes in the order to drain them: each from the zone that has the
+// spread returns the available nodes in the order to drain them: each from the zone that has the
 // fewest unavailable so far, and there the oldest, so that fresh replacements come last.
 func spread(nodes []*corev1.Node) []*corev1.Node {
 	slices.SortFunc(nodes, func(a, b *corev1.Node) int {
