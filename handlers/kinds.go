@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"github.com/sluice/sluice/handlers/internal/action"
+	"github.com/sluice/sluice/handlers/internal/kinds/cordonnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/deletenode"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainpool"
@@ -18,4 +19,5 @@ var kinds = map[string]func(*sluicev1.ActionSpec) action.Handler{
 	spec.KindTaint:     taintnode.New,
 	spec.KindUncordon:  uncordonnode.New,
 	spec.KindDrainPool: drainpool.New,
+	spec.KindCordon:    cordonnode.New,
 }

@@ -1,13 +1,17 @@
 package handlers_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/sluice/sluice/handlers"
@@ -53,5 +57,27 @@ func TestAPoolFailsIfANodeThatFinishedLateCannotBeVerified(t *testing.T) {
 
 	if nodes := status.GetNodes(); status.GetState() != v1.State_STATE_FAILED || len(nodes) != 1 || nodes[0].GetSafeToPowerOff() {
 		t.Errorf("got {%v}", status)
+	}
+}
+
+func TestACordonLeavesAloneADrainThatCordonsJustBeforeIt(t *testing.T) {
+	const drains = `{"v":1,"action":"other","draining":true,"cordon":"other"}`
+	var r *rig
+	var once sync.Once
+	r = newInterceptedRig(t, func(request *http.Request) bool {
+		if request.Method == http.MethodPatch {
+			once.Do(func() {
+				patch := fmt.Sprintf(`{"spec":{"unschedulable":true},"metadata":{"annotations":{"sluice/record":%q}}}`, drains)
+				_, err := r.cluster.Client.CoreV1().Nodes().Patch(t.Context(), r.node, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: "sluice"})
+				harness.Check(t, err)
+			})
+		}
+		return true
+	})
+
+	status := r.Handle(t.Context(), &v1.Lease{ActionId: "a", Spec: harness.Cordon(r.node)}, confirms(9))
+
+	if got := r.GetNode(r.node).Annotations["sluice/record"]; status.GetState() != v1.State_STATE_SUCCEEDED || got != drains {
+		t.Errorf("got {%v}, and the record %s", status, got)
 	}
 }

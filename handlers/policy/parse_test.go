@@ -13,7 +13,7 @@ import (
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const defaults = `actions: ["drain", "delete", "taint", "uncordon", "drainPool"]
+const defaults = `actions: ["drain", "delete", "taint", "uncordon", "drainPool", "cordon"]
 protectedNodes: ["node-role.kubernetes.io/control-plane"]
 protectedNamespaces: []
 maxFallback: force-delete

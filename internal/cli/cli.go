@@ -99,7 +99,7 @@ sluice drain worker-1`),
 			root.AddCommand(command)
 		}
 	}
-	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.uncordonCommand(), a.applyCommand())
+	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.cordonCommand(), a.uncordonCommand(), a.applyCommand())
 	group("Follow actions:", a.getCommand(), a.listCommand(), a.watchCommand(), a.cancelCommand())
 	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.policyCommand(), a.conformanceCommand())
 	return root

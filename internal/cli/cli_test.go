@@ -43,6 +43,7 @@ var specs = map[string]string{
 	"delete node n1 --node-uid u --provider-id p:1": `{"nodeName": "n1", "nodeUid": "u", "providerId": "p:1", "deleteNode": {}}`,
 	"delete n1 --allow-running-pods":                `{"nodeName": "n1", "deleteNode": {"allowRunningPods": true}}`,
 	"delete n1 --drain --timeout 1m":                `{"nodeName": "n1", "deleteNode": {"drain": {"evictionTimeout": "60s", ` + protections + `}}}`,
+	"cordon node/n1":                                `{"nodeName": "n1", "cordonNode": {}}`,
 	"uncordon n1 --any-cordon":                      `{"nodeName": "n1", "uncordonNode": {"anyCordon": true}}`,
 	"taint nodes n1 a.io/k=v:noschedule old- --overwrite --if-ready-status False,Unknown": `{"nodeName": "n1", "taintNode":
 		{"add": [{"key": "a.io/k", "value": "v", "effect": "NoSchedule"}], "remove": [{"key": "old"}], "ifReadyStatus": ["False", "Unknown"]}}`,

@@ -91,6 +91,24 @@ sluice taint worker-1 broken:NoSchedule --if-ready-status False,Unknown`),
 	return command
 }
 
+func (a *app) cordonCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "cordon NODE...",
+		Short: "Keep new pods off nodes, and move none",
+		Long: `Keep new pods off nodes, and move none. A cordon counts against the policy's
+maxUnavailable, and waits if that is used up. The uncordon command undoes it.`,
+		Example: a.examples(`
+sluice cordon worker-1 worker-2`),
+		Args: needs("a node", 1, -1),
+	}
+	s := a.addNodeSubmission(command)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_CordonNode{CordonNode: &sluicev1.CordonNode{}}})
+	}
+	return command
+}
+
 func (a *app) uncordonCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "uncordon NODE...",

@@ -60,6 +60,8 @@ func TestNoActionIsAWayRoundALimit(t *testing.T) {
 			return append(s.everyDrain(&v1.DrainNode{}),
 				harness.Uncordon(s.node, &v1.UncordonNode{AnyCordon: true}), taints(s.t, s.node, corev1.TaintNodeUnschedulable+"-"))
 		}},
+		// A policy that lists its kinds does not gain those of a later release.
+		{"actions", "actions: [drain, delete, taint, uncordon, drainPool]", func(s *scene) ways { return ways{harness.Cordon(s.node)} }},
 		{"actions", "actions: [drain]", func(s *scene) ways {
 			return append(s.everyDrain(&v1.DrainNode{})[1:], kill(s), noExecute(s))
 		}},

@@ -190,6 +190,7 @@ func everyKind(node string) []*v1.ActionSpec {
 	return []*v1.ActionSpec{
 		harness.Drain(node, &v1.DrainNode{}),
 		harness.Taint(node, &v1.TaintNode{Add: []*v1.Taint{{Key: "a", Effect: "NoExecute"}}}),
+		harness.Cordon(node),
 		harness.Uncordon(node, &v1.UncordonNode{AnyCordon: true}),
 		harness.Delete(node, &v1.DeleteNode{AllowRunningPods: true}),
 	}

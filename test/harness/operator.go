@@ -33,6 +33,11 @@ func Taint(node string, options *sluicev1.TaintNode) *sluicev1.ActionSpec {
 	return &sluicev1.ActionSpec{NodeName: node, Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: options}}
 }
 
+// Cordon returns the spec of a cordon.
+func Cordon(node string) *sluicev1.ActionSpec {
+	return &sluicev1.ActionSpec{NodeName: node, Kind: &sluicev1.ActionSpec_CordonNode{CordonNode: &sluicev1.CordonNode{}}}
+}
+
 // Uncordon returns the spec of an uncordon.
 func Uncordon(node string, options *sluicev1.UncordonNode) *sluicev1.ActionSpec {
 	return &sluicev1.ActionSpec{NodeName: node, Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: options}}

@@ -15,6 +15,7 @@ const (
 	KindTaint     = "taint"
 	KindUncordon  = "uncordon"
 	KindDrainPool = "drainPool"
+	KindCordon    = "cordon"
 )
 
 type kind struct {
@@ -32,6 +33,7 @@ var kinds = []kind{
 	{KindTaint, "taint_node", func(s *sluicev1.ActionSpec) error { return validateTaintNode(s.GetTaintNode()) }},
 	{KindUncordon, "uncordon_node", func(*sluicev1.ActionSpec) error { return nil }},
 	{KindDrainPool, "drain_pool", func(s *sluicev1.ActionSpec) error { return validatePool(s.GetDrainPool()) }},
+	{KindCordon, "cordon_node", func(*sluicev1.ActionSpec) error { return nil }},
 }
 
 // Kinds returns the name of every kind of action.

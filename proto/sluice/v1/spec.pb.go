@@ -106,6 +106,7 @@ type ActionSpec struct {
 	//	*ActionSpec_TaintNode
 	//	*ActionSpec_UncordonNode
 	//	*ActionSpec_DrainPool
+	//	*ActionSpec_CordonNode
 	Kind          isActionSpec_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -228,6 +229,15 @@ func (x *ActionSpec) GetDrainPool() *DrainPool {
 	return nil
 }
 
+func (x *ActionSpec) GetCordonNode() *CordonNode {
+	if x != nil {
+		if x, ok := x.Kind.(*ActionSpec_CordonNode); ok {
+			return x.CordonNode
+		}
+	}
+	return nil
+}
+
 type isActionSpec_Kind interface {
 	isActionSpec_Kind()
 }
@@ -257,6 +267,11 @@ type ActionSpec_DrainPool struct {
 	DrainPool *DrainPool `protobuf:"bytes,14,opt,name=drain_pool,json=drainPool,proto3,oneof"`
 }
 
+type ActionSpec_CordonNode struct {
+	// Keep new pods off the node, and move none.
+	CordonNode *CordonNode `protobuf:"bytes,15,opt,name=cordon_node,json=cordonNode,proto3,oneof"`
+}
+
 func (*ActionSpec_DrainNode) isActionSpec_Kind() {}
 
 func (*ActionSpec_DeleteNode) isActionSpec_Kind() {}
@@ -266,6 +281,8 @@ func (*ActionSpec_TaintNode) isActionSpec_Kind() {}
 func (*ActionSpec_UncordonNode) isActionSpec_Kind() {}
 
 func (*ActionSpec_DrainPool) isActionSpec_Kind() {}
+
+func (*ActionSpec_CordonNode) isActionSpec_Kind() {}
 
 // Cordons a node, evicts its pods as their PodDisruptionBudgets (PDBs) allow, and waits until they are
 // gone. DaemonSet, mirror and finished pods are ignored.
@@ -306,7 +323,7 @@ type DrainNode struct {
 	// node is then not safe to power off.
 	SkipWaitForDeleteTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=skip_wait_for_delete_timeout,json=skipWaitForDeleteTimeout,proto3" json:"skip_wait_for_delete_timeout,omitempty"`
 	// With replace_first: how long the replacement must have been available before the old pod goes, so
-	// that proxies know of it. Unset: 2s.
+	// that proxies know of it. Unset: 2.5s.
 	SettleTime *durationpb.Duration `protobuf:"bytes,15,opt,name=settle_time,json=settleTime,proto3" json:"settle_time,omitempty"`
 	// With replace_first. Set: once its replacement has settled and its PodDisruptionBudget would let it
 	// go, take the old pod out of its Services, and wait this long before evicting it. Pods that need no
@@ -644,6 +661,44 @@ func (x *Taint) GetEffect() string {
 	return ""
 }
 
+// Cordons a node, and records that the cordon is Sluice's, so that UncordonNode lifts it. It counts against
+// the policy's maxUnavailable. On a node that is already cordoned it succeeds, and changes nothing.
+type CordonNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CordonNode) Reset() {
+	*x = CordonNode{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CordonNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CordonNode) ProtoMessage() {}
+
+func (x *CordonNode) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CordonNode.ProtoReflect.Descriptor instead.
+func (*CordonNode) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{5}
+}
+
 // Undoes all that Sluice changed on a node: its cordon, its load-balancer label and detached pods.
 type UncordonNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -655,7 +710,7 @@ type UncordonNode struct {
 
 func (x *UncordonNode) Reset() {
 	*x = UncordonNode{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[5]
+	mi := &file_sluice_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +722,7 @@ func (x *UncordonNode) String() string {
 func (*UncordonNode) ProtoMessage() {}
 
 func (x *UncordonNode) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[5]
+	mi := &file_sluice_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +735,7 @@ func (x *UncordonNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncordonNode.ProtoReflect.Descriptor instead.
 func (*UncordonNode) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UncordonNode) GetAnyCordon() bool {
@@ -708,7 +763,7 @@ type DrainPool struct {
 
 func (x *DrainPool) Reset() {
 	*x = DrainPool{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[6]
+	mi := &file_sluice_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +775,7 @@ func (x *DrainPool) String() string {
 func (*DrainPool) ProtoMessage() {}
 
 func (x *DrainPool) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[6]
+	mi := &file_sluice_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +788,7 @@ func (x *DrainPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainPool.ProtoReflect.Descriptor instead.
 func (*DrainPool) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DrainPool) GetNodeSelector() string {
@@ -761,7 +816,7 @@ var File_sluice_v1_spec_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14sluice/v1/spec.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb9\x03\n" +
+	"\x14sluice/v1/spec.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf3\x03\n" +
 	"\n" +
 	"ActionSpec\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12\x19\n" +
@@ -779,7 +834,9 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"taint_node\x18\f \x01(\v2\x14.sluice.v1.TaintNodeH\x00R\ttaintNode\x12>\n" +
 	"\runcordon_node\x18\r \x01(\v2\x17.sluice.v1.UncordonNodeH\x00R\funcordonNode\x125\n" +
 	"\n" +
-	"drain_pool\x18\x0e \x01(\v2\x14.sluice.v1.DrainPoolH\x00R\tdrainPoolB\x06\n" +
+	"drain_pool\x18\x0e \x01(\v2\x14.sluice.v1.DrainPoolH\x00R\tdrainPool\x128\n" +
+	"\vcordon_node\x18\x0f \x01(\v2\x15.sluice.v1.CordonNodeH\x00R\n" +
+	"cordonNodeB\x06\n" +
 	"\x04kind\"\x91\a\n" +
 	"\tDrainNode\x12D\n" +
 	"\x10eviction_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x0fevictionTimeout\x12/\n" +
@@ -811,7 +868,9 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x05Taint\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
-	"\x06effect\x18\x03 \x01(\tR\x06effect\"-\n" +
+	"\x06effect\x18\x03 \x01(\tR\x06effect\"\f\n" +
+	"\n" +
+	"CordonNode\"-\n" +
 	"\fUncordonNode\x12\x1d\n" +
 	"\n" +
 	"any_cordon\x18\x01 \x01(\bR\tanyCordon\"\x85\x01\n" +
@@ -838,7 +897,7 @@ func file_sluice_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_sluice_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_sluice_v1_spec_proto_goTypes = []any{
 	(Fallback)(0),               // 0: sluice.v1.Fallback
 	(*ActionSpec)(nil),          // 1: sluice.v1.ActionSpec
@@ -846,34 +905,36 @@ var file_sluice_v1_spec_proto_goTypes = []any{
 	(*DeleteNode)(nil),          // 3: sluice.v1.DeleteNode
 	(*TaintNode)(nil),           // 4: sluice.v1.TaintNode
 	(*Taint)(nil),               // 5: sluice.v1.Taint
-	(*UncordonNode)(nil),        // 6: sluice.v1.UncordonNode
-	(*DrainPool)(nil),           // 7: sluice.v1.DrainPool
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
+	(*CordonNode)(nil),          // 6: sluice.v1.CordonNode
+	(*UncordonNode)(nil),        // 7: sluice.v1.UncordonNode
+	(*DrainPool)(nil),           // 8: sluice.v1.DrainPool
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 }
 var file_sluice_v1_spec_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.ActionSpec.drain_node:type_name -> sluice.v1.DrainNode
 	3,  // 1: sluice.v1.ActionSpec.delete_node:type_name -> sluice.v1.DeleteNode
 	4,  // 2: sluice.v1.ActionSpec.taint_node:type_name -> sluice.v1.TaintNode
-	6,  // 3: sluice.v1.ActionSpec.uncordon_node:type_name -> sluice.v1.UncordonNode
-	7,  // 4: sluice.v1.ActionSpec.drain_pool:type_name -> sluice.v1.DrainPool
-	8,  // 5: sluice.v1.DrainNode.eviction_timeout:type_name -> google.protobuf.Duration
-	0,  // 6: sluice.v1.DrainNode.fallback:type_name -> sluice.v1.Fallback
-	8,  // 7: sluice.v1.DrainNode.delete_timeout:type_name -> google.protobuf.Duration
-	8,  // 8: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
-	8,  // 9: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
-	8,  // 10: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
-	8,  // 11: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
-	8,  // 12: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
-	8,  // 13: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
-	2,  // 14: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
-	5,  // 15: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
-	5,  // 16: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
-	2,  // 17: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	7,  // 3: sluice.v1.ActionSpec.uncordon_node:type_name -> sluice.v1.UncordonNode
+	8,  // 4: sluice.v1.ActionSpec.drain_pool:type_name -> sluice.v1.DrainPool
+	6,  // 5: sluice.v1.ActionSpec.cordon_node:type_name -> sluice.v1.CordonNode
+	9,  // 6: sluice.v1.DrainNode.eviction_timeout:type_name -> google.protobuf.Duration
+	0,  // 7: sluice.v1.DrainNode.fallback:type_name -> sluice.v1.Fallback
+	9,  // 8: sluice.v1.DrainNode.delete_timeout:type_name -> google.protobuf.Duration
+	9,  // 9: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
+	9,  // 10: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
+	9,  // 11: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
+	9,  // 12: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
+	9,  // 13: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
+	9,  // 14: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
+	2,  // 15: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
+	5,  // 16: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
+	5,  // 17: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
+	2,  // 18: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_spec_proto_init() }
@@ -887,6 +948,7 @@ func file_sluice_v1_spec_proto_init() {
 		(*ActionSpec_TaintNode)(nil),
 		(*ActionSpec_UncordonNode)(nil),
 		(*ActionSpec_DrainPool)(nil),
+		(*ActionSpec_CordonNode)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -894,7 +956,7 @@ func file_sluice_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_spec_proto_rawDesc), len(file_sluice_v1_spec_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
