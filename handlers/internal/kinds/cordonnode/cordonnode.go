@@ -32,7 +32,11 @@ func (handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.Stat
 
 func cordon(lease context.Context, a *action.Attempt) error {
 	err := checkNotCordoned(a)
-	if err == nil && !a.DryRun {
+	if err == nil && a.DryRun {
+		a.Progress.Message = "the node would be cordoned"
+		return nil
+	}
+	if err == nil {
 		_, err = a.Cordon(lease, a.API, func(*corev1.Node, *record.Node) error { return checkNotCordoned(a) })
 	}
 	if !errors.Is(err, errCordoned) {
