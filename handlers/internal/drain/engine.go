@@ -51,7 +51,9 @@ type engine struct {
 	listedAt time.Time
 	// arrivals is set when a pod has appeared since the node was last read.
 	arrivals bool
-	progress progress
+	// volumesListed is set once the plan has asked for the volumes. They are not watched before that.
+	volumesListed bool
+	progress      progress
 }
 
 func newEngine(d *Drainer, job Job) *engine {
@@ -62,6 +64,7 @@ func newEngine(d *Drainer, job Job) *engine {
 		answers:         make(chan answered, maxInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
+		volumes:         NewVolumes(job.API, job.Node.Name, changed.Raise),
 		replacements:    replace.NewReplacements(job.API, changed.Raise),
 		networkPolicies: replace.NewNetworkPolicies(job.API),
 		denials:         map[types.UID]kube.Denial{},
@@ -114,7 +117,7 @@ func (e *engine) run(ctx, requests context.Context) error {
 		case plan.NeedsConfirmation:
 			err = e.confirmFallback(ctx)
 		case plan.NeedsVolumes:
-			e.volumes = NewVolumes(e.API, e.Node.Name, e.changed.Raise)
+			e.volumesListed = true
 			err = e.volumes.List(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)))
 		case plan.Failed:
 			return e.failure()
@@ -162,7 +165,7 @@ func (e *engine) observe(ctx context.Context) error {
 	if e.state.Options.ReplaceFirst {
 		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
-	if e.volumes == nil {
+	if !e.volumesListed {
 		return nil
 	}
 	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
@@ -208,7 +211,9 @@ func (e *engine) work(ctx, requests context.Context) error {
 	e.listedAt = time.Time{}
 	e.pods.Follow(ctx)
 	e.node.Follow(ctx)
-	e.volumes.Follow(ctx)
+	if e.volumesListed {
+		e.volumes.Follow(ctx)
+	}
 
 	planned := time.Now()
 	next := earliest(e.plan.Wake, e.publish(ctx))

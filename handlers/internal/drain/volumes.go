@@ -10,9 +10,9 @@ import (
 	"github.com/sluice/sluice/handlers/internal/model"
 )
 
-// Volumes follows the volumes attached to one node. Follow, Stop, Err and Forbidden accept a nil Volumes.
+// Volumes follows the volumes attached to one node.
 type Volumes struct {
-	cache *kube.WatchCache[*storagev1.VolumeAttachment, string]
+	*kube.WatchCache[*storagev1.VolumeAttachment, string]
 	// bound remembers the volume behind each claim, by namespace/name.
 	bound map[string]string
 }
@@ -25,15 +25,12 @@ func NewVolumes(api *kube.Client, node string, changed func()) *Volumes {
 		}
 		return attachment.Name, attachment.Spec.NodeName == node
 	}
-	return &Volumes{cache: kube.NewWatchCache(api.Attachments(), name, changed), bound: map[string]string{}}
+	return &Volumes{WatchCache: kube.NewWatchCache(api.Attachments(), name, changed), bound: map[string]string{}}
 }
-
-// List reads the attachments.
-func (v *Volumes) List(ctx context.Context, api *kube.Client) error { return v.cache.List(ctx, api) }
 
 // Attached names the attached volumes, but for those of pods that stay: they never detach.
 func (v *Volumes) Attached(ctx context.Context, api *kube.Client, staying []*model.Pod) ([]string, error) {
-	attached := v.cache.Items()
+	attached := v.Items()
 	if len(attached) == 0 {
 		return nil, nil
 	}
@@ -55,34 +52,4 @@ func (v *Volumes) Attached(ctx context.Context, api *kube.Client, staying []*mod
 		}
 	}
 	return slices.DeleteFunc(attached, func(volume string) bool { return inUse[volume] }), nil
-}
-
-// Follow keeps the attachments current.
-func (v *Volumes) Follow(ctx context.Context) {
-	if v != nil {
-		v.cache.Follow(ctx)
-	}
-}
-
-// Stop ends Follow.
-func (v *Volumes) Stop() {
-	if v != nil {
-		v.cache.Stop()
-	}
-}
-
-// Err says why the attachments are not being kept current, or is nil.
-func (v *Volumes) Err() error {
-	if v == nil {
-		return nil
-	}
-	return v.cache.Err()
-}
-
-// Forbidden is Err if that is a missing right, and otherwise nil.
-func (v *Volumes) Forbidden() error {
-	if v == nil {
-		return nil
-	}
-	return v.cache.Forbidden()
 }
