@@ -216,7 +216,7 @@ func (e *engine) work(ctx, requests context.Context) error {
 	}
 
 	planned := time.Now()
-	next := earliest(e.plan.Wake, e.publish(ctx))
+	next := wake.Earliest(e.plan.Wake, e.publish(ctx))
 	var alarm <-chan time.Time
 	if !next.IsZero() {
 		alarm = time.After(time.Until(next))
@@ -252,12 +252,4 @@ func (e *engine) failure() error {
 		return halt.Failed(halt.From(err).Reason, "%s; but that may be out of date: %v", status.GetMessage(), err)
 	}
 	return halt.Failed(status.GetReason(), "%s", status.GetMessage())
-}
-
-// earliest ignores a zero time.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/handlers/policy"
 )
 
@@ -165,7 +166,7 @@ func (g *Gate) learn(nodes nodeSnapshot, t *tally) {
 		}
 		if first && node.tainted.After(g.lastTaint[node.zone]) {
 			// The stored time is cut to whole seconds, and comes from another clock.
-			g.lastTaint[node.zone] = minTime(node.tainted.Add(time.Second), time.Now())
+			g.lastTaint[node.zone] = wake.Earliest(node.tainted.Add(time.Second), time.Now())
 		}
 	}
 	g.inherited = stillDraining
@@ -179,11 +180,4 @@ func (g *Gate) issue(t *tally, n need, p policy.Policy) *Ticket {
 	g.tickets[ticket] = true
 	t.add(n)
 	return ticket
-}
-
-func minTime(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

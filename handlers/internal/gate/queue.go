@@ -169,7 +169,7 @@ func (l *admissionLoop) round(ctx context.Context) (next time.Time, watch bool) 
 				err = halt.Skipped(sluicev1.Reason_REASON_NO_ROOM, "%s", o.why)
 				delete(t.counted, w.need.node) // The place that it was promised is for the next.
 			case o.until.After(now):
-				next = minTime(next, o.until)
+				next = wake.Earliest(next, o.until)
 			}
 			w.tell(o.why, err)
 		}

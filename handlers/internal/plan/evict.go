@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"hash/fnv"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -108,11 +109,4 @@ func setbackVerdict(t *TrackedPod) Verdict {
 	return verdict
 }
 
-func latest(first time.Time, rest ...time.Time) time.Time {
-	for _, moment := range rest {
-		if moment.After(first) {
-			first = moment
-		}
-	}
-	return first
-}
+func latest(moments ...time.Time) time.Time { return slices.MaxFunc(moments, time.Time.Compare) }

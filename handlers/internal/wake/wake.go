@@ -31,6 +31,14 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// Earliest returns the earlier of two times. It ignores a zero time.
+func Earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
 // Go runs work in the background. Stop ends work's context, and waits for it to return.
 func Go(ctx context.Context, work func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
