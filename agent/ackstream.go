@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -100,7 +101,7 @@ func (s *ackStream) run(ctx context.Context) {
 		} else {
 			s.log.WithError(err).Warn("Cannot send acks; retrying")
 		}
-		sleep(ctx, min(retry.NextBackOff(), slowestReopen))
+		_ = clock.Sleep(ctx, min(retry.NextBackOff(), slowestReopen))
 	}
 }
 

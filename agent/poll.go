@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/transport"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -65,7 +66,7 @@ func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
 			pause = retry.NextBackOff()
 		}
 		probing = err != nil
-		sleep(ctx, pause)
+		_ = clock.Sleep(ctx, pause)
 	}
 }
 
@@ -102,15 +103,4 @@ func (a *Agent) pollOnce(ctx context.Context, free int, probing bool, accept fun
 		accepted = accept(lease) || accepted
 	}
 	return accepted, err
-}
-
-// sleep returns early if ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	if d <= 0 {
-		return
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

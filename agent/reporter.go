@@ -8,6 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -165,7 +166,7 @@ func (r *reporter) deliver(ctx context.Context, status *sluicev1.Status) error {
 		case verdict == sluicev1.Verdict_VERDICT_INVALID || sent.After(r.expiry):
 			return fmt.Errorf("the backend answered %s: %s", verdict, response.GetMessage())
 		default:
-			sleep(ctx, time.Until(sent.Add(r.heartbeat)))
+			_ = clock.Sleep(ctx, time.Until(sent.Add(r.heartbeat)))
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/cli/view"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -85,9 +86,7 @@ func (w *clusterWatch) run(ctx context.Context) error {
 		default:
 			return broken
 		}
-		select {
-		case <-time.After(delays.NextBackOff()):
-		case <-ctx.Done():
+		if clock.Sleep(ctx, delays.NextBackOff()) != nil {
 			return ctx.Err()
 		}
 	}

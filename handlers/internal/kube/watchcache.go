@@ -149,10 +149,8 @@ func (w *WatchCache[T, V]) follow(ctx context.Context) {
 		if time.Since(began) > pause.MaxInterval {
 			pause.Reset()
 		}
-		select {
-		case <-ctx.Done():
+		if wake.Sleep(ctx, pause.NextBackOff()) != nil {
 			return
-		case <-time.After(pause.NextBackOff()):
 		}
 	}
 }

@@ -24,6 +24,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/sluice/sluice/internal/base/clock"
 )
 
 const releaseTimeout = 2 * time.Second
@@ -111,7 +113,7 @@ func (e *Elector) Run(ctx context.Context, backend Backend, work func(context.Co
 		case ctx.Err() == nil:
 			e.setState(false, err)
 			e.Log.WithError(err).Warn("Cannot take part in the leader election; retrying")
-			sleep(ctx, e.retryPeriod())
+			_ = clock.Sleep(ctx, e.retryPeriod())
 		}
 	}
 }
@@ -204,7 +206,7 @@ func (e *Elector) follow(ctx context.Context) {
 			}
 		}
 	}
-	sleep(ctx, e.retryPeriod())
+	_ = clock.Sleep(ctx, e.retryPeriod())
 }
 
 // claim writes this process into the Lease as it was last seen, or fails on a conflict.
@@ -250,7 +252,7 @@ func (e *Elector) lead(ctx context.Context, backend Backend, claimed time.Time, 
 	}()
 	e.checked = claimed
 	// The period counts from the last renewal, so that a slow probe does not add to it.
-	for sent := claimed; sleep(working, time.Until(sent.Add(e.retryPeriod()))); {
+	for sent := claimed; clock.Sleep(working, time.Until(sent.Add(e.retryPeriod()))) == nil; {
 		sent = time.Now()
 		switch err := e.renew(working); {
 		case err == nil:
@@ -319,14 +321,4 @@ func holder(lease *coordinationv1.Lease) string {
 		return ""
 	}
 	return *lease.Spec.HolderIdentity
-}
-
-// sleep reports whether it slept its full time.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

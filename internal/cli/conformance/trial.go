@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/base/version"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -288,12 +289,7 @@ func (t *trial) allow(wait time.Duration) {
 }
 
 func (t *trial) sleep(ctx context.Context, d time.Duration) {
-	if t.err != nil {
-		return
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+	if t.err == nil && clock.Sleep(ctx, d) != nil {
 		t.stop(ctx.Err())
 	}
 }

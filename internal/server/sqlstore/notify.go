@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/sirupsen/logrus"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/server/queue"
 )
 
@@ -70,9 +71,7 @@ func (n *notifier) listen(ctx context.Context, hear func(queue.Change)) {
 			// The database has probably restarted or failed over, and the pool's connections are no better.
 			n.pool.Reset()
 		}
-		select {
-		case <-time.After(relistenDelay):
-		case <-ctx.Done():
+		if clock.Sleep(ctx, relistenDelay) != nil {
 			return
 		}
 	}
