@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
@@ -20,10 +21,7 @@ type Volumes struct {
 // NewVolumes makes no request.
 func NewVolumes(api *kube.Client, node string, changed func()) *Volumes {
 	name := func(attachment *storagev1.VolumeAttachment) (string, bool) {
-		if volume := attachment.Spec.Source.PersistentVolumeName; volume != nil {
-			return *volume, attachment.Spec.NodeName == node
-		}
-		return attachment.Name, attachment.Spec.NodeName == node
+		return ptr.Deref(attachment.Spec.Source.PersistentVolumeName, attachment.Name), attachment.Spec.NodeName == node
 	}
 	return &Volumes{WatchCache: kube.NewWatchCache(api.Attachments(), name, changed), bound: map[string]string{}}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // The keys by which pods opt out: Sluice's own, and those that users have already set for other tools.
@@ -58,10 +59,7 @@ func (p *Pod) readOptOut(pod *corev1.Pod) {
 		p.OptOut = OptOut{Key: karpenterKey}
 	case value(karpenterKey) != "":
 		if span, err := time.ParseDuration(value(karpenterKey)); err == nil && span > 0 {
-			started := pod.CreationTimestamp
-			if pod.Status.StartTime != nil {
-				started = *pod.Status.StartTime
-			}
+			started := ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp)
 			p.OptOut = OptOut{Key: karpenterKey, Until: started.Add(span)}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 )
 
 // PDB is what a drain needs to know of a PodDisruptionBudget.
@@ -38,9 +39,7 @@ func NewPDB(pdb *policyv1.PodDisruptionBudget) (PDB, bool) {
 	if pdb.Status.ObservedGeneration >= pdb.Generation {
 		b.Allowed = int(pdb.Status.DisruptionsAllowed)
 	}
-	if policy := pdb.Spec.UnhealthyPodEvictionPolicy; policy != nil {
-		b.EvictsUnready = *policy == policyv1.AlwaysAllow
-	}
+	b.EvictsUnready = ptr.Deref(pdb.Spec.UnhealthyPodEvictionPolicy, policyv1.IfHealthyBudget) == policyv1.AlwaysAllow
 	condition := meta.FindStatusCondition(pdb.Status.Conditions, policyv1.DisruptionAllowedCondition)
 	if condition != nil && condition.Reason == policyv1.SyncFailedReason {
 		b.Fault = condition.Message

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/record"
@@ -93,12 +94,7 @@ func deploymentName(r *record.Detached) string {
 	return cmp.Or(r.Deployment, strings.TrimSuffix(r.ReplicaSet, "-"+r.Hash))
 }
 
-func replicas(count *int32) int {
-	if count == nil {
-		return 1
-	}
-	return int(*count)
-}
+func replicas(count *int32) int { return int(ptr.Deref(count, 1)) }
 
 // readySince is zero unless the pod is serving and not on its way out.
 func readySince(pod *corev1.Pod) time.Time {

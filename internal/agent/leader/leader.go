@@ -24,6 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"github.com/sluice/sluice/internal/base/clock"
 )
@@ -215,10 +216,7 @@ func (e *Elector) claim(ctx context.Context) error {
 	defer cancel()
 	lease, now := e.seen.DeepCopy(), metav1.NowMicro()
 	if holder(lease) != e.Identity {
-		transitions := int32(0)
-		if before := lease.Spec.LeaseTransitions; before != nil {
-			transitions = *before + 1
-		}
+		transitions := ptr.Deref(lease.Spec.LeaseTransitions, -1) + 1 // The first holder is no transition.
 		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(e.Identity), AcquireTime: &now, LeaseTransitions: &transitions}
 	}
 	lease.Name = e.Lease.Name
@@ -316,9 +314,4 @@ func (e *Elector) release(ctx context.Context) {
 	}
 }
 
-func holder(lease *coordinationv1.Lease) string {
-	if lease.Spec.HolderIdentity == nil {
-		return ""
-	}
-	return *lease.Spec.HolderIdentity
-}
+func holder(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }
