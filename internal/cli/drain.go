@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -143,9 +144,7 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 		if !o.flags.Changed("fallback") {
 			drain.Fallback = sluicev1.Fallback_FALLBACK_DELETE
 		}
-		if drain.GetDeleteTimeout() == nil {
-			drain.DeleteTimeout = drain.GetEvictionTimeout()
-		}
+		drain.DeleteTimeout = cmp.Or(drain.GetDeleteTimeout(), drain.GetEvictionTimeout())
 	}
 	return drain, nil
 }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os/signal"
 	"syscall"
 
 	"github.com/go-logr/logr"
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
@@ -89,10 +87,8 @@ func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, re
 	if err := probeKubernetes(ctx, config); err != nil {
 		return fmt.Errorf("cannot use %s: %w", where, err)
 	}
-	// The status says all that the user needs, and a log would tear the live view.
-	log := logrus.New()
-	log.SetOutput(io.Discard)
-	handler, err := handlers.New(handlers.Options{Config: config, Policy: func() policy.Policy { return rules }, Log: log})
+	// The handlers get no log: the status says all that the user needs, and a log would tear the live view.
+	handler, err := handlers.New(handlers.Options{Config: config, Policy: func() policy.Policy { return rules }})
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -80,11 +81,7 @@ func Predict(d *Drain, pods []*model.Pod, pdbs PDBs, ask func(Step) (Answer, err
 }
 
 func (m *simulation) plan() Plan {
-	pods := make([]*model.Pod, 0, len(m.present))
-	for _, pod := range m.present {
-		pods = append(pods, pod)
-	}
-	m.Observe(pods, m.now)
+	m.Observe(slices.Collect(maps.Values(m.present)), m.now)
 	p := m.Next(m.pdbsIn, m.now)
 	m.Adopt(p, m.now)
 	return p

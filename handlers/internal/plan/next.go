@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -253,10 +254,7 @@ func (p *pass) conclude() {
 }
 
 func (p *pass) concludeClear() {
-	clearSince := p.clearSince
-	if clearSince.IsZero() {
-		clearSince = p.now
-	}
+	clearSince := cmp.Or(p.clearSince, p.now)
 	waitsForVolumes := p.Options.VolumeTimeout > 0
 	switch {
 	case p.inFlight > 0:

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,11 +68,7 @@ func (b *backend) trial(number int) *trial {
 }
 
 // stop keeps the first fault.
-func (t *trial) stop(err error) {
-	if t.err == nil {
-		t.err = err
-	}
-}
+func (t *trial) stop(err error) { t.err = cmp.Or(t.err, err) }
 
 // require is a fault, with the given words, unless ok.
 func (t *trial) require(ok bool, format string, args ...any) { //nolint:goprintffuncname // It reads as an assertion.
@@ -196,9 +193,7 @@ func (t *trial) await(ctx context.Context, a *action, within time.Duration) *lea
 		if i >= 0 {
 			l := t.unread[i]
 			t.unread = slices.Delete(t.unread, i, i+1)
-			if a.id == "" {
-				a.id = l.GetActionId()
-			}
+			a.id = cmp.Or(a.id, l.GetActionId())
 			return l
 		}
 		left := time.Until(deadline)

@@ -103,8 +103,8 @@ func (s *tracked) headline(width int) string {
 		start = s.action.GetStartTime().AsTime()
 	}
 	progress := strings.ToLower(state(s.action))
-	if done := gone(status.GetCounts()); done+int(status.GetCounts().GetRemaining()) > 0 {
-		total := done + int(status.GetCounts().GetRemaining())
+	done := gone(status.GetCounts())
+	if total := done + int(status.GetCounts().GetRemaining()); total > 0 {
 		filled := min(max(barWidth*done/total, 0), barWidth)
 		progress = fmt.Sprintf("%s%s  %d/%d pods", strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled), done, total)
 		if s.action.GetCancelRequested() {
