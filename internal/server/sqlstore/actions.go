@@ -167,7 +167,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
 		byCluster[e.cluster] = append(byCluster[e.cluster], e)
 	}
 	for cluster, entries := range byCluster {
-		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
+		err := s.withCluster(ctx, cluster, queue.Selection{}, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
 		if err != nil && !queue.Refused(err, queue.NotFound) {
 			return 0, err
 		}

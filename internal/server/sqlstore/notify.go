@@ -52,7 +52,7 @@ func newNotifier(pool *pgxpool.Pool, log logrus.FieldLogger) *notifier {
 	return &notifier{pool: pool, log: log, replica: rand.Text(), outbox: make(chan queue.Change, outboxSize)}
 }
 
-func (n *notifier) publish(change queue.Change) {
+func (n *notifier) Publish(change queue.Change) {
 	select {
 	case n.outbox <- change:
 	default:
@@ -60,7 +60,7 @@ func (n *notifier) publish(change queue.Change) {
 	}
 }
 
-func (n *notifier) listen(ctx context.Context, hear func(queue.Change)) {
+func (n *notifier) Listen(ctx context.Context, hear func(queue.Change)) {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	sender.Go(func() { n.send(ctx) })

@@ -141,7 +141,7 @@ func (e *postgresEngine) transact(ctx context.Context, fn func(context.Context, 
 	return err
 }
 
-func (e *postgresEngine) close() error {
+func (e *postgresEngine) Close() error {
 	e.pool.Close()
 	return nil
 }

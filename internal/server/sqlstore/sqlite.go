@@ -181,10 +181,10 @@ func (e *sqliteEngine) commit(ctx context.Context, group []job, results []error)
 }
 
 // A file has one server, which hears of its own changes directly.
-func (*sqliteEngine) publish(queue.Change)                       {}
-func (*sqliteEngine) listen(context.Context, func(queue.Change)) {}
+func (*sqliteEngine) Publish(queue.Change)                       {}
+func (*sqliteEngine) Listen(context.Context, func(queue.Change)) {}
 
-func (e *sqliteEngine) close() error {
+func (e *sqliteEngine) Close() error {
 	close(e.closing)
 	e.writing.Wait()
 	return errors.Join(e.db.Close(), e.writer.db.Close())

@@ -26,7 +26,7 @@ var migrations embed.FS
 
 // Store is a database with the current schema.
 type Store struct {
-	engine  engine
+	engine
 	dialect dialect
 }
 
@@ -42,9 +42,11 @@ type engine interface {
 	reader
 	// transact runs fn to its end even if ctx ends meanwhile, so that the caller learns whether it committed.
 	transact(ctx context.Context, fn func(context.Context, session) error) error
-	publish(queue.Change)
-	listen(ctx context.Context, hear func(queue.Change))
-	close() error
+	// Publish and Listen implement queue.Store.
+	Publish(queue.Change)
+	Listen(ctx context.Context, hear func(queue.Change))
+	// Close ends all connections. Calls under way fail.
+	Close() error
 }
 
 type reader interface {
@@ -82,17 +84,8 @@ func Open(ctx context.Context, database string, log logrus.FieldLogger) (*Store,
 	}
 }
 
-// Close ends all connections. Calls under way fail.
-func (s *Store) Close() error { return s.engine.close() }
-
 // Now reads the database's clock.
 func (s *Store) Now(ctx context.Context) (time.Time, error) { return now(ctx, s.engine) }
-
-// Publish implements queue.Store.
-func (s *Store) Publish(change queue.Change) { s.engine.publish(change) }
-
-// Listen implements queue.Store.
-func (s *Store) Listen(ctx context.Context, hear func(queue.Change)) { s.engine.listen(ctx, hear) }
 
 func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string) error {
 	files, err := fs.Sub(migrations, "migrations/"+folder)

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"database/sql"
@@ -45,15 +46,17 @@ func scanToken(r row) (*sluicev1.Token, error) {
 // NoToken is the answer for a token that does not exist, and so also for one that is not the caller's to manage.
 func NoToken(id string) error { return queue.Refuse(queue.NotFound, "token %q not found", id) }
 
-func token(ctx context.Context, db reader, id string) (*sluicev1.Token, error) {
-	tokens, err := all(ctx, db, scanToken, selectTokens+`WHERE id = $1`, id)
-	if err != nil {
-		return nil, err
-	}
+// tokenWhere returns the token that meets the condition, or missing if there is none.
+func tokenWhere(ctx context.Context, db reader, missing error, condition string, args ...any) (*sluicev1.Token, error) {
+	tokens, err := all(ctx, db, scanToken, selectTokens+`WHERE `+condition, args...)
 	if len(tokens) == 0 {
-		return nil, NoToken(id)
+		return nil, cmp.Or(err, missing)
 	}
 	return tokens[0], nil
+}
+
+func token(ctx context.Context, db reader, id string) (*sluicev1.Token, error) {
+	return tokenWhere(ctx, db, NoToken(id), `id = $1`, id)
 }
 
 // Token returns a token, valid or not.
@@ -63,15 +66,8 @@ func (s *Store) Token(ctx context.Context, id string) (*sluicev1.Token, error) {
 
 // TokenByHash returns the valid token with this hash, or a RefusalError of kind NotFound.
 func (s *Store) TokenByHash(ctx context.Context, hash Hash) (*sluicev1.Token, error) {
-	tokens, err := all(ctx, s.engine, scanToken,
-		selectTokens+`WHERE hash = $1 AND NOT revoked AND (expires_at IS NULL OR expires_at > now_micros())`, hash[:])
-	if err != nil {
-		return nil, err
-	}
-	if len(tokens) == 0 {
-		return nil, queue.Refuse(queue.NotFound, "token not found")
-	}
-	return tokens[0], nil
+	return tokenWhere(ctx, s.engine, queue.Refuse(queue.NotFound, "token not found"),
+		`hash = $1 AND NOT revoked AND (expires_at IS NULL OR expires_at > now_micros())`, hash[:])
 }
 
 // TokensEnded returns the ids of the tokens that expired or were revoked after one time, up to another.
@@ -202,7 +198,7 @@ func (s *Store) RevokeToken(ctx context.Context, id string) (t *sluicev1.Token, 
 // BindToken ties an agent token of the cluster to a cluster UID. It refuses if any of the cluster's
 // valid tokens is tied to another, so a fresh token in the wrong cluster is caught too.
 func (s *Store) BindToken(ctx context.Context, id, cluster, uid string) error {
-	return s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error {
+	return s.withCluster(ctx, cluster, queue.Selection{}, func(ctx context.Context, tx *clusterTx) error {
 		var other string
 		taken, err := one(ctx, tx.session, []any{&other}, `
 			SELECT id FROM tokens

@@ -25,22 +25,18 @@ type clusterTx struct {
 
 // Update implements queue.Store.
 func (s *Store) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, queue.Tx) error) error {
-	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
-		tx, err := s.lockCluster(ctx, db, cluster, selection)
-		if err != nil {
-			return err
-		}
+	return s.withCluster(ctx, cluster, selection, func(ctx context.Context, tx *clusterTx) error {
 		before := tx.revision
 		if err := fn(ctx, tx); err != nil || tx.revision == before {
 			return err
 		}
-		return db.exec(ctx, `UPDATE clusters SET revision = $2, unfinished = $3 WHERE name = $1`, cluster, tx.revision, tx.unfinished)
+		return tx.session.exec(ctx, `UPDATE clusters SET revision = $2, unfinished = $3 WHERE name = $1`, cluster, tx.revision, tx.unfinished)
 	})
 }
 
-func (s *Store) withCluster(ctx context.Context, cluster string, fn func(context.Context, *clusterTx) error) error {
+func (s *Store) withCluster(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, *clusterTx) error) error {
 	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
-		tx, err := s.lockCluster(ctx, db, cluster, queue.Selection{})
+		tx, err := s.lockCluster(ctx, db, cluster, selection)
 		if err != nil {
 			return err
 		}
