@@ -24,6 +24,13 @@ func (r *remote) admin(ctx context.Context, use func(context.Context, sluicev1.A
 	return r.with(ctx, func(conn *grpc.ClientConn) error { return use(ctx, sluicev1.NewAdminServiceClient(conn)) })
 }
 
+// adminCommand returns the RunE of a command that does all its work on the AdminService.
+func (r *remote) adminCommand(run func(context.Context, sluicev1.AdminServiceClient, []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error { return run(ctx, admin, args) })
+	}
+}
+
 func (a *app) clusterAddCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "add NAME",
@@ -37,17 +44,15 @@ sluice token add --role agent --cluster prod > agent-token`),
 	}
 	r, format := addRemote(command), addOutput(command)
 
-	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			created, err := admin.CreateCluster(ctx, &sluicev1.CreateClusterRequest{Name: args[0]})
-			if err != nil {
-				return err
-			}
-			err = a.printOne(*format, created.GetCluster(), fmt.Sprintf("cluster/%s added\n", view.Escape(args[0])))
-			a.sayf("Its agent needs a token: %s", a.commandLine(r, "token", "add", "--role=agent", "--cluster="+shellQuote(args[0])))
+	command.RunE = r.adminCommand(func(ctx context.Context, admin sluicev1.AdminServiceClient, args []string) error {
+		created, err := admin.CreateCluster(ctx, &sluicev1.CreateClusterRequest{Name: args[0]})
+		if err != nil {
 			return err
-		})
-	}
+		}
+		err = a.printOne(*format, created.GetCluster(), fmt.Sprintf("cluster/%s added\n", view.Escape(args[0])))
+		a.sayf("Its agent needs a token: %s", a.commandLine(r, "token", "add", "--role=agent", "--cluster="+shellQuote(args[0])))
+		return err
+	})
 	return command
 }
 
@@ -63,15 +68,13 @@ sluice cluster list`),
 	}
 	r, format := addRemote(command), addOutput(command)
 
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			clusters, err := listClusters(ctx, admin)
-			if err != nil {
-				return err
-			}
-			return printList(a, *format, "clusters", clusters, view.Clusters)
-		})
-	}
+	command.RunE = r.adminCommand(func(ctx context.Context, admin sluicev1.AdminServiceClient, _ []string) error {
+		clusters, err := listClusters(ctx, admin)
+		if err != nil {
+			return err
+		}
+		return printList(a, *format, "clusters", clusters, view.Clusters)
+	})
 	return command
 }
 
@@ -95,18 +98,16 @@ sluice cluster remove staging`),
 	// Not --force: SLUICE_FORCE, exported for drains, must not reach this.
 	abandon := command.Flags().Bool("abandon-actions", false, "remove it even with unfinished actions, whose nodes stay as they are")
 	r := addRemote(command)
-	command.ValidArgsFunction = r.completeClusters
+	command.ValidArgsFunction = complete(r.knownClusters)
 
-	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			_, err := admin.DeleteCluster(ctx, &sluicev1.DeleteClusterRequest{Name: args[0], Force: *abandon})
-			if status.Code(err) == codes.FailedPrecondition {
-				return fmt.Errorf("%w (the flag for that is --abandon-actions)", err)
-			} else if err != nil {
-				return err
-			}
-			return a.write(fmt.Sprintf("cluster/%s removed\n", view.Escape(args[0])))
-		})
-	}
+	command.RunE = r.adminCommand(func(ctx context.Context, admin sluicev1.AdminServiceClient, args []string) error {
+		_, err := admin.DeleteCluster(ctx, &sluicev1.DeleteClusterRequest{Name: args[0], Force: *abandon})
+		if status.Code(err) == codes.FailedPrecondition {
+			return fmt.Errorf("%w (the flag for that is --abandon-actions)", err)
+		} else if err != nil {
+			return err
+		}
+		return a.write(fmt.Sprintf("cluster/%s removed\n", view.Escape(args[0])))
+	})
 	return command
 }

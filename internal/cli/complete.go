@@ -21,62 +21,56 @@ func completeWith(command *cobra.Command, flag string, choices ...string) {
 }
 
 // complete offers what lookUp finds, or nothing if it fails: a prompt is no place for errors.
-func complete(command *cobra.Command, prefix string, lookUp func(context.Context) ([]string, error)) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
-	defer cancel()
-	var words []string
-	// Cobra runs no hooks of the command that it completes.
-	if applyEnvironment(command) == nil {
-		words, _ = lookUp(ctx)
+func complete(lookUp func(ctx context.Context, prefix string) ([]string, error)) cobra.CompletionFunc {
+	return func(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(command.Context(), completionTimeout)
+		defer cancel()
+		var words []string
+		// Cobra runs no hooks of the command that it completes.
+		if applyEnvironment(command) == nil {
+			words, _ = lookUp(ctx, prefix)
+		}
+		// A shell may evaluate what it is offered, so remote text must be a plain word.
+		words = slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, prefix) || shellQuote(word) != word })
+		return words, cobra.ShellCompDirectiveNoFileComp
 	}
-	// A shell may evaluate what it is offered, so remote text must be a plain word.
-	words = slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, prefix) || shellQuote(word) != word })
-	return words, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (r *remote) completeClusters(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return complete(command, prefix, func(ctx context.Context) (names []string, err error) {
-		err = r.admin(ctx, func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			clusters, err := listClusters(ctx, admin)
-			names = each(clusters, (*sluicev1.Cluster).GetName)
-			return err
-		})
-		return names, err
+func (r *remote) knownClusters(ctx context.Context, _ string) (names []string, err error) {
+	err = r.admin(ctx, func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
+		clusters, err := listClusters(ctx, admin)
+		names = each(clusters, (*sluicev1.Cluster).GetName)
+		return err
 	})
+	return names, err
 }
 
-func (r *remote) completeTokens(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return complete(command, prefix, func(ctx context.Context) (ids []string, err error) {
-		err = r.admin(ctx, func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			tokens, err := listTokens(ctx, admin, &sluicev1.ListTokensRequest{})
-			ids = each(tokens, (*sluicev1.Token).GetId)
-			return err
-		})
-		return ids, err
+func (r *remote) knownTokens(ctx context.Context, _ string) (ids []string, err error) {
+	err = r.admin(ctx, func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
+		tokens, err := listTokens(ctx, admin, &sluicev1.ListTokensRequest{})
+		ids = each(tokens, (*sluicev1.Token).GetId)
+		return err
 	})
+	return ids, err
 }
 
 // completeActions offers the ids of recent actions in those states.
 func (r *remote) completeActions(states []sluicev1.State) cobra.CompletionFunc {
-	return func(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		return complete(command, prefix, func(ctx context.Context) ([]string, error) {
-			actions, err := r.recent(ctx, &sluicev1.ListActionsRequest{States: states, IdPrefix: prefix})
-			return each(actions, (*sluicev1.Action).GetId), err
-		})
-	}
+	return complete(func(ctx context.Context, prefix string) ([]string, error) {
+		actions, err := r.recent(ctx, &sluicev1.ListActionsRequest{States: states, IdPrefix: prefix})
+		return each(actions, (*sluicev1.Action).GetId), err
+	})
 }
 
-// completeNodes offers the cluster's nodes or, since a server knows no others, those of recent actions.
-func (s *submission) completeNodes(command *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	return complete(command, prefix, func(ctx context.Context) ([]string, error) {
-		if s.local.enabled {
-			return s.local.nodes(ctx)
-		}
-		actions, err := s.remote.recent(ctx, &sluicev1.ListActionsRequest{})
-		names := each(actions, func(action *sluicev1.Action) string { return action.GetSpec().GetNodeName() })
-		slices.Sort(names)
-		return slices.Compact(names), err
-	})
+// knownNodes returns the cluster's nodes or, since a server knows no others, those of recent actions.
+func (s *submission) knownNodes(ctx context.Context, _ string) ([]string, error) {
+	if s.local.enabled {
+		return s.local.nodes(ctx)
+	}
+	actions, err := s.remote.recent(ctx, &sluicev1.ListActionsRequest{})
+	names := each(actions, func(action *sluicev1.Action) string { return action.GetSpec().GetNodeName() })
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 func (r *remote) recent(ctx context.Context, filter *sluicev1.ListActionsRequest) (actions []*sluicev1.Action, err error) {

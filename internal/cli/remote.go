@@ -55,7 +55,7 @@ func addClusterRemote(command *cobra.Command) *remote {
 	addFlags(command, connectionFlags, func(flags *pflag.FlagSet) {
 		flags.StringVar(&r.cluster, "cluster", defaultCluster, "`name` of the cluster")
 	})
-	_ = command.RegisterFlagCompletionFunc("cluster", r.completeClusters)
+	_ = command.RegisterFlagCompletionFunc("cluster", complete(r.knownClusters))
 	return r
 }
 

@@ -65,7 +65,7 @@ func (a *app) addNodeSubmission(command *cobra.Command) *submission {
 		flags.StringVar(&s.providerID, "provider-id", "", "act only if the node has this provider `ID`")
 		flags.StringVar(&s.requestID, "request-id", "", "idempotency `key`: running the command again follows the same action")
 	})
-	command.ValidArgsFunction = s.completeNodes
+	command.ValidArgsFunction = complete(s.knownNodes)
 	return s
 }
 

@@ -44,7 +44,7 @@ sluice token add autoscaler --role write --cluster prod,staging --ttl 2160h`),
 	command.Flags().StringSliceVar(&request.Clusters, "cluster", nil, "limit it to the clusters of these `names` (default: all)")
 	r, format := addRemote(command), addOutput(command)
 	completeWith(command, "role", roleNames...)
-	_ = command.RegisterFlagCompletionFunc("cluster", r.completeClusters)
+	_ = command.RegisterFlagCompletionFunc("cluster", complete(r.knownClusters))
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		request.Name = strings.Join(args, "")
@@ -91,20 +91,18 @@ sluice token list --cluster prod`),
 	command.Flags().StringVar(&filter.Cluster, "cluster", "", "only the tokens limited to the cluster of this `name`")
 	command.Flags().BoolVar(&filter.IncludeExpired, "all", false, "also those that have expired or were revoked")
 	r, format := addRemote(command), addOutput(command)
-	_ = command.RegisterFlagCompletionFunc("cluster", r.completeClusters)
+	_ = command.RegisterFlagCompletionFunc("cluster", complete(r.knownClusters))
 
-	command.RunE = func(command *cobra.Command, _ []string) error {
+	command.RunE = r.adminCommand(func(ctx context.Context, admin sluicev1.AdminServiceClient, _ []string) error {
 		if !a.typed["cluster"] {
 			filter.Cluster = "" // SLUICE_CLUSTER must not hide tokens from an audit.
 		}
-		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			tokens, err := listTokens(ctx, admin, filter)
-			if err != nil {
-				return err
-			}
-			return printList(a, *format, "tokens", tokens, view.Tokens)
-		})
-	}
+		tokens, err := listTokens(ctx, admin, filter)
+		if err != nil {
+			return err
+		}
+		return printList(a, *format, "tokens", tokens, view.Tokens)
+	})
 	return command
 }
 
@@ -118,23 +116,21 @@ sluice token rotate 9c41 --overlap 1h > agent-token`),
 	}
 	overlap := command.Flags().Duration("overlap", 24*time.Hour, "how much longer the old token stays valid")
 	r, format := addRemote(command), addOutput(command)
-	command.ValidArgsFunction = r.completeTokens
+	command.ValidArgsFunction = complete(r.knownTokens)
 
-	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			id, err := findToken(ctx, admin, args[0])
-			if err != nil {
-				return err
-			}
-			rotated, err := admin.RotateToken(ctx, &sluicev1.RotateTokenRequest{Id: id, Overlap: durationpb.New(*overlap)})
-			if err != nil {
-				return err
-			}
-			a.sayf("Added %s. Its secret is shown only now.", describeToken(rotated.GetToken()))
-			a.sayf("Token %s stays valid until %s.", id, rotated.GetPrevious().GetExpireTime().AsTime().Format(time.RFC3339))
-			return a.printOne(*format, rotated, view.Escape(rotated.GetSecret())+"\n")
-		})
-	}
+	command.RunE = r.adminCommand(func(ctx context.Context, admin sluicev1.AdminServiceClient, args []string) error {
+		id, err := findToken(ctx, admin, args[0])
+		if err != nil {
+			return err
+		}
+		rotated, err := admin.RotateToken(ctx, &sluicev1.RotateTokenRequest{Id: id, Overlap: durationpb.New(*overlap)})
+		if err != nil {
+			return err
+		}
+		a.sayf("Added %s. Its secret is shown only now.", describeToken(rotated.GetToken()))
+		a.sayf("Token %s stays valid until %s.", id, rotated.GetPrevious().GetExpireTime().AsTime().Format(time.RFC3339))
+		return a.printOne(*format, rotated, view.Escape(rotated.GetSecret())+"\n")
+	})
 	return command
 }
 
@@ -147,21 +143,19 @@ sluice token revoke 9c41`),
 		Args: needs("a token's id", 1, 1),
 	}
 	r, format := addRemote(command), addOutput(command)
-	command.ValidArgsFunction = r.completeTokens
+	command.ValidArgsFunction = complete(r.knownTokens)
 
-	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.admin(command.Context(), func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-			id, err := findToken(ctx, admin, args[0])
-			if err != nil {
-				return err
-			}
-			revoked, err := admin.RevokeToken(ctx, &sluicev1.RevokeTokenRequest{Id: id})
-			if err != nil {
-				return err
-			}
-			return a.printOne(*format, revoked.GetToken(), fmt.Sprintf("token/%s revoked\n", view.Escape(id)))
-		})
-	}
+	command.RunE = r.adminCommand(func(ctx context.Context, admin sluicev1.AdminServiceClient, args []string) error {
+		id, err := findToken(ctx, admin, args[0])
+		if err != nil {
+			return err
+		}
+		revoked, err := admin.RevokeToken(ctx, &sluicev1.RevokeTokenRequest{Id: id})
+		if err != nil {
+			return err
+		}
+		return a.printOne(*format, revoked.GetToken(), fmt.Sprintf("token/%s revoked\n", view.Escape(id)))
+	})
 	return command
 }
 
