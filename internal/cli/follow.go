@@ -76,11 +76,10 @@ func (f follower) wait(ctx context.Context, actions []*sluicev1.Action) []*sluic
 		waits.Wait()
 		close(done)
 	}()
-	ticker := time.NewTicker(frameInterval)
-	defer ticker.Stop()
+	ticks := time.Tick(frameInterval)
 	for {
 		select {
-		case <-ticker.C:
+		case <-ticks:
 			f.narrator.Tick()
 		case <-done:
 			return latest

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -182,16 +182,10 @@ func (s *submission) create(ctx context.Context, b backend, narrator *view.Narra
 
 // newClient returns a client that says when it has lost the server, but not on every retry.
 func newClient(conn *grpc.ClientConn, narrator *view.Narrator) *client.Client {
-	var mu sync.Mutex
-	var said time.Time
+	sometimes := rate.Sometimes{Interval: time.Minute}
 	c := client.New(conn)
 	c.OnRetry = func(err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Since(said) > time.Minute {
-			said = time.Now()
-			narrator.Sayf("Retrying the server: %s", explain(err))
-		}
+		sometimes.Do(func() { narrator.Sayf("Retrying the server: %s", explain(err)) })
 	}
 	return c
 }

@@ -170,11 +170,10 @@ func (s *Server) stop() {
 }
 
 func (s *Server) upkeep(ctx context.Context) {
-	ticker := time.NewTicker(upkeepInterval)
-	defer ticker.Stop()
+	ticks := time.Tick(upkeepInterval)
 	for canRecord := true; ; {
 		select {
-		case <-ticker.C:
+		case <-ticks:
 		case <-ctx.Done():
 			return
 		}

@@ -106,8 +106,7 @@ func (l *admissionLoop) run(ctx context.Context) {
 	nodesChanged := wake.New()
 	nodes := kube.NewWatchCache(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return model.NodeUnavailable(node), true }, nodesChanged.Raise)
 	defer nodes.Stop()
-	ticker := time.NewTicker(policyCheck)
-	defer ticker.Stop()
+	ticks := time.Tick(policyCheck)
 
 	var (
 		next               time.Time
@@ -127,7 +126,7 @@ func (l *admissionLoop) run(ctx context.Context) {
 				continue
 			}
 			total, unavailable = nowTotal, nowUnavailable
-		case now := <-ticker.C:
+		case now := <-ticks:
 			if reflect.DeepEqual(judged, g.policy()) && (next.IsZero() || now.Before(next)) {
 				continue
 			}

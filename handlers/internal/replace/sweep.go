@@ -117,15 +117,14 @@ func (s *Sweeper) claim(pod *model.Pod) (release func(), ok bool) {
 
 // Run sweeps until ctx ends.
 func (s *Sweeper) Run(ctx context.Context) {
-	ticker := time.NewTicker(sweepEvery)
-	defer ticker.Stop()
+	ticks := time.Tick(sweepEvery)
 	var orphans map[types.UID]*orphan
 	for {
 		orphans = s.sweep(ctx, orphans, time.Now())
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-ticks:
 		}
 	}
 }

@@ -78,8 +78,7 @@ func (n *notifier) Listen(ctx context.Context, hear func(queue.Change)) {
 }
 
 func (n *notifier) send(ctx context.Context) {
-	retry := time.NewTicker(time.Second)
-	defer retry.Stop()
+	retry := time.Tick(time.Second)
 	for {
 		var payloads []string
 		select {
@@ -88,7 +87,7 @@ func (n *notifier) send(ctx context.Context) {
 			for range len(n.outbox) {
 				payloads = append(payloads, n.encode(<-n.outbox)...)
 			}
-		case <-retry.C:
+		case <-retry:
 			if !n.lost.Swap(false) {
 				continue
 			}
