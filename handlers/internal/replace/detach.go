@@ -91,11 +91,6 @@ func readDetached(ctx context.Context, api *kube.Client, pod *model.Pod) (*corev
 	return live, digest.Detached, model.CheckRecords(digest)
 }
 
-// detachedAnywhere lists the cluster's detached pods, perhaps a little late.
-func detachedAnywhere(ctx context.Context, api *kube.Client) ([]*model.Pod, error) {
-	return kube.List(ctx, api, api.Pods(corev1.NamespaceAll, record.DetachedLabel).Cached(), onlyDetached)
-}
-
 // DetachedOn lists a node's detached pods.
 func DetachedOn(ctx context.Context, api *kube.Client, node string) ([]*model.Pod, error) {
 	return kube.List(ctx, api, api.PodsOn(node), onlyDetached)

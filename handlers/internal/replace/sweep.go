@@ -131,7 +131,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 
 // sweep takes the orphans of the last sweep, and returns those of this one.
 func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]*orphan, now time.Time) map[types.UID]*orphan {
-	pods, err := detachedAnywhere(ctx, s.api)
+	pods, err := kube.List(ctx, s.api, s.api.Pods(corev1.NamespaceAll, record.DetachedLabel).Cached(), onlyDetached)
 	if err != nil {
 		if ctx.Err() == nil {
 			s.log.WithError(err).Warn("Cannot look for abandoned detached pods")

@@ -11,11 +11,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Name returns the environment variable that stands in for a flag.
-func Name(flag string) string {
-	return "SLUICE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
-
 // Apply sets each flag that the command line left unset from its variable.
 // Call it after parsing. An empty variable counts as unset.
 func Apply(flags *pflag.FlagSet) error {
@@ -25,7 +20,7 @@ func Apply(flags *pflag.FlagSet) error {
 		if flag.Changed || flag.Name == "help" || flag.Name == "version" {
 			return
 		}
-		name := Name(flag.Name)
+		name := "SLUICE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		// A value that comes from a Secret or a Windows .env file often ends in a line break.
 		value := strings.TrimSpace(os.Getenv(name))
 		if value == "" {

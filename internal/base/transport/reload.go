@@ -26,10 +26,7 @@ type reloading[T any] struct {
 // load reads the files for the first time, when a failure is still an error.
 func load[T any](log logrus.FieldLogger, parse func([][]byte) (T, error), paths ...string) (*reloading[T], error) {
 	r := &reloading[T]{paths: paths, parse: parse, log: log}
-	if err := r.refresh(); err != nil {
-		return nil, err
-	}
-	return r, nil
+	return r, r.refresh()
 }
 
 // current returns the last good value. Halfway through a rotation a file may be
