@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
@@ -158,4 +159,21 @@ func checkAddress(address string) error {
 		return fmt.Errorf("--server %q: the port must be a number from 1 to 65535", address)
 	}
 	return nil
+}
+
+const (
+	firstRetry   = 100 * time.Millisecond
+	slowestRetry = 5 * time.Second
+	retryGrowth  = 1.6
+)
+
+// NewBackoff returns jittered delays that grow from about 100 ms to about 5 s.
+// Unlike the library's default, it never gives up.
+func NewBackoff() backoff.BackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(firstRetry),
+		backoff.WithMultiplier(retryGrowth),
+		backoff.WithMaxInterval(slowestRetry),
+		backoff.WithMaxElapsedTime(0),
+	)
 }
