@@ -241,16 +241,9 @@ func (p *pass) conclude() {
 		p.Steps = nil
 	}
 	// Evictions that should be granted go before those that probably will not.
-	slices.SortStableFunc(p.Steps, func(a, b Step) int {
-		switch {
-		case a.ExpectDenied == b.ExpectDenied:
-			return 0
-		case b.ExpectDenied:
-			return -1
-		default:
-			return 1
-		}
-	})
+	likely := slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return s.ExpectDenied })
+	unlikely := slices.DeleteFunc(p.Steps, func(s Step) bool { return !s.ExpectDenied })
+	p.Steps = slices.Concat(likely, unlikely)
 }
 
 func (p *pass) concludeClear() {
