@@ -91,12 +91,9 @@ func (tx *clusterTx) Selected() queue.Page { return tx.selected }
 
 func (tx *clusterTx) Insert(ctx context.Context, r *queue.Record) error {
 	a := r.Action
-	specBytes, err := proto.Marshal(a.GetSpec())
-	if err != nil {
-		return err
-	}
-	status, err := proto.Marshal(a.GetStatus())
-	if err != nil {
+	specBytes, specErr := proto.Marshal(a.GetSpec())
+	status, statusErr := proto.Marshal(a.GetStatus())
+	if err := cmp.Or(specErr, statusErr); err != nil {
 		return err
 	}
 	tx.revision++
