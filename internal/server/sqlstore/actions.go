@@ -76,14 +76,14 @@ func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, where
 
 func (s *Store) page(ctx context.Context, limit int, where string, args params) (queue.Page, error) {
 	var p queue.Page
-	err := fillPage(ctx, s.engine.query, &p, limit, where, args)
+	err := fillPage(ctx, s.query, &p, limit, where, args)
 	return p, err
 }
 
 // Get implements queue.Store.
 func (s *Store) Get(ctx context.Context, id string) (*queue.Record, error) {
 	var p queue.Page
-	if err := s.engine.query(ctx, appendTo(&p), selectRecords+`WHERE id = $1`, id); err != nil {
+	if err := s.query(ctx, appendTo(&p), selectRecords+`WHERE id = $1`, id); err != nil {
 		return nil, err
 	}
 	if len(p.Records) == 0 {
@@ -214,7 +214,7 @@ type Backlog struct {
 // Backlogs returns an entry for each state that has unfinished actions.
 func (s *Store) Backlogs(ctx context.Context) (map[sluicev1.State]Backlog, error) {
 	backlogs := map[sluicev1.State]Backlog{}
-	err := s.engine.query(ctx, func(r row) error {
+	err := s.query(ctx, func(r row) error {
 		var (
 			state int32
 			count int

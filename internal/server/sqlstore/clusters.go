@@ -16,7 +16,7 @@ const lastSeenAtOnce = 50
 // CreateCluster adds a cluster.
 func (s *Store) CreateCluster(ctx context.Context, name string) (*sluicev1.Cluster, error) {
 	var created sql.NullInt64
-	err := s.engine.transact(ctx, func(ctx context.Context, db session) error {
+	err := s.transact(ctx, func(ctx context.Context, db session) error {
 		added, err := one(ctx, db, []any{&created},
 			`INSERT INTO clusters (name, created_at) VALUES ($1, now_micros()) ON CONFLICT DO NOTHING RETURNING created_at`, name)
 		if err == nil && !added {
@@ -92,7 +92,7 @@ func (s *Store) RecordLastSeen(ctx context.Context, agents []LastSeen) error {
 	// One order for all replicas, so that they cannot deadlock.
 	sorted := slices.SortedFunc(slices.Values(agents), func(a, b LastSeen) int { return strings.Compare(a.Cluster, b.Cluster) })
 	for chunk := range slices.Chunk(sorted, lastSeenAtOnce) {
-		err := s.engine.transact(ctx, func(ctx context.Context, db session) error {
+		err := s.transact(ctx, func(ctx context.Context, db session) error {
 			for _, seen := range chunk {
 				if err := db.exec(ctx, `
 					INSERT INTO agents (cluster, cluster_uid, id, version, seen_at)

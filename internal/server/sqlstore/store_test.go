@@ -51,7 +51,7 @@ func open(t *testing.T, database string) (*Store, *queue.Queue) {
 }
 
 func (s *Store) run(ctx context.Context, text string, args ...any) error {
-	return s.engine.transact(ctx, func(ctx context.Context, db session) error { return db.exec(ctx, text, args...) })
+	return s.transact(ctx, func(ctx context.Context, db session) error { return db.exec(ctx, text, args...) })
 }
 
 func drain(node, requestID string) *sluicev1.CreateActionRequest {
@@ -111,7 +111,7 @@ func TestFailedTransactionLeavesNothingAndSparesItsNeighbours(t *testing.T) {
 				want = append(want, name)
 			}
 			group.Go(func() {
-				err := s.engine.transact(t.Context(), func(ctx context.Context, db session) error {
+				err := s.transact(t.Context(), func(ctx context.Context, db session) error {
 					_, err := one(ctx, db, []any{new(string)}, `INSERT INTO clusters (name, created_at) VALUES ($1, 1) RETURNING name`, name)
 					return errors.Join(err, outcome)
 				})

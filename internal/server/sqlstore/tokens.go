@@ -112,7 +112,7 @@ func (s *Store) Tokens(ctx context.Context, f TokenFilter) ([]*sluicev1.Token, e
 
 // CreateToken stores t, and sets its times. A ttl of zero never runs out.
 func (s *Store) CreateToken(ctx context.Context, t *sluicev1.Token, hash Hash, ttl time.Duration) error {
-	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
+	return s.transact(ctx, func(ctx context.Context, db session) error {
 		// The locks keep a token from slipping past the deletion of its cluster.
 		for _, cluster := range t.GetClusters() {
 			if _, err := s.lockCluster(ctx, db, cluster, queue.Selection{}); err != nil {
@@ -147,7 +147,7 @@ func insertToken(ctx context.Context, db session, t *sluicev1.Token, hash Hash, 
 // RotateToken stores successor, which brings its id and creator, with all else taken from
 // the old token. It returns the old token, which now ends within the overlap.
 func (s *Store) RotateToken(ctx context.Context, id string, successor *sluicev1.Token, hash Hash, overlap time.Duration) (old *sluicev1.Token, err error) {
-	err = s.engine.transact(ctx, func(ctx context.Context, db session) error {
+	err = s.transact(ctx, func(ctx context.Context, db session) error {
 		if old, err = token(ctx, db, id); err != nil {
 			return err
 		}
@@ -181,7 +181,7 @@ func (s *Store) RotateToken(ctx context.Context, id string, successor *sluicev1.
 
 // RevokeToken ends a token now, unless it has ended, and returns it.
 func (s *Store) RevokeToken(ctx context.Context, id string) (t *sluicev1.Token, err error) {
-	err = s.engine.transact(ctx, func(ctx context.Context, db session) error {
+	err = s.transact(ctx, func(ctx context.Context, db session) error {
 		now, err := now(ctx, db)
 		if err != nil {
 			return err

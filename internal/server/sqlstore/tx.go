@@ -35,7 +35,7 @@ func (s *Store) Update(ctx context.Context, cluster string, selection queue.Sele
 }
 
 func (s *Store) withCluster(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, *clusterTx) error) error {
-	return s.engine.transact(ctx, func(ctx context.Context, db session) error {
+	return s.transact(ctx, func(ctx context.Context, db session) error {
 		tx, err := s.lockCluster(ctx, db, cluster, selection)
 		if err != nil {
 			return err
