@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -240,23 +241,13 @@ func (p *pass) conclude() {
 		p.Steps = nil
 	}
 	// Evictions that should be granted go before those that probably will not.
-	slices.SortStableFunc(p.Steps, func(a, b Step) int {
-		switch {
-		case a.ExpectDenied == b.ExpectDenied:
-			return 0
-		case b.ExpectDenied:
-			return -1
-		default:
-			return 1
-		}
-	})
+	likely := slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return s.ExpectDenied })
+	unlikely := slices.DeleteFunc(p.Steps, func(s Step) bool { return !s.ExpectDenied })
+	p.Steps = slices.Concat(likely, unlikely)
 }
 
 func (p *pass) concludeClear() {
-	clearSince := p.clearSince
-	if clearSince.IsZero() {
-		clearSince = p.now
-	}
+	clearSince := cmp.Or(p.clearSince, p.now)
 	waitsForVolumes := p.Options.VolumeTimeout > 0
 	switch {
 	case p.inFlight > 0:

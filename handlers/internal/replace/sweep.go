@@ -117,22 +117,21 @@ func (s *Sweeper) claim(pod *model.Pod) (release func(), ok bool) {
 
 // Run sweeps until ctx ends.
 func (s *Sweeper) Run(ctx context.Context) {
-	ticker := time.NewTicker(sweepEvery)
-	defer ticker.Stop()
+	ticks := time.Tick(sweepEvery)
 	var orphans map[types.UID]*orphan
 	for {
 		orphans = s.sweep(ctx, orphans, time.Now())
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-ticks:
 		}
 	}
 }
 
 // sweep takes the orphans of the last sweep, and returns those of this one.
 func (s *Sweeper) sweep(ctx context.Context, before map[types.UID]*orphan, now time.Time) map[types.UID]*orphan {
-	pods, err := detachedAnywhere(ctx, s.api)
+	pods, err := kube.List(ctx, s.api, s.api.Pods(corev1.NamespaceAll, record.DetachedLabel).Cached(), onlyDetached)
 	if err != nil {
 		if ctx.Err() == nil {
 			s.log.WithError(err).Warn("Cannot look for abandoned detached pods")

@@ -24,6 +24,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+
+	"github.com/sluice/sluice/internal/base/clock"
 )
 
 const releaseTimeout = 2 * time.Second
@@ -111,7 +114,7 @@ func (e *Elector) Run(ctx context.Context, backend Backend, work func(context.Co
 		case ctx.Err() == nil:
 			e.setState(false, err)
 			e.Log.WithError(err).Warn("Cannot take part in the leader election; retrying")
-			sleep(ctx, e.retryPeriod())
+			_ = clock.Sleep(ctx, e.retryPeriod())
 		}
 	}
 }
@@ -204,7 +207,7 @@ func (e *Elector) follow(ctx context.Context) {
 			}
 		}
 	}
-	sleep(ctx, e.retryPeriod())
+	_ = clock.Sleep(ctx, e.retryPeriod())
 }
 
 // claim writes this process into the Lease as it was last seen, or fails on a conflict.
@@ -213,10 +216,7 @@ func (e *Elector) claim(ctx context.Context) error {
 	defer cancel()
 	lease, now := e.seen.DeepCopy(), metav1.NowMicro()
 	if holder(lease) != e.Identity {
-		transitions := int32(0)
-		if before := lease.Spec.LeaseTransitions; before != nil {
-			transitions = *before + 1
-		}
+		transitions := ptr.Deref(lease.Spec.LeaseTransitions, -1) + 1 // The first holder is no transition.
 		lease.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(e.Identity), AcquireTime: &now, LeaseTransitions: &transitions}
 	}
 	lease.Name = e.Lease.Name
@@ -250,7 +250,7 @@ func (e *Elector) lead(ctx context.Context, backend Backend, claimed time.Time, 
 	}()
 	e.checked = claimed
 	// The period counts from the last renewal, so that a slow probe does not add to it.
-	for sent := claimed; sleep(working, time.Until(sent.Add(e.retryPeriod()))); {
+	for sent := claimed; clock.Sleep(working, time.Until(sent.Add(e.retryPeriod()))) == nil; {
 		sent = time.Now()
 		switch err := e.renew(working); {
 		case err == nil:
@@ -314,19 +314,4 @@ func (e *Elector) release(ctx context.Context) {
 	}
 }
 
-func holder(lease *coordinationv1.Lease) string {
-	if lease.Spec.HolderIdentity == nil {
-		return ""
-	}
-	return *lease.Spec.HolderIdentity
-}
-
-// sleep reports whether it slept its full time.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
+func holder(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }

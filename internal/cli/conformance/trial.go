@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/base/version"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -66,11 +68,7 @@ func (b *backend) trial(number int) *trial {
 }
 
 // stop keeps the first fault.
-func (t *trial) stop(err error) {
-	if t.err == nil {
-		t.err = err
-	}
-}
+func (t *trial) stop(err error) { t.err = cmp.Or(t.err, err) }
 
 // require is a fault, with the given words, unless ok.
 func (t *trial) require(ok bool, format string, args ...any) { //nolint:goprintffuncname // It reads as an assertion.
@@ -195,9 +193,7 @@ func (t *trial) await(ctx context.Context, a *action, within time.Duration) *lea
 		if i >= 0 {
 			l := t.unread[i]
 			t.unread = slices.Delete(t.unread, i, i+1)
-			if a.id == "" {
-				a.id = l.GetActionId()
-			}
+			a.id = cmp.Or(a.id, l.GetActionId())
 			return l
 		}
 		left := time.Until(deadline)
@@ -288,12 +284,7 @@ func (t *trial) allow(wait time.Duration) {
 }
 
 func (t *trial) sleep(ctx context.Context, d time.Duration) {
-	if t.err != nil {
-		return
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+	if t.err == nil && clock.Sleep(ctx, d) != nil {
 		t.stop(ctx.Err())
 	}
 }

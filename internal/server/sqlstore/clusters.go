@@ -16,7 +16,7 @@ const lastSeenAtOnce = 50
 // CreateCluster adds a cluster.
 func (s *Store) CreateCluster(ctx context.Context, name string) (*sluicev1.Cluster, error) {
 	var created sql.NullInt64
-	err := s.engine.transact(ctx, func(ctx context.Context, db session) error {
+	err := s.transact(ctx, func(ctx context.Context, db session) error {
 		added, err := one(ctx, db, []any{&created},
 			`INSERT INTO clusters (name, created_at) VALUES ($1, now_micros()) ON CONFLICT DO NOTHING RETURNING created_at`, name)
 		if err == nil && !added {
@@ -53,7 +53,7 @@ func (s *Store) Clusters(ctx context.Context, within []string, after string, lim
 // A long history goes in many transactions, since one would hold up other clusters' leases.
 func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) error {
 	for gone := false; !gone; {
-		err := s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
+		err := s.withCluster(ctx, name, queue.Selection{}, func(ctx context.Context, tx *clusterTx) error {
 			if tx.unfinished > 0 && !force {
 				return queue.Refuse(queue.Conflict, "cluster %q has %d unfinished actions; cancel them, or force the removal", name, tx.unfinished)
 			}
@@ -92,7 +92,7 @@ func (s *Store) RecordLastSeen(ctx context.Context, agents []LastSeen) error {
 	// One order for all replicas, so that they cannot deadlock.
 	sorted := slices.SortedFunc(slices.Values(agents), func(a, b LastSeen) int { return strings.Compare(a.Cluster, b.Cluster) })
 	for chunk := range slices.Chunk(sorted, lastSeenAtOnce) {
-		err := s.engine.transact(ctx, func(ctx context.Context, db session) error {
+		err := s.transact(ctx, func(ctx context.Context, db session) error {
 			for _, seen := range chunk {
 				if err := db.exec(ctx, `
 					INSERT INTO agents (cluster, cluster_uid, id, version, seen_at)

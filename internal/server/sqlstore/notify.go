@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/sirupsen/logrus"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/server/queue"
 )
 
@@ -51,7 +52,7 @@ func newNotifier(pool *pgxpool.Pool, log logrus.FieldLogger) *notifier {
 	return &notifier{pool: pool, log: log, replica: rand.Text(), outbox: make(chan queue.Change, outboxSize)}
 }
 
-func (n *notifier) publish(change queue.Change) {
+func (n *notifier) Publish(change queue.Change) {
 	select {
 	case n.outbox <- change:
 	default:
@@ -59,7 +60,7 @@ func (n *notifier) publish(change queue.Change) {
 	}
 }
 
-func (n *notifier) listen(ctx context.Context, hear func(queue.Change)) {
+func (n *notifier) Listen(ctx context.Context, hear func(queue.Change)) {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	sender.Go(func() { n.send(ctx) })
@@ -70,17 +71,14 @@ func (n *notifier) listen(ctx context.Context, hear func(queue.Change)) {
 			// The database has probably restarted or failed over, and the pool's connections are no better.
 			n.pool.Reset()
 		}
-		select {
-		case <-time.After(relistenDelay):
-		case <-ctx.Done():
+		if clock.Sleep(ctx, relistenDelay) != nil {
 			return
 		}
 	}
 }
 
 func (n *notifier) send(ctx context.Context) {
-	retry := time.NewTicker(time.Second)
-	defer retry.Stop()
+	retry := time.Tick(time.Second)
 	for {
 		var payloads []string
 		select {
@@ -89,7 +87,7 @@ func (n *notifier) send(ctx context.Context) {
 			for range len(n.outbox) {
 				payloads = append(payloads, n.encode(<-n.outbox)...)
 			}
-		case <-retry.C:
+		case <-retry:
 			if !n.lost.Swap(false) {
 				continue
 			}
