@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/test/harness"
 )
 
@@ -85,7 +86,7 @@ func TestAWatchCacheMissesNoChangeWhileItIsRelistedAndRead(t *testing.T) {
 	cache := kube.NewWatchCache(api.PodsOn(node), model.NewPod, changed.Raise)
 	defer cache.Stop()
 	defer wake.Go(t.Context(), func(ctx context.Context) {
-		for wake.Sleep(ctx, time.Millisecond) == nil {
+		for clock.Sleep(ctx, time.Millisecond) == nil {
 			cache.In(f.Namespace)
 		}
 	})()

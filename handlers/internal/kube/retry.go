@@ -9,7 +9,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/sluice/sluice/handlers/internal/model"
-	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 )
 
 const defaultRetryTimeout = 2 * time.Minute
@@ -73,7 +73,7 @@ func retry(ctx, giveUp context.Context, work func() error) error {
 		switch {
 		case !ok || failure.Retried:
 			return err
-		case failure.Transient && !denial.Lasts(err) && wake.Sleep(giveUp, pause.NextBackOff()) == nil:
+		case failure.Transient && !denial.Lasts(err) && clock.Sleep(giveUp, pause.NextBackOff()) == nil:
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		default:

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 )
 
 // WatchCache keeps digests of a source's objects in memory.
@@ -149,7 +150,7 @@ func (w *WatchCache[T, V]) follow(ctx context.Context) {
 		if time.Since(began) > pause.MaxInterval {
 			pause.Reset()
 		}
-		if wake.Sleep(ctx, pause.NextBackOff()) != nil {
+		if clock.Sleep(ctx, pause.NextBackOff()) != nil {
 			return
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
-	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 )
 
@@ -75,7 +75,7 @@ func GiveBack(ctx context.Context, api *kube.Client, pods ...*model.Pod) (warnin
 			group.Go(func() error { return Reconnect(ctx, api, pod) })
 		}
 		_ = group.Wait()
-		if err := wake.Sleep(ctx, spec.DefaultSettleTime); err != nil {
+		if err := clock.Sleep(ctx, spec.DefaultSettleTime); err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +111,7 @@ func tryGiveBack(ctx context.Context, api *kube.Client, pod *model.Pod) (kept st
 		if err := reconnect(ctx, api, live, *r); err != nil {
 			return "", err
 		}
-		if err := wake.Sleep(ctx, spec.DefaultSettleTime); err != nil {
+		if err := clock.Sleep(ctx, spec.DefaultSettleTime); err != nil {
 			return "", err
 		}
 		return tryGiveBack(ctx, api, pod)
@@ -187,7 +187,7 @@ func awaitNoSurplus(ctx context.Context, api *kube.Client, namespace string, r *
 	defer cancel()
 	for {
 		pods, err := listReplicas(ctx, api, namespace, r)
-		if err != nil || len(w.inSet(pods)) <= w.setWants() || wake.Sleep(ctx, surplusPoll) != nil {
+		if err != nil || len(w.inSet(pods)) <= w.setWants() || clock.Sleep(ctx, surplusPoll) != nil {
 			return
 		}
 	}

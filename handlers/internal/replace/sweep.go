@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 )
 
 const (
@@ -32,7 +33,7 @@ const (
 // the sweeper of an agent in another process off the drain's detached pods.
 func KeepRecordFresh(ctx context.Context, api *kube.Client, node *corev1.Node, action string) (stop func()) {
 	return wake.Go(ctx, func(ctx context.Context) {
-		for wake.Sleep(ctx, heartbeatEvery) == nil {
+		for clock.Sleep(ctx, heartbeatEvery) == nil {
 			// The drain itself reports whatever is wrong with the node.
 			node, _ = api.EditNode(ctx, node, func(node *corev1.Node) error {
 				r := record.OfNode(node)

@@ -5,8 +5,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"github.com/sluice/sluice/internal/base/clock"
 )
 
 // Signal is a wake-up call that never blocks and never queues. Receive from it to wait.
@@ -22,9 +20,6 @@ func (s Signal) Raise() {
 	default:
 	}
 }
-
-// Sleep waits that long, or returns why ctx ended first.
-func Sleep(ctx context.Context, d time.Duration) error { return clock.Sleep(ctx, d) }
 
 // Earliest returns the earlier of two times. It ignores a zero time.
 func Earliest(a, b time.Time) time.Time {

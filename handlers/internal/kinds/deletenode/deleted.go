@@ -21,6 +21,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/report"
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -105,7 +106,7 @@ func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model
 		if !held || time.Now().After(giveUp) {
 			break
 		}
-		err = wake.Sleep(ctx, podFinalizerPoll)
+		err = clock.Sleep(ctx, podFinalizerPoll)
 	}
 	if check.NameTaken = taken; err == nil && !taken {
 		check.NameTaken, err = nameTaken(ctx, a)

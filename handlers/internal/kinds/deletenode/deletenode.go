@@ -20,7 +20,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/report"
-	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -108,7 +108,7 @@ func (h handler) cordon(ctx, lease context.Context, a *action.Attempt) ([]*model
 		return nil, err
 	}
 	a.Say(sluicev1.Reason_REASON_UNSPECIFIED, "cordoned; making sure that the node is empty")
-	return nil, wake.Sleep(ctx, time.Until(start.Add(plan.Settle)))
+	return nil, clock.Sleep(ctx, time.Until(start.Add(plan.Settle)))
 }
 
 // vet refuses to delete the node from under these pods, whatever its readiness.
@@ -145,7 +145,7 @@ func (h handler) send(ctx, lease context.Context, a *action.Attempt, predicted [
 		if failure, ok := errors.AsType[*kube.Error](sent); !ok || !failure.Transient {
 			return pods, sent
 		}
-		if err := wake.Sleep(lease, min(time.Duration(tries)*maxPause/10, maxPause)); err != nil {
+		if err := clock.Sleep(lease, min(time.Duration(tries)*maxPause/10, maxPause)); err != nil {
 			return nil, err
 		}
 		// Only the answer may have been lost.

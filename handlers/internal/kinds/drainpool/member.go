@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
-	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -101,7 +101,7 @@ func (m *member) run(ctx, lease context.Context, alongside []string) error {
 	// The node itself shows whether it is unavailable once its drain has ended. Its lock is kept until the round ends.
 	defer m.ticket.Release()
 	for m.unlock == nil && !m.tryLock() {
-		if err := wake.Sleep(lease, lockRetry); err != nil {
+		if err := clock.Sleep(lease, lockRetry); err != nil {
 			return err
 		}
 	}
