@@ -34,8 +34,8 @@ type Policy struct {
 	MinEvictionTimeout time.Duration
 	// MaxConcurrentDrains limits the nodes that are being drained at once.
 	MaxConcurrentDrains Limit
-	// MaxUnavailable limits the nodes that are cordoned or not Ready, whoever
-	// caused it. Nil means no limit.
+	// MaxUnavailable limits the nodes that are cordoned, not Ready or being
+	// removed, whoever caused it. Nil means no limit.
 	MaxUnavailable *Limit
 	// NoExecutePerZonePerMinute paces new NoExecute taints. Zero forbids them.
 	NoExecutePerZonePerMinute int

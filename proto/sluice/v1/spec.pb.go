@@ -753,7 +753,7 @@ type DrainPool struct {
 	// A label selector. Required.
 	NodeSelector string `protobuf:"bytes,1,opt,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty"`
 	// "3" or "10%" of the cluster's nodes (rounded down, at least one). Required. Every node of the
-	// cluster that is not Ready or is cordoned counts, whoever caused it.
+	// cluster that is not Ready, is cordoned or is being removed counts, whoever caused it, and is not picked.
 	MaxUnavailable string `protobuf:"bytes,2,opt,name=max_unavailable,json=maxUnavailable,proto3" json:"max_unavailable,omitempty"`
 	// How to drain each node. Unset: the defaults.
 	Drain         *DrainNode `protobuf:"bytes,3,opt,name=drain,proto3" json:"drain,omitempty"`
