@@ -35,7 +35,7 @@ type Handler interface {
 	Run(ctx, lease context.Context, a *Attempt) *sluicev1.Status
 }
 
-// Session is the part of handlers.Session that an attempt uses.
+// Session is handlers.Session, declared again because that package imports this one.
 type Session interface {
 	Report(*sluicev1.Status)
 	Confirm(context.Context, *sluicev1.Status) error

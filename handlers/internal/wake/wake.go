@@ -1,4 +1,5 @@
-// Package wake is how the handlers' loops wait: for a signal, for a time, or for work in the background to end.
+// Package wake is how the handlers' loops wait: for a signal, for the earlier of two times, or for work in the
+// background to end.
 package wake
 
 import (
