@@ -107,6 +107,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/kube, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/report, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/halt, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/snapshot, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/placement, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
@@ -120,6 +121,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/kube, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/report, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/halt, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/snapshot, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/placement, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: these meet only in model}
@@ -127,7 +129,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: these meet only in model}
         handlers-helpers:
-          files: ["${config-path}/handlers/internal/report/**", "${config-path}/handlers/internal/halt/**", "${config-path}/handlers/internal/placement/**", "!$test"]
+          files: ["${config-path}/handlers/internal/report/**", "${config-path}/handlers/internal/halt/**", "${config-path}/handlers/internal/snapshot/**", "${config-path}/handlers/internal/placement/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/handlers/policy"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -81,8 +82,9 @@ func New(options Options) (*Handlers, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
+	snapshots := snapshot.NewShared()
 	return &Handlers{action.Services{
-		API: api, Gate: gate.New(api, options.Policy), Drainer: drain.New(api, counters),
+		API: api, Gate: gate.New(api, options.Policy), Drainer: drain.New(api, snapshots, counters), Snapshots: snapshots,
 		Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
 	}}, nil
 }

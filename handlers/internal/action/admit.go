@@ -62,11 +62,10 @@ func (a *Attempt) PassPolicy(ctx context.Context, api *kube.Client, in Intent) (
 		case a.Ticket.Covers(request):
 			return request.Pods, nil
 		}
-		pods := request.Pods
-		request.Pods = nil // Hundreds may be waiting.
-		waited, err := a.AwaitLimits(ctx, request)
+		waited := false
+		err = a.awaitLimits(ctx, request, func() { waited, request = true, gate.Request{} })
 		if err != nil || !waited {
-			return pods, err
+			return request.Pods, err
 		}
 		if a.Node != nil {
 			if err := a.Find(ctx, api); err != nil {
@@ -92,7 +91,14 @@ func (a *Attempt) check(ctx context.Context, api *kube.Client, in Intent, known 
 }
 
 // AwaitLimits gets a new ticket. An action that has changed nothing yet waits only as long as it may still start.
-func (a *Attempt) AwaitLimits(ctx context.Context, request gate.Request) (waited bool, err error) {
+// The node must be read again afterwards.
+func (a *Attempt) AwaitLimits(ctx context.Context, request gate.Request) error {
+	return a.awaitLimits(ctx, request, func() {})
+}
+
+// awaitLimits calls letGo if it has to wait. Thousands may be waiting, so none keeps a whole node or its pods.
+func (a *Attempt) awaitLimits(ctx context.Context, request gate.Request, letGo func()) (err error) {
+	waited := false
 	a.Ticket.Release()
 	const tooLate = "the policy's limits did not let it start in time"
 	expired := &halt.Error{State: sluicev1.State_STATE_EXPIRED, Reason: sluicev1.Reason_REASON_NO_ROOM, Message: tooLate}
@@ -102,11 +108,14 @@ func (a *Attempt) AwaitLimits(ctx context.Context, request gate.Request) (waited
 		defer cancel()
 	}
 	a.Ticket, err = a.Gate.Enter(ctx, request, func(why string) {
+		if letGo(); a.Node != nil {
+			a.Node = model.TrimNode(a.Node)
+		}
 		waited, expired.Message = true, tooLate+": "+why
 		a.Say(sluicev1.Reason_REASON_NO_ROOM, "waiting, because "+why)
 	})
 	if waited && err == nil {
 		a.Say(sluicev1.Reason_REASON_UNSPECIFIED, "")
 	}
-	return waited, err
+	return err
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -45,12 +46,13 @@ type Session interface {
 
 // Services are shared by all attempts.
 type Services struct {
-	API     *kube.Client
-	Gate    *gate.Gate
-	Drainer *drain.Drainer
-	Sweeper *replace.Sweeper
-	Metrics *metrics.Metrics
-	Log     logrus.FieldLogger
+	API       *kube.Client
+	Gate      *gate.Gate
+	Drainer   *drain.Drainer
+	Sweeper   *replace.Sweeper
+	Snapshots *snapshot.Shared
+	Metrics   *metrics.Metrics
+	Log       logrus.FieldLogger
 	// Self is the pod that this program runs in, if any.
 	Self types.NamespacedName
 }
@@ -121,8 +123,15 @@ func (a *Attempt) aim(target Target, last *sluicev1.Status) {
 func (a *Attempt) Run(ctx, lease context.Context, handler Handler) *sluicev1.Status {
 	defer a.Events.Flush()
 	defer a.Sweeper.Hold(a.ID, "")()
+	defer a.Gate.Hold()()
+	defer a.Drainer.Hold()()
 	defer func() { a.Ticket.Release() }()
 	return handler.Run(ctx, lease, a)
+}
+
+// WithSnapshot calls work with a snapshot of the cluster that is no older than the action.
+func (a *Attempt) WithSnapshot(ctx context.Context, api *kube.Client, work func(*snapshot.Cluster) error) error {
+	return a.Snapshots.Use(ctx, api, a.created, work)
 }
 
 // Status is a snapshot of the running action. It names the node only once the action has started,

@@ -1,10 +1,12 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
@@ -47,6 +49,7 @@ func (a *Attempt) Find(ctx context.Context, api *kube.Client) error {
 	if err != nil {
 		return err
 	}
+	a.Gate.Saw(node)
 	if a.Node = node; record.OfNode(node).TooNew() {
 		return &record.TooNewError{Key: record.NodeKey, Object: "node " + node.Name}
 	}
@@ -74,6 +77,11 @@ func (a *Attempt) identify(node *corev1.Node) error {
 	return nil
 }
 
+// NodeOrName is the node as last seen or, if it was gone before this attempt, only its name.
+func (a *Attempt) NodeOrName() *corev1.Node {
+	return cmp.Or(a.Node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: a.Target.Name}})
+}
+
 // Stage is how far the action has got, by the record on its node.
 func (a *Attempt) Stage() record.Stage { return record.OfNode(a.Node).StageOf(a.ID) }
 
@@ -92,6 +100,9 @@ func (a *Attempt) Edit(lease context.Context, api *kube.Client, change func(*cor
 		}
 		return r.WriteTo(node)
 	})
+	if a.Gate.Saw(node); kube.Is(err, model.Unavailable) || err != nil && lease.Err() != nil {
+		a.Gate.Recount()
+	}
 	if err != nil {
 		return err
 	}

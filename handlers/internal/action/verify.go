@@ -1,12 +1,10 @@
 package action
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
@@ -28,9 +26,8 @@ func Stale(status *sluicev1.Status, bound time.Duration) bool {
 // KeepVerified is the last step of an action that may call its node safe. It fails only if the node has
 // been uncordoned, or the lease has ended.
 func (a *Attempt) KeepVerified(lease context.Context, api *kube.Client) error {
-	node := cmp.Or(a.Node, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: a.Target.Name}})
 	for bound := VerifiedFor; Stale(a.Progress, bound); bound *= 2 {
-		err := Verify(lease, api, node, a.Progress)
+		err := Verify(lease, api, a.NodeOrName(), a.Progress)
 		if err != nil && (lease.Err() != nil || halt.From(err).Reason == sluicev1.Reason_REASON_UNCORDONED) {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -26,14 +27,25 @@ const (
 
 // Drainer holds what concurrent drains share.
 type Drainer struct {
-	pdbs    *sharedPDBs
-	metrics *metrics.Metrics
-	running atomic.Int32
+	pdbs        *sharedPDBs
+	attachments *sharedAttachments
+	snapshots   *snapshot.Shared
+	metrics     *metrics.Metrics
+	running     atomic.Int32
 }
 
-// New makes no request: PDBs are watched only while a drain runs.
-func New(api *kube.Client, counters *metrics.Metrics) *Drainer {
-	return &Drainer{pdbs: newSharedPDBs(api), metrics: counters}
+// New makes no request.
+func New(api *kube.Client, snapshots *snapshot.Shared, counters *metrics.Metrics) *Drainer {
+	return &Drainer{pdbs: newSharedPDBs(api), attachments: kube.NewSharedWatch(api.Attachments(), volumeName), snapshots: snapshots, metrics: counters}
+}
+
+// Hold keeps the shared watches going until release, so that drains which follow each other list nothing again.
+func (d *Drainer) Hold() (release func()) {
+	releasePDBs, releaseAttachments := d.pdbs.Hold(), d.attachments.Hold()
+	return func() {
+		releasePDBs()
+		releaseAttachments()
+	}
 }
 
 // Job is one attempt at draining one node.
@@ -60,11 +72,17 @@ type Job struct {
 // ends, no new request is sent; those under way get a moment to finish unless lease has ended too.
 func (d *Drainer) Run(ctx, lease context.Context, job Job) (*corev1.Node, error) {
 	d.running.Add(1)
-	defer d.running.Add(-1)
+	defer func() {
+		if d.running.Add(-1) == 0 {
+			d.pdbs.forgetClaims()
+		}
+	}()
+	defer d.Hold()()
 	requests, abandon := context.WithCancel(lease)
 	defer abandon()
 
 	e := newEngine(d, job)
+	defer d.pdbs.Listen(e.changed)()
 	defer e.close()
 	if err := e.open(ctx); err != nil {
 		return job.Node, err

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/report"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -24,15 +25,8 @@ import (
 //
 // Besides the status, it returns the error that the drain would end with, and the pods that it would
 // leave running. Alongside names other nodes that would be drained at the same time.
-func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*model.Pod, options plan.Options, alongside []string) (*sluicev1.Status, []*model.Pod, error) {
-	pdbs := kube.NewWatchCache(api.PDBs(), model.NewPDB, nil)
-	if err := pdbs.List(ctx, api); err != nil {
-		return nil, nil, err
-	}
-	cluster, err := placement.Survey(ctx, api, node.Name, alongside...)
-	if err != nil {
-		return nil, nil, err
-	}
+func Predict(ctx context.Context, api *kube.Client, view *snapshot.Cluster, node *corev1.Node, pods []*model.Pod, options plan.Options, alongside []string) (*sluicev1.Status, []*model.Pod, error) {
+	cluster := placement.New(api, view, node.Name, alongside...)
 	now := time.Now()
 	state := plan.New(options, now, now, nil)
 	state.Unreachable = model.Unreachable(node)
@@ -48,7 +42,7 @@ func Predict(ctx context.Context, api *kube.Client, node *corev1.Node, pods []*m
 		detachment, obstacle, err := replace.Evaluate(ctx, api, step, alongside...)
 		return plan.Answer{Detached: detachment != nil, Obstacle: obstacle}, err
 	}
-	forecast, err := plan.Predict(state, pods, pdbs.In, ask)
+	forecast, err := plan.Predict(state, pods, view.PDBs, ask)
 	if err != nil {
 		return nil, nil, err
 	}

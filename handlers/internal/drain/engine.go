@@ -39,7 +39,8 @@ type engine struct {
 	answers      chan answered
 	node         *kube.WatchCache[*corev1.Node, *corev1.Node]
 	pods         *kube.WatchCache[*corev1.Pod, *model.Pod]
-	volumes      *Volumes
+	pdbCache     *pdbCache
+	volumes      *Volumes // Nil until the plan asks for them.
 	replacements *replace.Replacements
 	// networkPolicies is also used by requests in flight.
 	networkPolicies *replace.NetworkPolicies
@@ -51,9 +52,7 @@ type engine struct {
 	listedAt time.Time
 	// arrivals is set when a pod has appeared since the node was last read.
 	arrivals bool
-	// volumesListed is set once the plan has asked for the volumes. They are not watched before that.
-	volumesListed bool
-	progress      progress
+	progress progress
 }
 
 func newEngine(d *Drainer, job Job) *engine {
@@ -64,7 +63,6 @@ func newEngine(d *Drainer, job Job) *engine {
 		answers:         make(chan answered, maxInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
-		volumes:         NewVolumes(job.API, job.Node.Name, changed.Raise),
 		replacements:    replace.NewReplacements(job.API, changed.Raise),
 		networkPolicies: replace.NewNetworkPolicies(job.API),
 		denials:         map[types.UID]kube.Denial{},
@@ -80,7 +78,10 @@ func (e *engine) api() *kube.Client {
 func (e *engine) open(ctx context.Context) error {
 	api := e.api()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return e.pdbs.subscribe(ctx, api, e.changed) })
+	group.Go(func() (err error) {
+		e.pdbCache, err = e.pdbs.Open(ctx, api)
+		return err
+	})
 	group.Go(func() error {
 		// In this order, finding the node unchanged proves that the pods are its own.
 		if err := e.pods.List(ctx, api); err != nil {
@@ -94,11 +95,13 @@ func (e *engine) open(ctx context.Context) error {
 func (e *engine) close() {
 	e.node.Stop()
 	e.pods.Stop()
-	e.volumes.Stop()
+	e.volumes.Close()
 	e.replacements.Stop()
-	e.pdbs.unsubscribe(e.changed)
 	e.metrics.Blocked(e.progress.blocked, nil)
 }
+
+// pdbsIn is a plan.PDBs.
+func (e *engine) pdbsIn(namespace string) []model.PDB { return e.pdbs.in(e.pdbCache, namespace) }
 
 // run plans and acts until the drain is over. Requests about pods run under their own context.
 func (e *engine) run(ctx, requests context.Context) error {
@@ -107,7 +110,7 @@ func (e *engine) run(ctx, requests context.Context) error {
 			return err
 		}
 		now := time.Now()
-		e.plan = e.state.Next(e.pdbs.in, now)
+		e.plan = e.state.Next(e.pdbsIn, now)
 		e.state.Adopt(e.plan, now)
 
 		var err error
@@ -117,8 +120,7 @@ func (e *engine) run(ctx, requests context.Context) error {
 		case plan.NeedsConfirmation:
 			err = e.confirmFallback(ctx)
 		case plan.NeedsVolumes:
-			e.volumesListed = true
-			err = e.volumes.List(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)))
+			e.volumes, err = e.OpenVolumes(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)), e.Node, e.changed)
 		case plan.Failed:
 			return e.failure()
 		case plan.Drained:
@@ -147,7 +149,7 @@ func (e *engine) observe(ctx context.Context) error {
 		}
 		e.watched = node
 	}
-	if err := cmp.Or(e.pods.Forbidden(), e.node.Forbidden(), e.pdbs.watch().Forbidden(), e.volumes.Forbidden()); err != nil {
+	if err := cmp.Or(e.pods.Forbidden(), e.node.Forbidden(), e.pdbCache.Forbidden(), e.volumes.Forbidden()); err != nil {
 		return err
 	}
 	if err := e.collect(ctx); err != nil {
@@ -165,7 +167,7 @@ func (e *engine) observe(ctx context.Context) error {
 	if e.state.Options.ReplaceFirst {
 		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
-	if !e.volumesListed {
+	if e.volumes == nil {
 		return nil
 	}
 	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
@@ -211,9 +213,6 @@ func (e *engine) work(ctx, requests context.Context) error {
 	e.listedAt = time.Time{}
 	e.pods.Follow(ctx)
 	e.node.Follow(ctx)
-	if e.volumesListed {
-		e.volumes.Follow(ctx)
-	}
 
 	planned := time.Now()
 	next := wake.Earliest(e.plan.Wake, e.publish(ctx))
@@ -248,7 +247,7 @@ func (e *engine) confirmFallback(ctx context.Context) error {
 
 func (e *engine) failure() error {
 	status := report.Status(e.state, e.plan, time.Time{})
-	if err := cmp.Or(e.pods.Err(), e.node.Err(), e.pdbs.watch().Err(), e.volumes.Err()); err != nil {
+	if err := cmp.Or(e.pods.Err(), e.node.Err(), e.pdbCache.Err(), e.volumes.Err()); err != nil {
 		return halt.Failed(halt.From(err).Reason, "%s; but that may be out of date: %v", status.GetMessage(), err)
 	}
 	return halt.Failed(status.GetReason(), "%s", status.GetMessage())

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/placement"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 )
 
 // landingTime is how long requests in flight get to finish when a drain ends. One that is abandoned may
@@ -37,7 +38,7 @@ func (e *engine) send(ctx, requests context.Context) {
 		release := func(bool) {}
 		if step.PDB != nil {
 			var ok bool
-			if release, ok = e.pdbs.claim(step.PDB); !ok {
+			if release, ok = e.pdbs.claim(e.pdbCache, step.PDB); !ok {
 				continue
 			}
 		}
@@ -94,11 +95,12 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 	case plan.Release:
 		return plan.Answer{}, replace.Release(ctx, api, step.Pod)
 	case plan.Locate:
-		cluster, err := placement.Survey(ctx, api, step.Pod.Node)
-		if err != nil {
-			return plan.Answer{}, err
-		}
-		return locate(ctx, cluster, step.Pod)
+		var answer plan.Answer
+		err := e.snapshots.Use(ctx, api, time.Now(), func(cluster *snapshot.Cluster) (err error) {
+			answer, err = locate(ctx, placement.New(api, cluster, step.Pod.Node), step.Pod)
+			return err
+		})
+		return answer, err
 	default:
 		return plan.Answer{}, fmt.Errorf("unknown step %d", step.Op)
 	}
@@ -176,7 +178,7 @@ func (e *engine) land(ctx context.Context, abandon func()) {
 		_ = e.take(ctx, <-e.answers) // The drain is ending for an earlier reason.
 	}
 	if landed && e.plan.Phase != plan.Failed {
-		e.plan = e.state.Next(e.pdbs.in, time.Now())
+		e.plan = e.state.Next(e.pdbsIn, time.Now())
 		e.plan.Phase = plan.Working
 	}
 }

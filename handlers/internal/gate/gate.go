@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/handlers/policy"
@@ -19,8 +21,10 @@ const inheritance = 2 * time.Minute
 type Gate struct {
 	api    *kube.Client
 	policy func() policy.Policy
-	// judging is held while requests are judged. It is a channel so that waiting for it can be given up.
-	judging chan struct{}
+	// nodes is the shared watch, which is also told of every node that an action reads or writes.
+	nodes *kube.SharedWatch[*corev1.Node, nodeState]
+	// judging is held while requests are judged.
+	judging wake.Semaphore
 
 	mu            sync.Mutex
 	tickets       map[*Ticket]bool
@@ -28,7 +32,7 @@ type Gate struct {
 	admissionLoop *admissionLoop // Nil while the queue is empty.
 	lastTaint     map[string]time.Time
 	// inherited holds the nodes that were being drained when this agent took over, until inheritedUntil.
-	// It is nil until the first snapshot.
+	// It is nil until the nodes are first counted.
 	inherited      map[string]bool
 	inheritedUntil time.Time
 }
@@ -36,10 +40,20 @@ type Gate struct {
 // New makes no request.
 func New(api *kube.Client, current func() policy.Policy) *Gate {
 	return &Gate{
-		api: api, policy: current, judging: make(chan struct{}, 1),
+		api: api, policy: current, nodes: kube.NewSharedWatch(api.Nodes(""), newNodeState), judging: wake.NewSemaphore(1),
 		tickets: map[*Ticket]bool{}, lastTaint: map[string]time.Time{},
 	}
 }
+
+// Hold keeps the watch on nodes going until release, so that actions which overlap list the nodes only once.
+func (g *Gate) Hold() (release func()) { return g.nodes.Hold() }
+
+// Saw takes in a node as an action has just read or written it. It must come before the action's ticket is
+// released: the watch could lag behind a cordon, and its place under maxUnavailable would be given out again.
+func (g *Gate) Saw(node *corev1.Node) { g.nodes.Learn(node) }
+
+// Recount is in place of Saw for a write that got no answer, and may have landed all the same.
+func (g *Gate) Recount() { g.nodes.Doubt() }
 
 // Forget has the gate learn again from the nodes what is under way, as after another agent's term.
 func (g *Gate) Forget() {
@@ -110,39 +124,39 @@ func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request
 // Obstacle says why a request would have to wait, or "". It takes nothing.
 func (g *Gate) Obstacle(ctx context.Context, api *kube.Client, r Request) (why string, err error) {
 	p, n := g.policy(), r.need()
-	err = g.judge(ctx, api, needsSnapshot(p, n), func(t *tally) { why = t.obstacle(p, n, time.Now()).why }, n)
+	err = g.judge(ctx, api, countsNodes(p, n), func(t *tally) { why = t.obstacle(p, n, time.Now()).why }, n)
 	return why, err
 }
 
 // judge calls decide, holding g.mu, with a tally that no other judgement can change meanwhile.
-func (g *Gate) judge(ctx context.Context, api *kube.Client, withSnapshot bool, decide func(*tally), needs ...need) error {
-	select {
-	case g.judging <- struct{}{}:
-		defer func() { <-g.judging }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
+func (g *Gate) judge(ctx context.Context, api *kube.Client, countNodes bool, decide func(*tally), needs ...need) error {
+	if err := g.judging.Acquire(ctx); err != nil {
+		return err
 	}
-	// Tickets are counted before the list: one that is released meanwhile may have cordoned too late for it.
+	defer g.judging.Release()
+	defer g.Hold()()
+	// Tickets are counted before the nodes: one that is released meanwhile may have cordoned too late for them.
 	t := &tally{unavailable: map[string]bool{}, counted: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
 	g.mu.Lock()
 	for ticket := range g.tickets {
 		t.add(ticket.need)
 	}
 	for _, n := range needs {
-		withSnapshot = withSnapshot || g.inherited == nil && (n.slot || n.turn)
+		countNodes = countNodes || g.inherited == nil && (n.slot || n.turn)
 	}
 	g.mu.Unlock()
 
-	var nodes nodeSnapshot
-	if withSnapshot {
-		var err error
-		if nodes, err = takeSnapshot(ctx, api); err != nil {
+	var nodes []nodeState
+	if countNodes {
+		cache, err := g.nodes.OpenCurrent(ctx, api)
+		if err != nil {
 			return err
 		}
+		nodes = cache.Items()
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if withSnapshot {
+	if countNodes {
 		g.learn(nodes, t)
 	}
 	if time.Now().Before(g.inheritedUntil) {
@@ -153,8 +167,8 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, withSnapshot bool, d
 	return nil
 }
 
-// learn adds a snapshot to the tally, and takes over from it what a predecessor left under way.
-func (g *Gate) learn(nodes nodeSnapshot, t *tally) {
+// learn adds the nodes to the tally, and takes over from them what a predecessor left under way.
+func (g *Gate) learn(nodes []nodeState, t *tally) {
 	t.nodes = len(nodes)
 	first, stillDraining := g.inherited == nil, map[string]bool{}
 	for _, node := range nodes {

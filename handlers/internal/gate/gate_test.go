@@ -52,7 +52,10 @@ func (r *rig) drainOf(name string) gate.Request {
 
 func (r *rig) setCordon(ctx context.Context, node *corev1.Node, cordoned bool) error {
 	patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, cordoned)
-	_, err := r.cluster.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	written, err := r.cluster.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	if err == nil {
+		r.Saw(written)
+	}
 	return err
 }
 

@@ -2,14 +2,12 @@ package gate
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/policy"
@@ -73,8 +71,8 @@ func (t *tally) exceedsMaxUnavailable(p policy.Policy, n need) string {
 	return cmp.Or(exceeds("max_unavailable", n.poolLimit), exceeds("the policy's maxUnavailable", p.MaxUnavailable))
 }
 
-// needsSnapshot reports whether the need can be judged only with the cluster's nodes in view.
-func needsSnapshot(p policy.Policy, n need) bool {
+// countsNodes reports whether the need can be judged only with the cluster's nodes in view.
+func countsNodes(p policy.Policy, n need) bool {
 	return n.unavailable && (p.MaxUnavailable != nil || n.poolLimit != nil) || n.slot && p.MaxConcurrentDrains.Percent
 }
 
@@ -96,14 +94,6 @@ func newNodeState(node *corev1.Node) (nodeState, bool) {
 		}
 	}
 	return s, true
-}
-
-// nodeSnapshot is the state of every node, from a consistent list. A watch could lag behind a cordon that was
-// just written, and the same place under maxUnavailable would be given out twice.
-type nodeSnapshot []nodeState
-
-func takeSnapshot(ctx context.Context, api *kube.Client) (nodeSnapshot, error) {
-	return kube.List(ctx, api, api.Nodes(""), newNodeState)
 }
 
 // tally is what counts against the limits at one moment.

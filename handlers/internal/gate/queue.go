@@ -6,20 +6,22 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/internal/base/clock"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
 	// policyCheck is how often the admission loop looks for a reloaded policy.
 	policyCheck = 250 * time.Millisecond
-	// snapshotTimeout is how long a snapshot may take before the waiters are told of the outage.
-	snapshotTimeout = time.Minute
+	// listTimeout is how long listing the nodes may take before the waiters are told of the outage.
+	listTimeout = time.Minute
+	// Each round looks at every waiter, and every waiter causes a round. Pausing between rounds in
+	// proportion to the waiters keeps the cost linear.
+	pausePerWaiter = 20 * time.Microsecond
 )
 
 // waiter is a request in the queue. Its fields are guarded by the gate's mutex.
@@ -30,6 +32,7 @@ type waiter struct {
 	ticket *Ticket
 	why    string
 	err    error
+	gaveUp bool
 }
 
 // Enter returns a ticket once the limits allow the request, first come, first served. While it
@@ -72,6 +75,7 @@ func (g *Gate) join(ctx context.Context, w *waiter) {
 
 func (g *Gate) abandon(w *waiter) {
 	g.mu.Lock()
+	w.gaveUp = true
 	g.dequeue(func(other *waiter) bool { return other == w })
 	ticket := w.ticket
 	g.mu.Unlock()
@@ -87,7 +91,7 @@ func (g *Gate) dequeue(leaves func(*waiter) bool) {
 	}
 }
 
-// admissionLoop admits waiters. It runs only while there are any, so that an idle agent watches nothing.
+// admissionLoop admits waiters. It runs only while there are any.
 type admissionLoop struct {
 	gate     *Gate
 	notified wake.Signal
@@ -103,60 +107,43 @@ func (l *admissionLoop) notify() {
 
 func (l *admissionLoop) run(ctx context.Context) {
 	g := l.gate
-	nodesChanged := wake.New()
-	nodes := kube.NewWatchCache(g.api.Nodes(""), func(node *corev1.Node) (bool, bool) { return model.NodeUnavailable(node), true }, nodesChanged.Raise)
-	defer nodes.Stop()
+	defer g.nodes.Listen(l.notified)()
 	ticks := time.Tick(policyCheck)
-
-	var (
-		next               time.Time
-		total, unavailable int
-	)
-	judged := g.policy()
-	for {
+	var next time.Time
+	for judged := g.policy(); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-l.notified:
-		case <-nodesChanged:
-			// Most changes to nodes change nothing here, and a snapshot is not free.
-			all := nodes.Items()
-			nowTotal, nowUnavailable := len(all), len(slices.DeleteFunc(all, func(is bool) bool { return !is }))
-			if nowTotal == total && nowUnavailable == unavailable {
-				continue
-			}
-			total, unavailable = nowTotal, nowUnavailable
 		case now := <-ticks:
 			if reflect.DeepEqual(judged, g.policy()) && (next.IsZero() || now.Before(next)) {
 				continue
 			}
 		}
 		judged = g.policy()
-		var watch bool
-		if next, watch = l.round(ctx); watch {
-			nodes.Follow(ctx)
-		}
+		g.mu.Lock()
+		waiters := slices.Clone(g.queue)
+		g.mu.Unlock()
+		next = l.round(ctx, waiters)
+		_ = clock.Sleep(ctx, time.Duration(len(waiters))*pausePerWaiter) // The select hears of ctx's end.
 	}
 }
 
-// round judges the waiters in order. It returns when to do so again if nothing else happens, and whether
-// a change to the nodes could admit one.
-func (l *admissionLoop) round(ctx context.Context) (next time.Time, watch bool) {
+// round judges the waiters in order. It returns when to do so again if nothing else happens.
+func (l *admissionLoop) round(ctx context.Context, waiters []*waiter) (next time.Time) {
 	g, p := l.gate, l.gate.policy()
-	g.mu.Lock()
-	waiters := slices.Clone(g.queue)
-	g.mu.Unlock()
+	countNodes := false
 	needs := make([]need, len(waiters))
 	for i, w := range waiters {
 		needs[i] = w.need
-		watch = watch || needsSnapshot(p, w.need) && !p.Paused
+		countNodes = countNodes || countsNodes(p, w.need) && !p.Paused
 	}
 
-	next = time.Now().Add(snapshotTimeout)
-	err := g.judge(ctx, g.api.WithRetryTimeout(snapshotTimeout), watch, func(t *tally) {
+	next = time.Now().Add(listTimeout)
+	err := g.judge(ctx, g.api.WithRetryTimeout(listTimeout), countNodes, func(t *tally) {
 		now := time.Now()
 		for _, w := range waiters {
-			if !slices.Contains(g.queue, w) {
+			if w.gaveUp {
 				continue
 			}
 			o := t.obstacle(p, w.need, now)
@@ -175,10 +162,10 @@ func (l *admissionLoop) round(ctx context.Context) (next time.Time, watch bool) 
 		g.dequeue(func(w *waiter) bool { return w.ticket != nil || w.err != nil })
 	}, needs...)
 	if err == nil || ctx.Err() != nil {
-		return next, watch
+		return next
 	}
 
-	// A missing right is final. An outage is not: without a snapshot nothing is admitted, for now.
+	// A missing right is final. An outage is not: without the nodes nothing is admitted, for now.
 	why := "the nodes cannot be counted: " + err.Error()
 	if !kube.Is(err, model.Forbidden) {
 		err = nil
@@ -189,7 +176,7 @@ func (l *admissionLoop) round(ctx context.Context) (next time.Time, watch bool) 
 		w.tell(why, err)
 	}
 	g.dequeue(func(w *waiter) bool { return w.err != nil })
-	return time.Now(), false
+	return time.Now()
 }
 
 func (w *waiter) tell(why string, err error) {

@@ -23,6 +23,8 @@ type Source[T metav1.Object] struct {
 	listRight, watchRight Right
 	list                  func(context.Context, metav1.ListOptions) (runtime.Object, error)
 	watch                 func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	// group is what a WatchCache files an object under. It never changes for an object.
+	group func(T) string
 }
 
 type listWatcher[L runtime.Object] interface {
@@ -32,7 +34,7 @@ type listWatcher[L runtime.Object] interface {
 
 func newSource[T metav1.Object, L runtime.Object](api listWatcher[L], list, watch Right, options metav1.ListOptions) Source[T] {
 	return Source[T]{
-		options: options, listRight: list, watchRight: watch, watch: api.Watch,
+		options: options, listRight: list, watchRight: watch, watch: api.Watch, group: T.GetNamespace,
 		list: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return api.List(ctx, o) },
 	}
 }
@@ -90,10 +92,12 @@ func (c *Client) PDBNamed(namespace, name string) Source[*policyv1.PodDisruption
 		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
 }
 
-// Attachments selects every VolumeAttachment: the API cannot select them by node.
+// Attachments selects every VolumeAttachment, since the API cannot select them by node, and groups them by node.
 func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
-	return newSource[*storagev1.VolumeAttachment](c.storage.VolumeAttachments(),
+	source := newSource[*storagev1.VolumeAttachment](c.storage.VolumeAttachments(),
 		listAttachments, watchAttachments, metav1.ListOptions{Limit: pageSize})
+	source.group = func(attachment *storagev1.VolumeAttachment) string { return attachment.Spec.NodeName }
+	return source
 }
 
 // Cached makes lists cheap for the API server, and no longer consistent.

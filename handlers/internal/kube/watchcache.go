@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/sluice/sluice/handlers/internal/wake"
@@ -30,15 +31,28 @@ type WatchCache[T metav1.Object, V any] struct {
 	version string // Where the next watch starts. Empty: list first.
 
 	mu    sync.Mutex
-	items map[string]map[string]V // By namespace, then name.
+	items map[string]map[string]V // By group, then name.
+	// shown is the version that the lists and events have brought the view to, and ahead holds what has
+	// been learnt of later ones.
+	shown string
+	ahead map[key]learnt[V]
 	err   error
 	// forbidden is set once RBAC has refused for too long for a starting API server to explain it.
 	forbidden bool
 }
 
+// key names an object. Its group is its namespace, unless the source says otherwise.
+type key struct{ group, name string }
+
+type learnt[V any] struct {
+	version string
+	value   V
+	keep    bool
+}
+
 // NewWatchCache makes no request. It calls changed, which must not block, after each change that it follows.
 func NewWatchCache[T metav1.Object, V any](source Source[T], digest Digest[T, V], changed func()) *WatchCache[T, V] {
-	return &WatchCache[T, V]{source: source, digest: digest, changed: changed}
+	return &WatchCache[T, V]{source: source, digest: digest, changed: changed, items: map[string]map[string]V{}, ahead: map[key]learnt[V]{}}
 }
 
 // List stops following, and replaces the view with a consistent list.
@@ -67,17 +81,17 @@ func (w *WatchCache[T, V]) Items() []V {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var items []V
-	for _, namespace := range w.items {
-		items = slices.AppendSeq(slices.Grow(items, len(namespace)), maps.Values(namespace))
+	for _, group := range w.items {
+		items = slices.AppendSeq(slices.Grow(items, len(group)), maps.Values(group))
 	}
 	return items
 }
 
-// In returns one namespace's part of the view, in no order.
-func (w *WatchCache[T, V]) In(namespace string) []V {
+// In returns one group's part of the view, in no order.
+func (w *WatchCache[T, V]) In(group string) []V {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Collect(maps.Values(w.items[namespace]))
+	return slices.Collect(maps.Values(w.items[group]))
 }
 
 // Get returns one object's digest, or the zero value. A node's namespace is "".
@@ -86,6 +100,31 @@ func (w *WatchCache[T, V]) Get(namespace, name string) V {
 	defer w.mu.Unlock()
 	return w.items[namespace][name]
 }
+
+// Learn takes in an object as a write or a live read has returned it, so that the view shows it at once and
+// not only when the watch has caught up.
+func (w *WatchCache[T, V]) Learn(object T) {
+	k, version := w.keyOf(object), object.GetResourceVersion()
+	value, keep := w.digest(object)
+	w.mu.Lock()
+	news := later(version, w.shown) && later(version, w.ahead[k].version)
+	if news {
+		w.ahead[k] = learnt[V]{version, value, keep}
+		set(w.items, k, value, keep)
+	}
+	w.mu.Unlock()
+	if news {
+		w.changed()
+	}
+}
+
+// later compares two versions of one resource. Every version is later than none.
+func later(version, than string) bool {
+	order, err := resourceversion.CompareResourceVersion(version, than)
+	return than == "" || err == nil && order > 0
+}
+
+func (w *WatchCache[T, V]) keyOf(object T) key { return key{w.source.group(object), object.GetName()} }
 
 // Err says why the view is not being kept current, or is nil. The cache goes on trying.
 func (w *WatchCache[T, V]) Err() error {
@@ -111,27 +150,45 @@ func (w *WatchCache[T, V]) setErr(err error, forbidden bool) {
 }
 
 func (w *WatchCache[T, V]) relist(ctx context.Context, progressed func()) error {
+	w.mu.Lock()
+	earlier := maps.Clone(w.ahead)
+	w.mu.Unlock()
 	items := map[string]map[string]V{}
 	version, err := w.source.each(ctx, progressed, func(object T) {
-		if value, keep := w.digest(object); keep {
-			put(items, object, value)
-		}
+		value, keep := w.digest(object)
+		set(items, w.keyOf(object), value, keep)
 	})
 	if err != nil {
 		return err
 	}
 	w.version = version
 	w.mu.Lock()
-	w.items, w.err = items, nil
-	w.mu.Unlock()
+	defer w.mu.Unlock()
+	// Only what was learnt during the list can be missing from it.
+	maps.DeleteFunc(w.ahead, func(k key, l learnt[V]) bool { return l.version == earlier[k].version || !later(l.version, version) })
+	for k, l := range w.ahead {
+		set(items, k, l.value, l.keep)
+	}
+	w.items, w.shown, w.err = items, version, nil
 	return nil
 }
 
-func put[V any](items map[string]map[string]V, object metav1.Object, value V) {
-	if items[object.GetNamespace()] == nil {
-		items[object.GetNamespace()] = map[string]V{}
+// set files a value, or removes it. It reports whether that concerned the items.
+func set[V any](items map[string]map[string]V, k key, value V, keep bool) bool {
+	group := items[k.group]
+	if !keep {
+		_, had := group[k.name]
+		if delete(group, k.name); len(group) == 0 {
+			delete(items, k.group)
+		}
+		return had
 	}
-	items[object.GetNamespace()][object.GetName()] = value
+	if group == nil {
+		group = map[string]V{}
+		items[k.group] = group
+	}
+	group[k.name] = value
+	return true
 }
 
 func (w *WatchCache[T, V]) follow(ctx context.Context) {
@@ -199,14 +256,14 @@ func (w *WatchCache[T, V]) watch(ctx context.Context) error {
 
 // apply reports whether the event concerned the view.
 func (w *WatchCache[T, V]) apply(event watch.EventType, object T) bool {
+	k := w.keyOf(object)
 	value, keep := w.digest(object)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if keep && event != watch.Deleted {
-		put(w.items, object, value)
-		return true
+	w.shown = object.GetResourceVersion()
+	if l, known := w.ahead[k]; known && later(l.version, w.shown) {
+		return false
 	}
-	_, had := w.items[object.GetNamespace()][object.GetName()]
-	delete(w.items[object.GetNamespace()], object.GetName())
-	return had
+	delete(w.ahead, k)
+	return set(w.items, k, value, keep && event != watch.Deleted)
 }

@@ -36,7 +36,7 @@ var podFilters = []struct {
 	applies     func(Filters, *Pod) bool
 }{
 	{Ignore, sluicev1.Reason_REASON_MIRROR_POD, func(_ Filters, p *Pod) bool { return p.Mirror }},
-	{Ignore, sluicev1.Reason_REASON_DAEMON_SET, func(_ Filters, p *Pod) bool { return p.Owner.Kind == "DaemonSet" }},
+	{Ignore, sluicev1.Reason_REASON_DAEMON_SET, func(_ Filters, p *Pod) bool { return p.OfDaemonSet() }},
 	{Ignore, sluicev1.Reason_REASON_FINISHED, func(_ Filters, p *Pod) bool { return p.Finished }},
 	{Skip, sluicev1.Reason_REASON_NOT_SELECTED, func(f Filters, p *Pod) bool { return f.Selector != nil && !f.Selector.Matches(p.OwnLabels()) }},
 	{Skip, sluicev1.Reason_REASON_OPTED_OUT, func(_ Filters, p *Pod) bool { return p.OptOut.Skip }},

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice/sluice/handlers/internal/record"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -45,6 +46,47 @@ func Zone(node *corev1.Node) string {
 		return zone
 	}
 	return region + "/" + zone
+}
+
+// clusterAPIMachineKey is the annotation by which Cluster API names a Node's Machine.
+const clusterAPIMachineKey = "cluster.x-k8s.io/machine"
+
+// MachineManager names the controller that takes the deletion of this Node, which may be nil, as its cue to
+// do away with the machine. It returns "" if there is none.
+func MachineManager(node *corev1.Node) string {
+	switch {
+	case node == nil:
+		return ""
+	case slices.Contains(node.Finalizers, "karpenter.sh/termination"):
+		return "Karpenter"
+	case node.Annotations[clusterAPIMachineKey] != "":
+		return "Cluster API"
+	default:
+		return ""
+	}
+}
+
+// TrimNode returns a node with only the fields that the policy and the rules here read, for keeping thousands in memory. Images,
+// managed fields and other tools' annotations are most of a Node. The result shares maps with the original.
+func TrimNode(node *corev1.Node) *corev1.Node {
+	trimmed := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, Labels: node.Labels, Finalizers: node.Finalizers,
+			CreationTimestamp: node.CreationTimestamp, DeletionTimestamp: node.DeletionTimestamp,
+			ManagedFields: record.CordonManagers(node),
+		},
+		Spec: corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints},
+		Status: corev1.NodeStatus{
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ReadyStatus(node)}},
+			NodeInfo:   corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
+		},
+	}
+	for _, key := range append([]string{record.NodeKey, clusterAPIMachineKey}, nodeOptOutKeys...) {
+		if value, set := node.Annotations[key]; set {
+			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
+		}
+	}
+	return trimmed
 }
 
 // NodeChangedError says that a node is no longer as an action left it.

@@ -71,9 +71,12 @@ func (p *Pod) readOptOut(pod *corev1.Pod) {
 	}
 }
 
+// nodeOptOutKeys are Sluice's own key, and one that users have already set for another tool.
+var nodeOptOutKeys = []string{"sluice/skip-drain", "kubermatic.io/skip-eviction"}
+
 // NodeOptOut returns the annotation or label by which a node asks not to be drained, or "".
 func NodeOptOut(node *corev1.Node) string {
-	for _, key := range []string{"sluice/skip-drain", "kubermatic.io/skip-eviction"} {
+	for _, key := range nodeOptOutKeys {
 		for _, marks := range []map[string]string{node.Annotations, node.Labels} {
 			if value, set := marks[key]; set && !strings.EqualFold(value, "false") {
 				return key

@@ -182,6 +182,9 @@ func (p *Pod) Tolerates(taint corev1.Taint) bool {
 // Origin is what a pod shares with one that is made in its place.
 func (p *Pod) Origin() string { return cmp.Or(string(p.Owner.UID), p.String()) }
 
+// OfDaemonSet reports whether the pod's controller is a DaemonSet.
+func (p *Pod) OfDaemonSet() bool { return p.Owner.Kind == "DaemonSet" }
+
 // OfDeployment reports whether the pod looks like a Deployment's.
 func (p *Pod) OfDeployment() bool {
 	return p.Owner.Kind == "ReplicaSet" && (p.Detached != nil || p.Labels.Has(appsv1.DefaultDeploymentUniqueLabelKey))

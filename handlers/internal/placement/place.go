@@ -11,20 +11,22 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/sluice/sluice/handlers/internal/model"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 )
 
 // filter says why a host cannot take a pod, or "".
-type filter func(*host) string
+type filter func(*snapshot.Node) string
 
 // Place finds the pod a node, and keeps its capacity there for later calls. If there is none it says why.
 func (c *Cluster) Place(ctx context.Context, leaving *model.Pod) (obstacle string, err error) {
-	pod := c.leaving[leaving.UID]
-	if pod == nil || c.placed[pod.UID] {
+	pods := c.podsOn(c.draining)
+	i := slices.IndexFunc(pods, func(pod snapshot.Pod) bool { return pod.UID == leaving.UID })
+	if i < 0 || c.placed[leaving.UID] {
 		return "", nil
 	}
+	pod := pods[i]
 	if leaving.Pinned {
 		return "no other node can take it: it names this one in nodeName", nil
 	}
@@ -32,13 +34,15 @@ func (c *Cluster) Place(ctx context.Context, leaving *model.Pod) (obstacle strin
 	if err != nil {
 		return "", err
 	}
-	needs := requests(pod)
-	filters := []filter{nodeFilter(pod), byVolume, c.affinityFilter(pod), resourceFilter(needs)}
+	filters := []filter{nodeFilter(pod.Needs), byVolume, c.affinityFilter(pod), c.resourceFilter(pod.Needs)}
 	objections := map[string]int{}
-	for _, h := range c.hosts {
+	for _, h := range c.snapshot.Nodes {
+		if c.leaving[h.Name] {
+			continue
+		}
 		objection := firstObjection(filters, h)
 		if objection == "" {
-			h.add(resident{pod.Namespace, pod.Labels}, needs)
+			c.arrived[h] = append(c.arrived[h], pod)
 			c.placed[pod.UID] = true
 			return "", nil
 		}
@@ -58,7 +62,7 @@ func (c *Cluster) Place(ctx context.Context, leaving *model.Pod) (obstacle strin
 	return "no other node can take it: " + strings.Join(parts, "; "), nil
 }
 
-func firstObjection(filters []filter, h *host) string {
+func firstObjection(filters []filter, h *snapshot.Node) string {
 	for _, objects := range filters {
 		if objection := objects(h); objection != "" {
 			return objection
@@ -67,29 +71,31 @@ func firstObjection(filters []filter, h *host) string {
 	return ""
 }
 
-func nodeFilter(pod *corev1.Pod) filter {
-	required := nodeaffinity.GetRequiredNodeAffinity(pod)
+func nodeFilter(needs *snapshot.Needs) filter {
 	repels := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
-	return func(h *host) string {
-		if matches, err := required.Match(h.node); !matches || err != nil {
+	return func(h *snapshot.Node) string {
+		if matches, err := needs.Nodes.Match(h.Node); !matches || err != nil {
 			return "excluded by its node selector or affinity"
 		}
-		if h.node.Spec.Unschedulable || model.ReadyStatus(h.node) != corev1.ConditionTrue {
+		if h.Spec.Unschedulable || model.ReadyStatus(h.Node) != corev1.ConditionTrue {
 			return "cordoned or not Ready"
 		}
-		if taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), h.node.Spec.Taints, pod.Spec.Tolerations, repels, true); found {
+		if taint, found := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), h.Spec.Taints, needs.Tolerations, repels, true); found {
 			return "tainted with " + taint.Key + ", which it does not tolerate"
 		}
 		return ""
 	}
 }
 
-func resourceFilter(needs corev1.ResourceList) filter {
-	names := slices.Sorted(maps.Keys(needs))
-	return func(h *host) string {
-		for _, name := range names {
-			if need := needs[name]; !need.IsZero() && need.Cmp(h.free[name]) > 0 {
-				return "short of free " + strings.Replace(string(name), "cpu", "CPU", 1)
+func (c *Cluster) resourceFilter(needs *snapshot.Needs) filter {
+	return func(h *snapshot.Node) string {
+		requested := h.Requested
+		for _, pod := range c.arrived[h] {
+			requested = requested.Plus(pod.Needs.Requests)
+		}
+		for _, need := range needs.Requests {
+			if requested.Of(need.Name)+need.Amount > h.Allocatable.Of(need.Name) {
+				return "short of free " + strings.Replace(string(need.Name), "cpu", "CPU", 1)
 			}
 		}
 		return ""
@@ -105,7 +111,7 @@ func (c *Cluster) volumeFilter(ctx context.Context, pod *model.Pod) (filter, err
 			return nil, err
 		}
 		// An ephemeral volume goes with its pod, and the next pod gets a new one.
-		if claim == nil || claim.Spec.VolumeName == "" || metav1.IsControlledBy(claim, c.leaving[pod.UID]) {
+		if claim == nil || claim.Spec.VolumeName == "" || metav1.IsControlledBy(claim, &metav1.ObjectMeta{UID: pod.UID}) {
 			continue
 		}
 		volume, err := c.api.Volume(ctx, claim.Spec.VolumeName)
@@ -116,9 +122,9 @@ func (c *Cluster) volumeFilter(ctx context.Context, pod *model.Pod) (filter, err
 			confined = append(confined, volume)
 		}
 	}
-	return func(h *host) string {
+	return func(h *snapshot.Node) string {
 		for _, volume := range confined {
-			if reaches, err := scheduling.MatchNodeSelectorTerms(h.node, volume.Spec.NodeAffinity.Required); !reaches || err != nil {
+			if reaches, err := scheduling.MatchNodeSelectorTerms(h.Node, volume.Spec.NodeAffinity.Required); !reaches || err != nil {
 				return "out of reach of volume " + volume.Name
 			}
 		}
@@ -128,24 +134,21 @@ func (c *Cluster) volumeFilter(ctx context.Context, pod *model.Pod) (filter, err
 
 // affinityFilter applies the pod's required anti-affinity. Affinity is not applied: the pods that it asks
 // for may be leaving with it.
-func (c *Cluster) affinityFilter(pod *corev1.Pod) filter {
+func (c *Cluster) affinityFilter(pod snapshot.Pod) filter {
 	type domain struct{ key, value string }
 	taken := map[domain]bool{}
-	var terms []corev1.PodAffinityTerm
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
-		terms = affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
+	terms := pod.Needs.AntiAffinity
 	for _, term := range terms {
 		shunned := matcher(pod, term)
-		for _, h := range c.hosts {
-			if value, has := h.node.Labels[term.TopologyKey]; has && slices.ContainsFunc(h.residents, shunned) {
+		for _, h := range c.snapshot.Nodes {
+			if value, has := h.Labels[term.TopologyKey]; has && !c.leaving[h.Name] && (slices.ContainsFunc(h.Pods, shunned) || slices.ContainsFunc(c.arrived[h], shunned)) {
 				taken[domain{term.TopologyKey, value}] = true
 			}
 		}
 	}
-	return func(h *host) string {
+	return func(h *snapshot.Node) string {
 		for _, term := range terms {
-			if value, has := h.node.Labels[term.TopologyKey]; has && taken[domain{term.TopologyKey, value}] {
+			if value, has := h.Labels[term.TopologyKey]; has && taken[domain{term.TopologyKey, value}] {
 				return "excluded by its pod anti-affinity"
 			}
 		}
@@ -154,13 +157,13 @@ func (c *Cluster) affinityFilter(pod *corev1.Pod) filter {
 }
 
 // matcher takes a term with a namespace selector to mean every namespace.
-func matcher(pod *corev1.Pod, term corev1.PodAffinityTerm) func(resident) bool {
+func matcher(pod snapshot.Pod, term corev1.PodAffinityTerm) func(snapshot.Pod) bool {
 	selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 	namespaces := term.Namespaces
 	if len(namespaces) == 0 {
 		namespaces = []string{pod.Namespace}
 	}
-	return func(r resident) bool {
-		return err == nil && (term.NamespaceSelector != nil || slices.Contains(namespaces, r.namespace)) && selector.Matches(r.labels)
+	return func(r snapshot.Pod) bool {
+		return err == nil && !r.Finished && (term.NamespaceSelector != nil || slices.Contains(namespaces, r.Namespace)) && selector.Matches(r.Labels)
 	}
 }

@@ -67,9 +67,17 @@ func OfNode(node *corev1.Node) Node {
 // cordonedByOthers catches an admin who lifted Sluice's cordon and set their own while no agent was
 // watching: the field then has another manager.
 func cordonedByOthers(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager != FieldManager && Manages(entry, "unschedulable")
-	})
+	return slices.ContainsFunc(CordonManagers(node), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager != FieldManager })
+}
+
+// CordonManagers returns the managedFields entries of those who have set spec.unschedulable.
+func CordonManagers(node *corev1.Node) (entries []metav1.ManagedFieldsEntry) {
+	for _, entry := range node.ManagedFields {
+		if Manages(entry, "unschedulable") {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
 }
 
 // Manages reports whether a managedFields entry covers a field of this name.

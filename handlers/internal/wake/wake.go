@@ -1,5 +1,5 @@
-// Package wake is how the handlers' loops wait: for a signal, for the earlier of two times, or for work in the
-// background to end.
+// Package wake is how the handlers' loops wait: for a signal, for a turn, for the earlier of two times, or for
+// work in the background to end.
 package wake
 
 import (
@@ -40,3 +40,22 @@ func Go(ctx context.Context, work func(context.Context)) (stop func()) {
 		running.Wait()
 	}
 }
+
+// Semaphore lets a number of goroutines in at once, in order of arrival. Unlike a mutex, the wait can be given up.
+type Semaphore chan struct{}
+
+// NewSemaphore returns one with that many places.
+func NewSemaphore(places int) Semaphore { return make(Semaphore, places) }
+
+// Acquire waits for a place, or returns the cause of ctx's end.
+func (s Semaphore) Acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Release frees the place.
+func (s Semaphore) Release() { <-s }

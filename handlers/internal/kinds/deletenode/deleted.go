@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice/sluice/handlers/internal/action"
-	"github.com/sluice/sluice/handlers/internal/drain"
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
@@ -43,7 +42,7 @@ const (
 func (h handler) finish(lease context.Context, a *action.Attempt, pods []*model.Pod) error {
 	if a.Changed = true; a.Node != nil {
 		timeout := finalizerWait
-		if machineManager(a.Node) != "" {
+		if model.MachineManager(a.Node) != "" {
 			timeout = terminationWait
 		}
 		if err := awaitGone(lease, a, spec.DurationOr(h.GetDrain().GetDeleteTimeout(), timeout)); err != nil {
@@ -117,10 +116,11 @@ func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model
 
 // attachedVolumes names the volumes that are attached for other pods than those that may stay.
 func attachedVolumes(ctx context.Context, a *action.Attempt, pods []*model.Pod) ([]string, error) {
-	volumes := drain.NewVolumes(a.API, a.Target.Name, nil)
-	if err := volumes.List(ctx, a.API); err != nil {
+	volumes, err := a.Drainer.OpenVolumes(ctx, a.API, a.NodeOrName(), wake.New())
+	if err != nil {
 		return nil, err
 	}
+	defer volumes.Close()
 	return volumes.Attached(ctx, a.API, model.Where(pods, func(pod *model.Pod) bool { return !pod.Workload() && !pod.Finished }))
 }
 

@@ -6,10 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/gate"
@@ -43,7 +40,7 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 		api, outcome = drain.Client(a), drain.Untouched()
 	}
 	err := a.Start(ctx, lease, api)
-	if manager := machineManager(a.Node); manager != "" {
+	if manager := model.MachineManager(a.Node); manager != "" {
 		a.Warn("%s manages this node, so deleting the Node may terminate its machine", manager)
 	}
 	var pods []*model.Pod
@@ -68,21 +65,6 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 		return a.Result(lease, a.CleanUp(lease, err, outcome.Cleanup))
 	}
 	return a.Result(lease, h.finish(lease, a, pods))
-}
-
-// machineManager names the controller that takes the deletion of this Node, which may be nil, as its cue to
-// do away with the machine. It returns "" if there is none.
-func machineManager(node *corev1.Node) string {
-	switch {
-	case node == nil:
-		return ""
-	case slices.Contains(node.Finalizers, "karpenter.sh/termination"):
-		return "Karpenter"
-	case node.Annotations["cluster.x-k8s.io/machine"] != "":
-		return "Cluster API"
-	default:
-		return ""
-	}
 }
 
 // alreadyDeleted takes the result of looking for the node. One that someone else deleted in the middle of
@@ -163,7 +145,7 @@ func (h handler) send(ctx, lease context.Context, a *action.Attempt, predicted [
 func (h handler) lastLook(ctx context.Context, a *action.Attempt) ([]*model.Pod, error) {
 	for {
 		// The cordoned node needs no more of the limits, but a policy that has been paused holds the delete back.
-		if _, err := a.AwaitLimits(ctx, gate.Request{}); err != nil {
+		if err := a.AwaitLimits(ctx, gate.Request{}); err != nil {
 			return nil, err
 		}
 		a.Progress.Reason, a.Progress.Message = sluicev1.Reason_REASON_UNSPECIFIED, "deleting the node"

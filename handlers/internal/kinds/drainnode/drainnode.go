@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/report"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -29,9 +30,11 @@ type Handler struct {
 	Spec *sluicev1.DrainNode
 	// Kills is set if a delete will follow that takes whatever pods remain.
 	Kills bool
-	// PoolLimit is set for a pool's node, and Alongside then names the other nodes that are drained with it.
+	// PoolLimit is set for a pool's node. In a dry run, Alongside then names the nodes that are drained
+	// together, and Snapshot is the one that they all go by.
 	PoolLimit *spec.Limit
 	Alongside []string
+	Snapshot  *snapshot.Cluster
 }
 
 // New returns the handler for a drain on its own.
@@ -94,9 +97,16 @@ func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, 
 		return now
 	}
 	if a.DryRun {
-		var status *sluicev1.Status
-		status, outcome.Staying, err = drain.Predict(ctx, api, a.Node, pods, narrowed(a.Node), h.Alongside)
-		a.Progress = cmp.Or(status, a.Progress)
+		predict := func(cluster *snapshot.Cluster) error {
+			status, staying, err := drain.Predict(ctx, api, cluster, a.Node, pods, narrowed(a.Node), h.Alongside)
+			a.Progress, outcome.Staying = cmp.Or(status, a.Progress), staying
+			return err
+		}
+		if h.Snapshot != nil {
+			err = predict(h.Snapshot)
+		} else {
+			err = a.WithSnapshot(ctx, api, predict)
+		}
 		return outcome, err
 	}
 	outcome.Cleanup.GiveBackPods = options.ReplaceFirst || slices.ContainsFunc(pods, func(pod *model.Pod) bool { return pod.Detached != nil })

@@ -41,7 +41,9 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 		err = r.pick(ctx, h.DrainPool)
 	}
 	if err == nil {
-		r.run(ctx, lease)
+		err = r.run(ctx, lease)
+	}
+	if err == nil {
 		err = r.conclude(lease)
 	}
 	return a.Result(lease, err)
@@ -58,8 +60,7 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
 		return err
 	}
 	matching, err := kube.List(ctx, a.API, a.API.Nodes(p.GetNodeSelector()), func(node *corev1.Node) (*corev1.Node, bool) {
-		node.ManagedFields, node.Status.Images = nil, nil
-		return node, true
+		return model.TrimNode(node), true
 	})
 	if err != nil {
 		return err

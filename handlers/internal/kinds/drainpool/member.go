@@ -97,7 +97,7 @@ func (m *member) release() {
 }
 
 // run drains the node as any single node is drained.
-func (m *member) run(ctx, lease context.Context, alongside []string) error {
+func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) error {
 	// The node itself shows whether it is unavailable once its drain has ended. Its lock is kept until the round ends.
 	defer m.ticket.Release()
 	for m.unlock == nil && !m.tryLock() {
@@ -105,9 +105,8 @@ func (m *member) run(ctx, lease context.Context, alongside []string) error {
 			return err
 		}
 	}
-	r := m.round
-	attempt := r.attempt.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
-	if status := attempt.Run(ctx, lease, drainnode.Handler{Spec: r.drain, PoolLimit: &r.limit, Alongside: alongside}); status != nil {
+	attempt := m.round.attempt.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
+	if status := attempt.Run(ctx, lease, handler); status != nil {
 		m.update(status)
 	}
 	return nil

@@ -11,14 +11,15 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
 	"github.com/sluice/sluice/handlers/internal/report"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
-	// dryRunsAtOnce is low because each dry run reads all the cluster's pods.
-	dryRunsAtOnce  = 2
+	dryRunsAtOnce  = 4
 	rechecksAtOnce = 16
 )
 
@@ -35,17 +36,21 @@ type round struct {
 	mu sync.Mutex
 }
 
-func (r *round) run(ctx, lease context.Context) {
-	due, limit := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return !m.due() }), -1
-	var names []string
-	if r.attempt.DryRun {
-		limit = dryRunsAtOnce
-		for _, m := range due {
-			names = append(names, m.node.Name)
-		}
+func (r *round) run(ctx, lease context.Context) error {
+	due := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return !m.due() })
+	handler := drainnode.Handler{Spec: r.drain, PoolLimit: &r.limit}
+	drain := func(m *member) error { return m.run(ctx, lease, handler) }
+	if !r.attempt.DryRun || len(due) == 0 {
+		forEach(lease, due, len(due), drain)
+		return nil
 	}
-	forEach(lease, due, limit, func(m *member) error {
-		return m.run(ctx, lease, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == m.node.Name }))
+	for _, m := range due {
+		handler.Alongside = append(handler.Alongside, m.node.Name)
+	}
+	return r.attempt.WithSnapshot(ctx, r.attempt.API, func(cluster *snapshot.Cluster) error {
+		handler.Snapshot = cluster
+		forEach(lease, due, dryRunsAtOnce, drain)
+		return nil
 	})
 }
 

@@ -1,0 +1,57 @@
+package snapshot
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Resources is a ResourceList as the scheduler counts it, in a tenth of the memory. It is in order of name.
+type Resources []Resource
+
+// Resource is an amount: of CPU in millicores, and of anything else in whole units.
+type Resource struct {
+	Name   corev1.ResourceName
+	Amount int64
+}
+
+// NewResources leaves out the zeros.
+func NewResources(list corev1.ResourceList) Resources {
+	var r Resources
+	for name, quantity := range list {
+		amount := quantity.Value()
+		if name == corev1.ResourceCPU {
+			amount = quantity.MilliValue()
+		}
+		if amount != 0 {
+			r = append(r, Resource{name, amount})
+		}
+	}
+	slices.SortFunc(r, func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
+	return r
+}
+
+// Of returns one resource's amount.
+func (r Resources) Of(name corev1.ResourceName) int64 {
+	for _, resource := range r {
+		if resource.Name == name {
+			return resource.Amount
+		}
+	}
+	return 0
+}
+
+// Plus returns the sum, and changes neither.
+func (r Resources) Plus(more Resources) Resources {
+	sum := slices.Clone(r)
+	for _, resource := range more {
+		i, found := slices.BinarySearchFunc(sum, resource.Name, func(r Resource, name corev1.ResourceName) int { return cmp.Compare(r.Name, name) })
+		if found {
+			sum[i].Amount += resource.Amount
+		} else {
+			sum = slices.Insert(sum, i, resource)
+		}
+	}
+	return sum
+}
