@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/base/flagenv"
@@ -22,6 +23,10 @@ const (
 )
 
 func main() {
+	// Make the garbage collector work harder before the container's memory limit is reached.
+	// It fails where there are no cgroups, and Go's default is right there.
+	_, _ = memlimit.Set()
+
 	os.Exit(execute())
 }
 

@@ -39,6 +39,7 @@ func TestTheImage(t *testing.T) {
 			t.Errorf("the image has %d roots", count)
 		}
 	})
+	t.Run("sets Go's memory limit", func(t *testing.T) { checkMemoryLimits(t, img) })
 	t.Run("drains a node when installed with helm", func(t *testing.T) { installAndDrain(t, img) })
 }
 
