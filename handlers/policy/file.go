@@ -105,7 +105,7 @@ func (f *File) parseSeen() (Policy, error) {
 	}
 	data := []byte(f.seen.content)
 	// `command > file` leaves the file empty for as long as the command takes, and for good if it fails.
-	if _, found, err := yamlfile.Single(data); err == nil && !found && !f.swapped && !Default().within(f.Current()) {
+	if _, found, err := yamlfile.Single(data, limits); err == nil && !found && !f.swapped && !Default().within(f.Current()) {
 		return Policy{}, errEmptied
 	}
 	return Parse(data)

@@ -14,6 +14,12 @@ import (
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
+// limits are small because the agent parses a policy beside running drains. A ConfigMap holds 1 MiB too.
+var limits = yamlfile.Limits{Nodes: 100_000, TextMiB: 1}
+
+// maxQuoted is how many bytes of a bad value an error shows.
+const maxQuoted = 200
+
 // A key is one line of the policy file: how it is read, and how it is written back.
 type key struct {
 	name  string
@@ -113,7 +119,7 @@ func Load(path string) (Policy, error) {
 // Parse reads a policy from YAML. Keys that are left out keep their defaults.
 // An error names the line and the key, and comes with a policy that allows nothing.
 func Parse(data []byte) (Policy, error) {
-	document, found, err := yamlfile.Single(data)
+	document, found, err := yamlfile.Single(data, limits)
 	if err != nil {
 		return Policy{}, err
 	}
@@ -182,14 +188,29 @@ func readSelector(v yamlfile.Value) (labels.Selector, error) {
 	if err != nil {
 		return nil, err
 	}
-	selector, err := labels.Parse(text)
+	selector, err := parseSelector(text)
 	if err != nil {
-		return nil, v.Errorf("%q is not a label selector: %w", text, err)
+		return nil, v.Errorf("%q is not a label selector: %s", spec.Clip(text, maxQuoted), spec.Clip(err.Error(), 4*maxQuoted))
 	}
 	if selector.Empty() {
 		return nil, v.Errorf("an empty selector matches every node; write [] to protect none")
 	}
 	return selector, nil
+}
+
+// parseSelector stops at the first bad value in a set such as "in (a, b)". Left to itself,
+// labels.Parse words an error for each, and takes quadratic time to join them.
+func parseSelector(text string) (labels.Selector, error) {
+	for requirement := range strings.SplitSeq(text, ")") {
+		_, set, _ := strings.Cut(requirement, "(")
+		for value := range strings.SplitSeq(set, ",") {
+			value = strings.Trim(value, " \t\r\n")
+			if problems := validation.IsValidLabelValue(value); len(problems) > 0 {
+				return nil, fmt.Errorf("value %q: %s", spec.Clip(value, maxQuoted), problems[0])
+			}
+		}
+	}
+	return labels.Parse(text)
 }
 
 func readNamespace(v yamlfile.Value) (string, error) {
@@ -198,7 +219,7 @@ func readNamespace(v yamlfile.Value) (string, error) {
 		return "", err
 	}
 	if len(validation.IsDNS1123Label(name)) > 0 {
-		return "", v.Errorf("%q is not a namespace's name; list each in full, in lower case, as in [kube-system, storage]", name)
+		return "", v.Errorf("%q is not a namespace's name; list each in full, in lower case, as in [kube-system, storage]", spec.Clip(name, maxQuoted))
 	}
 	return name, nil
 }

@@ -153,3 +153,27 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAPolicyCanNameEveryNodeAndNamespaceOfTheLargestCluster(t *testing.T) {
+	const node = "ip-10-0-0-1.eu-west-1.compute.internal"
+	p := parse(t, "protectedNodes:\n- kubernetes.io/hostname in ("+strings.Repeat(node+", ", 5000)+"last)\n"+
+		strings.Repeat("- kubernetes.io/hostname="+node+"\n", 5000)+
+		"protectedNamespaces:\n"+strings.Repeat("- team-payments-production\n", 10_000))
+	if len(p.ProtectedNodes) != 5001 || len(p.ProtectedNamespaces) != 10_000 {
+		t.Errorf("read %d selectors and %d namespaces", len(p.ProtectedNodes), len(p.ProtectedNamespaces))
+	}
+}
+
+func TestALongBadValueGetsAShortError(t *testing.T) {
+	long := strings.Repeat("x", 100_000)
+	for text, want := range map[string]string{
+		"paused: " + long:              "is not true or false",
+		"protectedNamespaces: " + long: "is not a namespace's name",
+		"protectedNodes: " + long:      "is not a label selector",
+		"protectedNodes: a in (b, " + strings.Repeat("-c, ", 1000) + "d)": `is not a label selector: value "-c"`,
+	} {
+		if _, err := policy.Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 2000 {
+			t.Errorf("Parse(%.40q): error %.2000q, want a short one with %q", text, err, want)
+		}
+	}
+}

@@ -4,10 +4,10 @@
 package policy
 
 import (
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -88,7 +88,7 @@ func limitWithin(inner, outer *Limit) bool {
 }
 
 func subset(part, whole []string) bool {
-	return !slices.ContainsFunc(part, func(item string) bool { return !slices.Contains(whole, item) })
+	return sets.New(whole...).HasAll(part...)
 }
 
 func selectorTexts(selectors []labels.Selector) []string {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -52,11 +53,10 @@ EOF`),
 }
 
 func (s *submission) readActions(ctx context.Context, path string) ([]*sluicev1.CreateActionRequest, error) {
-	data, name, err := s.readFile(ctx, path)
+	requests, err := parseFile(ctx, s.In, path, specfile.Parse)
 	if err != nil {
 		return nil, err
 	}
-	requests, err := specfile.Parse(data)
 	for _, request := range requests {
 		switch cluster := request.GetCluster(); {
 		case cluster == "":
@@ -67,29 +67,51 @@ func (s *submission) readActions(ctx context.Context, path string) ([]*sluicev1.
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", fileName(path), err)
 	}
 	return requests, nil
 }
 
-// readFile reads a file or, for "-", stdin, and returns its name for messages.
-func (a *app) readFile(ctx context.Context, path string) (data []byte, name string, err error) {
-	if path != "-" {
-		data, err = yamlfile.ReadFile(path)
-		return data, path, err
+// parseFile reads and parses a file or, for "-", stdin. Its errors name the file.
+func parseFile[T any](ctx context.Context, stdin io.Reader, path string, parse func([]byte) (T, error)) (T, error) {
+	return interruptibly(ctx, func() (parsed T, err error) {
+		var data []byte
+		if path == "-" {
+			data, err = yamlfile.Read(stdin)
+		} else if data, err = yamlfile.ReadFile(path); err != nil {
+			return parsed, err // It names the file already.
+		}
+		if err == nil {
+			parsed, err = parse(data)
+		}
+		if err != nil {
+			return parsed, fmt.Errorf("%s: %w", fileName(path), err)
+		}
+		return parsed, nil
+	})
+}
+
+func fileName(path string) string {
+	if path == "-" {
+		return "stdin"
 	}
-	// A read from a terminal cannot be interrupted, so on Ctrl-C it is left behind.
-	var input []byte
+	return path
+}
+
+// interruptibly returns at once on Ctrl-C, and leaves load behind until the process exits.
+// Nothing can stop a parser, the opening of a FIFO or a read from a terminal.
+func interruptibly[T any](ctx context.Context, load func() (T, error)) (T, error) {
+	var loaded, none T
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		input, err = yamlfile.Read(a.In)
+		loaded, err = load()
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return input, "stdin", err
+		return loaded, err
 	case <-ctx.Done():
-		return nil, "stdin", ctx.Err()
+		return none, ctx.Err()
 	}
 }

@@ -19,6 +19,9 @@ type config struct {
 	cluster string
 }
 
+// configLimits are far above what nine keys and their comments need.
+var configLimits = yamlfile.Limits{Nodes: 100_000, TextMiB: 1}
+
 // loadConfig reads the file at path or, given none, the user's own if there is one.
 func loadConfig(path string) (config, error) {
 	optional := path == ""
@@ -54,7 +57,7 @@ func defaultConfigPath() string {
 
 func parseConfig(data []byte, dir string) (config, error) {
 	var c config
-	document, found, err := yamlfile.Single(data)
+	document, found, err := yamlfile.Single(data, configLimits)
 	if err != nil || !found {
 		return c, err
 	}

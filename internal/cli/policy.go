@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/handlers/policy"
@@ -16,13 +14,9 @@ func (a *app) policyCommand() *cobra.Command {
 sluice policy check policy.yaml`),
 		Args: needs("a policy file, or - for stdin", 1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			data, name, err := a.readFile(command.Context(), args[0])
+			parsed, err := parseFile(command.Context(), a.In, args[0], policy.Parse)
 			if err != nil {
 				return err
-			}
-			parsed, err := policy.Parse(data)
-			if err != nil {
-				return fmt.Errorf("%s: %w", name, err)
 			}
 			a.sayf("The policy is valid. With its defaults, it reads:")
 			return a.write(parsed.String())

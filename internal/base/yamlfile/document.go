@@ -23,6 +23,8 @@ import (
 // device or a database, into a quick error.
 const maxBytes = 8 << 20
 
+var errTooLarge = fmt.Errorf("the file is larger than %d MiB", maxBytes>>20)
+
 // ReadFile is os.ReadFile with a limit on size.
 func ReadFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
@@ -30,25 +32,38 @@ func ReadFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	return Read(file)
+	data, err := Read(file)
+	if errors.Is(err, errTooLarge) {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, err
 }
 
 // Read is io.ReadAll with a limit on size.
 func Read(r io.Reader) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
 	if err == nil && len(data) > maxBytes {
-		return nil, fmt.Errorf("the file is larger than %d MiB", maxBytes>>20)
+		return nil, errTooLarge
 	}
 	return data, err
 }
 
 // Documents returns each document of a file that holds more than comments.
-func Documents(data []byte) ([]Value, error) {
+func Documents(data []byte, limits Limits) ([]Value, error) {
 	text, err := decode(data)
 	if err != nil {
 		return nil, err
 	}
+	if err := precheck(text, limits); err != nil {
+		return nil, err
+	}
+	total := tally{limits: limits}
 	if list, err := parseJSON(text); err == nil {
+		for _, root := range list.node.Content {
+			if err := total.add(root, 1, 0); err != nil {
+				return nil, err
+			}
+		}
 		return list.Items(), nil
 	} else if !errors.Is(err, errNotJSON) {
 		return nil, err
@@ -62,6 +77,9 @@ func Documents(data []byte) ([]Value, error) {
 		} else if err != nil {
 			return nil, syntaxError(text, err)
 		}
+		if err := total.add(document.Content[0], 1, 0); err != nil {
+			return nil, err
+		}
 		if root := newValue("", document.Content[0]); !root.IsNull() {
 			documents = append(documents, root)
 		}
@@ -70,8 +88,8 @@ func Documents(data []byte) ([]Value, error) {
 
 // Single returns the document of a file that may hold only one. It reports
 // false if the file holds nothing but comments.
-func Single(data []byte) (Value, bool, error) {
-	documents, err := Documents(data)
+func Single(data []byte, limits Limits) (Value, bool, error) {
+	documents, err := Documents(data, limits)
 	switch {
 	case err != nil || len(documents) == 0:
 		return Value{}, false, err
@@ -105,12 +123,14 @@ func syntaxError(text string, err error) error {
 	if !strings.HasPrefix(message, "line ") && !strings.Contains(message, "anchor") && !strings.Contains(message, "control characters") {
 		message = "line 1: " + message // The parser leaves the first line's number out.
 	}
-	for i, line := range strings.Split(text, "\n") {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
 		if strings.Contains(line, "\x00") { // The parser's error for this has no line.
-			return fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", i+1)
+			return fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", number)
 		}
 		if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
-			return fmt.Errorf("%s (line %d is indented with a tab; YAML needs spaces)", message, i+1)
+			return fmt.Errorf("%s (line %d is indented with a tab; YAML needs spaces)", message, number)
 		}
 	}
 	return errors.New(message)

@@ -10,9 +10,6 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxDepth is far above any real file. It is also the YAML parser's limit.
-const maxDepth = 10_000
-
 var errNotJSON = errors.New("not JSON")
 
 // parseJSON returns, as a list, the JSON objects and arrays that follow one another in text,
@@ -21,7 +18,8 @@ func parseJSON(text string) (Value, error) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
 	open := []*yaml.Node{{Kind: yaml.SequenceNode}}
-	for line := 1; len(open) <= maxDepth; {
+	line := 1
+	for len(open) <= maxDepth+1 {
 		start := decoder.InputOffset()
 		token, err := decoder.Token()
 		line += strings.Count(text[start:decoder.InputOffset()], "\n")
@@ -49,9 +47,9 @@ func parseJSON(text string) (Value, error) {
 			node.Kind, node.Tag, node.Value = yaml.ScalarNode, "!!str", fmt.Sprint(token)
 		}
 		if len(open) == 1 {
-			break // A value outside any object or array.
+			return Value{}, errNotJSON // A value outside any object or array.
 		}
 		parent.Content = append(parent.Content, node)
 	}
-	return Value{}, errNotJSON
+	return Value{}, tooDeep(line)
 }

@@ -74,7 +74,7 @@ func (v Value) Fields(known []string) ([]Field, error) {
 		key, ok := match(name.node.Value, known)
 		if cut := strings.IndexAny(name.node.Value, ":="); cut >= 0 {
 			// The value has run into its key. It may be a token, so it is not shown.
-			return nil, name.Errorf(`after %q, expected a colon and a space`, name.node.Value[:cut])
+			return nil, name.Errorf(`after %q, expected a colon and a space`, clip(name.node.Value[:cut]))
 		} else if !ok {
 			return nil, name.Errorf("unknown key %s", unknown(name.node.Value, known))
 		}
@@ -131,7 +131,7 @@ func (v Value) Bool() (bool, error) {
 	case "false", "no", "off":
 		return false, nil
 	}
-	return false, v.Errorf("%q is not true or false", text)
+	return false, v.Errorf("%q is not true or false", clip(text))
 }
 
 // Count reads a whole number that is not negative.
@@ -142,7 +142,7 @@ func (v Value) Count() (int, error) {
 	}
 	count, err := strconv.Atoi(text)
 	if err != nil || count < 0 {
-		return 0, v.Errorf("%q is not a whole number, zero or more", text)
+		return 0, v.Errorf("%q is not a whole number, zero or more", clip(text))
 	}
 	return count, nil
 }
@@ -155,7 +155,7 @@ func (v Value) Duration() (time.Duration, error) {
 	}
 	duration, err := time.ParseDuration(text)
 	if err != nil || duration < 0 {
-		return 0, v.Errorf("%q is not a duration with its unit, such as 90s, 10m or 1h30m", text)
+		return 0, v.Errorf("%q is not a duration with its unit, such as 90s, 10m or 1h30m", clip(text))
 	}
 	return duration, nil
 }
@@ -181,20 +181,27 @@ func fold(word string) string {
 }
 
 func match(word string, known []string) (string, bool) {
+	word = fold(word)
 	for _, candidate := range known {
-		if fold(candidate) == fold(word) {
+		if fold(candidate) == word {
 			return candidate, true
 		}
 	}
 	return "", false
 }
 
+// clip keeps an error short, however long the text that it shows.
+func clip(text string) string {
+	const longest = 64
+	if len(text) > longest {
+		return text[:longest] + "..."
+	}
+	return text
+}
+
 // unknown quotes a word, and adds the nearest known one or, if none is near, all of them.
 func unknown(word string, known []string) string {
-	const longest = 64
-	if len(word) > longest {
-		word = word[:longest] + "..."
-	}
+	word = clip(word)
 	nearest, least := "", 0
 	for _, candidate := range known {
 		if distance := levenshtein.ComputeDistance(fold(word), fold(candidate)); nearest == "" || distance < least {

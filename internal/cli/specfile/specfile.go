@@ -19,10 +19,13 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
+// limits leave 100 nodes and 3 KiB of text for each of the 10,000 actions that may wait in a cluster.
+var limits = yamlfile.Limits{Nodes: 1_000_000, TextMiB: 32}
+
 // Parse returns a valid request for each action in a file, in order. Each
 // document is an ActionSpec, a whole CreateActionRequest, or a list of either.
 func Parse(data []byte) ([]*sluicev1.CreateActionRequest, error) {
-	documents, err := yamlfile.Documents(data)
+	documents, err := yamlfile.Documents(data, limits)
 	if err != nil {
 		return nil, err
 	}

@@ -101,3 +101,17 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAFileHoldsAsManyActionsAsMayWait(t *testing.T) {
+	const actions = 10_000
+	first := "- {nodeName: n1, note: &note " + strings.Repeat("x", 1024) + ", drainNode: &drain {evictionTimeout: 10m, podSelector: 'app in (a, b)'}}\n"
+	for name, file := range map[string]string{
+		"documents":  strings.Repeat("--- # Wave 3: kernel, kubelet\n"+drainYAML, actions),
+		"JSON lines": strings.Repeat(drain+"\n", actions),
+		"aliases":    first + strings.Repeat("- {nodeName: n2, note: *note, drainNode: *drain}\n", actions-1),
+	} {
+		if got, err := specfile.Parse([]byte(file)); len(got) != actions {
+			t.Errorf("%s: %d actions, and error %v", name, len(got), err)
+		}
+	}
+}
