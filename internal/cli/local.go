@@ -73,14 +73,19 @@ func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, re
 	rules := policy.Default()
 	if s.local.policyPath != "" {
 		var err error
-		if rules, err = policy.Load(s.local.policyPath); err != nil {
+		rules, err = interruptibly(ctx, func() (policy.Policy, error) { return policy.Load(s.local.policyPath) })
+		if err != nil {
 			return usageError{err}
 		}
 	}
 	if !s.verbose() {
 		klog.SetLogger(logr.Discard())
 	}
-	config, where, err := s.local.restConfig()
+	var where string
+	config, err := interruptibly(ctx, func() (config *rest.Config, err error) {
+		config, where, err = s.local.restConfig()
+		return config, err
+	})
 	if err != nil {
 		return usageError{err}
 	}

@@ -60,8 +60,8 @@ func addClusterRemote(command *cobra.Command) *remote {
 }
 
 // configure fills in from the config file what neither a flag nor the environment has set.
-func (r *remote) configure() error {
-	file, err := loadConfig(r.configPath)
+func (r *remote) configure(ctx context.Context) error {
+	file, err := interruptibly(ctx, func() (config, error) { return loadConfig(r.configPath) })
 	if err != nil {
 		return usageError{err}
 	}
@@ -90,7 +90,7 @@ func (r *remote) configure() error {
 // with runs use on a connection that is known to work. Calls are retried for a
 // long time, so without this check a mistyped address would look like a hang.
 func (r *remote) with(ctx context.Context, use func(*grpc.ClientConn) error) error {
-	if err := r.configure(); err != nil {
+	if err := r.configure(ctx); err != nil {
 		return err
 	}
 	conn, err := transport.Dial(r.options)

@@ -35,7 +35,7 @@ func TestAFileOverALimitIsRefusedByName(t *testing.T) {
 
 func TestOneInterruptEndsTheWaitForAFile(t *testing.T) {
 	t.Parallel()
-	for _, command := range []string{"apply -f", "policy check"} {
+	for _, command := range []string{"apply -f", "policy check", "list --config", "drain n1 --local --policy", "drain n1 --local --kubeconfig"} {
 		t.Run(command, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "fifo")
 			harness.Check(t, syscall.Mkfifo(path, 0o600))
