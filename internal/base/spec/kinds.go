@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -16,6 +17,10 @@ const (
 	KindUncordon  = "uncordon"
 	KindDrainPool = "drainPool"
 	KindCordon    = "cordon"
+	KindLabel     = "label"
+	KindInspect   = "inspect"
+	KindPlan      = "plan"
+	KindWait      = "wait"
 )
 
 type kind struct {
@@ -34,6 +39,10 @@ var kinds = []kind{
 	{KindUncordon, "uncordon_node", func(*sluicev1.ActionSpec) error { return nil }},
 	{KindDrainPool, "drain_pool", func(s *sluicev1.ActionSpec) error { return validatePool(s.GetDrainPool()) }},
 	{KindCordon, "cordon_node", func(*sluicev1.ActionSpec) error { return nil }},
+	{KindLabel, "label_node", func(s *sluicev1.ActionSpec) error { return validateLabelNode(s.GetLabelNode()) }},
+	{KindInspect, "inspect_nodes", func(s *sluicev1.ActionSpec) error { return validateInspect(s.GetInspectNodes()) }},
+	{KindPlan, "plan_removal", func(s *sluicev1.ActionSpec) error { return validatePlan(s.GetPlanRemoval()) }},
+	{KindWait, "wait_for_nodes", func(s *sluicev1.ActionSpec) error { return validateWait(s.GetWaitForNodes()) }},
 }
 
 // Kinds returns the name of every kind of action.
@@ -47,6 +56,12 @@ func Kinds() []string {
 
 // Kind names the kind of action, or returns "" if it has none that this release knows.
 func Kind(s *sluicev1.ActionSpec) string { return kindOf(s).name }
+
+// ReadOnly reports whether the action writes nothing to the cluster. Such an action takes no node's lock,
+// waits behind no other action, and ignores a paused policy.
+func ReadOnly(s *sluicev1.ActionSpec) bool {
+	return s.GetDryRun() || slices.Contains([]string{KindInspect, KindPlan, KindWait}, Kind(s))
+}
 
 func kindOf(s *sluicev1.ActionSpec) kind {
 	message := s.ProtoReflect()

@@ -18,6 +18,8 @@ const (
 	DefaultEvictionTimeout = 10 * time.Minute
 	DefaultDeleteTimeout   = 5 * time.Minute
 	DefaultVolumeTimeout   = 2 * time.Minute
+	DefaultWorkloadTimeout = 10 * time.Minute
+	DefaultWaitTimeout     = 10 * time.Minute
 	DefaultStartWithin     = time.Hour
 	// DefaultSettleTime outlasts two of kube-proxy's syncs, and the pause of 1 s after each. If the old pod
 	// stopped during a pause, it would be sent requests until the pause ended.

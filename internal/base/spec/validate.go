@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -61,33 +60,8 @@ func Validate(s *sluicev1.ActionSpec) error {
 	return cmp.Or(
 		kindOf(s).validate(s),
 		validateTarget(s),
+		validateDryRunWith(s),
 		validateText("note", s.GetNote(), maxTextBytes),
-	)
-}
-
-func validateTarget(s *sluicev1.ActionSpec) error {
-	if Kind(s) == KindDrainPool {
-		const problem = "must be empty for drain_pool, which picks its nodes by node_selector"
-		switch {
-		case s.GetNodeName() != "":
-			return invalid("node_name", problem)
-		case s.GetNodeUid() != "":
-			return invalid("node_uid", problem)
-		case s.GetProviderId() != "":
-			return invalid("provider_id", problem)
-		}
-		return nil
-	}
-	if s.GetNodeName() == "" {
-		return invalid("node_name", "is required")
-	}
-	if len(validation.IsDNS1123Subdomain(s.GetNodeName())) > 0 {
-		return invalid("node_name", "%s is not a node name: use at most 253 lower-case letters, digits, '-' and '.', "+
-			"with a letter or digit at each end", quote(s.GetNodeName()))
-	}
-	return cmp.Or(
-		validateText("node_uid", s.GetNodeUid(), maxTextBytes),
-		validateText("provider_id", s.GetProviderId(), maxTextBytes),
 	)
 }
 
@@ -101,6 +75,7 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		validateDuration(path+".skip_wait_for_delete_timeout", d.GetSkipWaitForDeleteTimeout(), "to wait for every pod, leave it unset"),
 		validateDuration(path+".settle_time", d.GetSettleTime(), "to hardly wait, use 1ms"),
 		validateDuration(path+".connection_drain", d.GetConnectionDrain(), "to keep pods in their Services, leave it unset"),
+		validateDuration(path+".workload_timeout", d.GetWorkloadTimeout(), "not to wait, leave wait_for_workloads unset"),
 		validateSelector(path+".pod_selector", d.GetPodSelector()),
 	); err != nil {
 		return err
@@ -114,6 +89,8 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		return invalid(path+".replace_first", "cannot go with skip_eviction, which leaves no time for a replacement")
 	case d.GetSettleTime() != nil && !d.GetReplaceFirst():
 		return invalid(path+".settle_time", "needs replace_first")
+	case d.GetWorkloadTimeout() != nil && !d.GetWaitForWorkloads():
+		return invalid(path+".workload_timeout", "needs wait_for_workloads")
 	case d.GetConnectionDrain() != nil && !d.GetReplaceFirst():
 		return invalid(path+".connection_drain", "needs replace_first: only a pod whose replacement serves can leave its Services")
 	}
@@ -180,7 +157,7 @@ func findUnknown(m protoreflect.Message, prefix string) error {
 	fields := m.Descriptor().Fields()
 	for i := range fields.Len() {
 		field := fields.Get(i)
-		if !m.Has(field) {
+		if !m.Has(field) || field.IsMap() { // The API's maps hold only text.
 			continue
 		}
 		path := prefix + string(field.Name())

@@ -769,6 +769,208 @@ func (x *WatchActionsResponse) GetAction() *Action {
 	return nil
 }
 
+// Which nodes to list.
+type InspectNodesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster to ask.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Unset: the first page of all nodes.
+	Query         *InspectNodes `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectNodesRequest) Reset() {
+	*x = InspectNodesRequest{}
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectNodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectNodesRequest) ProtoMessage() {}
+
+func (x *InspectNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectNodesRequest.ProtoReflect.Descriptor instead.
+func (*InspectNodesRequest) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operator_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *InspectNodesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *InspectNodesRequest) GetQuery() *InspectNodes {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+// The nodes found.
+type InspectNodesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One page of them.
+	Page          *NodePage `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectNodesResponse) Reset() {
+	*x = InspectNodesResponse{}
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectNodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectNodesResponse) ProtoMessage() {}
+
+func (x *InspectNodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectNodesResponse.ProtoReflect.Descriptor instead.
+func (*InspectNodesResponse) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operator_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *InspectNodesResponse) GetPage() *NodePage {
+	if x != nil {
+		return x.Page
+	}
+	return nil
+}
+
+// Which removal to plan.
+type PlanRemovalRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster to ask.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The nodes, and how they would be drained.
+	Query         *PlanRemoval `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanRemovalRequest) Reset() {
+	*x = PlanRemovalRequest{}
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanRemovalRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanRemovalRequest) ProtoMessage() {}
+
+func (x *PlanRemovalRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanRemovalRequest.ProtoReflect.Descriptor instead.
+func (*PlanRemovalRequest) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operator_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PlanRemovalRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *PlanRemovalRequest) GetQuery() *PlanRemoval {
+	if x != nil {
+		return x.Query
+	}
+	return nil
+}
+
+// The plan.
+type PlanRemovalResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for a plan_removal action in its final state.
+	Status        *Status `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanRemovalResponse) Reset() {
+	*x = PlanRemovalResponse{}
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanRemovalResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanRemovalResponse) ProtoMessage() {}
+
+func (x *PlanRemovalResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_operator_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanRemovalResponse.ProtoReflect.Descriptor instead.
+func (*PlanRemovalResponse) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_operator_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PlanRemovalResponse) GetStatus() *Status {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
 var File_sluice_v1_operator_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_operator_service_proto_rawDesc = "" +
@@ -827,13 +1029,25 @@ const file_sluice_v1_operator_service_proto_rawDesc = "" +
 	"\x0eafter_revision\x18\x03 \x01(\x03R\rafterRevisionB\b\n" +
 	"\x06target\"A\n" +
 	"\x14WatchActionsResponse\x12)\n" +
-	"\x06action\x18\x01 \x01(\v2\x11.sluice.v1.ActionR\x06action2\x9c\x03\n" +
+	"\x06action\x18\x01 \x01(\v2\x11.sluice.v1.ActionR\x06action\"^\n" +
+	"\x13InspectNodesRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12-\n" +
+	"\x05query\x18\x02 \x01(\v2\x17.sluice.v1.InspectNodesR\x05query\"?\n" +
+	"\x14InspectNodesResponse\x12'\n" +
+	"\x04page\x18\x01 \x01(\v2\x13.sluice.v1.NodePageR\x04page\"\\\n" +
+	"\x12PlanRemovalRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12,\n" +
+	"\x05query\x18\x02 \x01(\v2\x16.sluice.v1.PlanRemovalR\x05query\"@\n" +
+	"\x13PlanRemovalResponse\x12)\n" +
+	"\x06status\x18\x01 \x01(\v2\x11.sluice.v1.StatusR\x06status2\xbb\x04\n" +
 	"\x0fOperatorService\x12O\n" +
 	"\fCreateAction\x12\x1e.sluice.v1.CreateActionRequest\x1a\x1f.sluice.v1.CreateActionResponse\x12F\n" +
 	"\tGetAction\x12\x1b.sluice.v1.GetActionRequest\x1a\x1c.sluice.v1.GetActionResponse\x12L\n" +
 	"\vListActions\x12\x1d.sluice.v1.ListActionsRequest\x1a\x1e.sluice.v1.ListActionsResponse\x12O\n" +
 	"\fCancelAction\x12\x1e.sluice.v1.CancelActionRequest\x1a\x1f.sluice.v1.CancelActionResponse\x12Q\n" +
-	"\fWatchActions\x12\x1e.sluice.v1.WatchActionsRequest\x1a\x1f.sluice.v1.WatchActionsResponse0\x01B:Z8github.com/sluice/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\fWatchActions\x12\x1e.sluice.v1.WatchActionsRequest\x1a\x1f.sluice.v1.WatchActionsResponse0\x01\x12O\n" +
+	"\fInspectNodes\x12\x1e.sluice.v1.InspectNodesRequest\x1a\x1f.sluice.v1.InspectNodesResponse\x12L\n" +
+	"\vPlanRemoval\x12\x1d.sluice.v1.PlanRemovalRequest\x1a\x1e.sluice.v1.PlanRemovalResponseB:Z8github.com/sluice/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var (
 	file_sluice_v1_operator_service_proto_rawDescOnce sync.Once
@@ -847,7 +1061,7 @@ func file_sluice_v1_operator_service_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_operator_service_proto_rawDescData
 }
 
-var file_sluice_v1_operator_service_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_sluice_v1_operator_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_sluice_v1_operator_service_proto_goTypes = []any{
 	(*Action)(nil),                // 0: sluice.v1.Action
 	(*CreateActionRequest)(nil),   // 1: sluice.v1.CreateActionRequest
@@ -860,42 +1074,57 @@ var file_sluice_v1_operator_service_proto_goTypes = []any{
 	(*CancelActionResponse)(nil),  // 8: sluice.v1.CancelActionResponse
 	(*WatchActionsRequest)(nil),   // 9: sluice.v1.WatchActionsRequest
 	(*WatchActionsResponse)(nil),  // 10: sluice.v1.WatchActionsResponse
-	(*ActionSpec)(nil),            // 11: sluice.v1.ActionSpec
-	(*Status)(nil),                // 12: sluice.v1.Status
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(State)(0),                    // 15: sluice.v1.State
+	(*InspectNodesRequest)(nil),   // 11: sluice.v1.InspectNodesRequest
+	(*InspectNodesResponse)(nil),  // 12: sluice.v1.InspectNodesResponse
+	(*PlanRemovalRequest)(nil),    // 13: sluice.v1.PlanRemovalRequest
+	(*PlanRemovalResponse)(nil),   // 14: sluice.v1.PlanRemovalResponse
+	(*ActionSpec)(nil),            // 15: sluice.v1.ActionSpec
+	(*Status)(nil),                // 16: sluice.v1.Status
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(State)(0),                    // 19: sluice.v1.State
+	(*InspectNodes)(nil),          // 20: sluice.v1.InspectNodes
+	(*NodePage)(nil),              // 21: sluice.v1.NodePage
+	(*PlanRemoval)(nil),           // 22: sluice.v1.PlanRemoval
 }
 var file_sluice_v1_operator_service_proto_depIdxs = []int32{
-	11, // 0: sluice.v1.Action.spec:type_name -> sluice.v1.ActionSpec
-	12, // 1: sluice.v1.Action.status:type_name -> sluice.v1.Status
-	13, // 2: sluice.v1.Action.create_time:type_name -> google.protobuf.Timestamp
-	13, // 3: sluice.v1.Action.start_time:type_name -> google.protobuf.Timestamp
-	13, // 4: sluice.v1.Action.finish_time:type_name -> google.protobuf.Timestamp
-	13, // 5: sluice.v1.Action.expire_time:type_name -> google.protobuf.Timestamp
-	11, // 6: sluice.v1.CreateActionRequest.spec:type_name -> sluice.v1.ActionSpec
-	14, // 7: sluice.v1.CreateActionRequest.ttl:type_name -> google.protobuf.Duration
+	15, // 0: sluice.v1.Action.spec:type_name -> sluice.v1.ActionSpec
+	16, // 1: sluice.v1.Action.status:type_name -> sluice.v1.Status
+	17, // 2: sluice.v1.Action.create_time:type_name -> google.protobuf.Timestamp
+	17, // 3: sluice.v1.Action.start_time:type_name -> google.protobuf.Timestamp
+	17, // 4: sluice.v1.Action.finish_time:type_name -> google.protobuf.Timestamp
+	17, // 5: sluice.v1.Action.expire_time:type_name -> google.protobuf.Timestamp
+	15, // 6: sluice.v1.CreateActionRequest.spec:type_name -> sluice.v1.ActionSpec
+	18, // 7: sluice.v1.CreateActionRequest.ttl:type_name -> google.protobuf.Duration
 	0,  // 8: sluice.v1.CreateActionResponse.action:type_name -> sluice.v1.Action
 	0,  // 9: sluice.v1.GetActionResponse.action:type_name -> sluice.v1.Action
-	15, // 10: sluice.v1.ListActionsRequest.states:type_name -> sluice.v1.State
+	19, // 10: sluice.v1.ListActionsRequest.states:type_name -> sluice.v1.State
 	0,  // 11: sluice.v1.ListActionsResponse.actions:type_name -> sluice.v1.Action
 	0,  // 12: sluice.v1.CancelActionResponse.action:type_name -> sluice.v1.Action
 	0,  // 13: sluice.v1.WatchActionsResponse.action:type_name -> sluice.v1.Action
-	1,  // 14: sluice.v1.OperatorService.CreateAction:input_type -> sluice.v1.CreateActionRequest
-	3,  // 15: sluice.v1.OperatorService.GetAction:input_type -> sluice.v1.GetActionRequest
-	5,  // 16: sluice.v1.OperatorService.ListActions:input_type -> sluice.v1.ListActionsRequest
-	7,  // 17: sluice.v1.OperatorService.CancelAction:input_type -> sluice.v1.CancelActionRequest
-	9,  // 18: sluice.v1.OperatorService.WatchActions:input_type -> sluice.v1.WatchActionsRequest
-	2,  // 19: sluice.v1.OperatorService.CreateAction:output_type -> sluice.v1.CreateActionResponse
-	4,  // 20: sluice.v1.OperatorService.GetAction:output_type -> sluice.v1.GetActionResponse
-	6,  // 21: sluice.v1.OperatorService.ListActions:output_type -> sluice.v1.ListActionsResponse
-	8,  // 22: sluice.v1.OperatorService.CancelAction:output_type -> sluice.v1.CancelActionResponse
-	10, // 23: sluice.v1.OperatorService.WatchActions:output_type -> sluice.v1.WatchActionsResponse
-	19, // [19:24] is the sub-list for method output_type
-	14, // [14:19] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	20, // 14: sluice.v1.InspectNodesRequest.query:type_name -> sluice.v1.InspectNodes
+	21, // 15: sluice.v1.InspectNodesResponse.page:type_name -> sluice.v1.NodePage
+	22, // 16: sluice.v1.PlanRemovalRequest.query:type_name -> sluice.v1.PlanRemoval
+	16, // 17: sluice.v1.PlanRemovalResponse.status:type_name -> sluice.v1.Status
+	1,  // 18: sluice.v1.OperatorService.CreateAction:input_type -> sluice.v1.CreateActionRequest
+	3,  // 19: sluice.v1.OperatorService.GetAction:input_type -> sluice.v1.GetActionRequest
+	5,  // 20: sluice.v1.OperatorService.ListActions:input_type -> sluice.v1.ListActionsRequest
+	7,  // 21: sluice.v1.OperatorService.CancelAction:input_type -> sluice.v1.CancelActionRequest
+	9,  // 22: sluice.v1.OperatorService.WatchActions:input_type -> sluice.v1.WatchActionsRequest
+	11, // 23: sluice.v1.OperatorService.InspectNodes:input_type -> sluice.v1.InspectNodesRequest
+	13, // 24: sluice.v1.OperatorService.PlanRemoval:input_type -> sluice.v1.PlanRemovalRequest
+	2,  // 25: sluice.v1.OperatorService.CreateAction:output_type -> sluice.v1.CreateActionResponse
+	4,  // 26: sluice.v1.OperatorService.GetAction:output_type -> sluice.v1.GetActionResponse
+	6,  // 27: sluice.v1.OperatorService.ListActions:output_type -> sluice.v1.ListActionsResponse
+	8,  // 28: sluice.v1.OperatorService.CancelAction:output_type -> sluice.v1.CancelActionResponse
+	10, // 29: sluice.v1.OperatorService.WatchActions:output_type -> sluice.v1.WatchActionsResponse
+	12, // 30: sluice.v1.OperatorService.InspectNodes:output_type -> sluice.v1.InspectNodesResponse
+	14, // 31: sluice.v1.OperatorService.PlanRemoval:output_type -> sluice.v1.PlanRemovalResponse
+	25, // [25:32] is the sub-list for method output_type
+	18, // [18:25] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_operator_service_proto_init() }
@@ -915,7 +1144,7 @@ func file_sluice_v1_operator_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_operator_service_proto_rawDesc), len(file_sluice_v1_operator_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,8 @@ const (
 	OperatorService_ListActions_FullMethodName  = "/sluice.v1.OperatorService/ListActions"
 	OperatorService_CancelAction_FullMethodName = "/sluice.v1.OperatorService/CancelAction"
 	OperatorService_WatchActions_FullMethodName = "/sluice.v1.OperatorService/WatchActions"
+	OperatorService_InspectNodes_FullMethodName = "/sluice.v1.OperatorService/InspectNodes"
+	OperatorService_PlanRemoval_FullMethodName  = "/sluice.v1.OperatorService/PlanRemoval"
 )
 
 // OperatorServiceClient is the client API for OperatorService service.
@@ -45,6 +47,12 @@ type OperatorServiceClient interface {
 	CancelAction(ctx context.Context, in *CancelActionRequest, opts ...grpc.CallOption) (*CancelActionResponse, error)
 	// The current state first, then snapshots. Intermediate ones may be skipped, a final one never.
 	WatchActions(ctx context.Context, in *WatchActionsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchActionsResponse], error)
+	// Has the cluster's agent list its nodes, and returns the answer. It needs only a read token, and leaves
+	// nothing in the history. With no agent connected it fails within 5s, as FAILED_PRECONDITION.
+	InspectNodes(ctx context.Context, in *InspectNodesRequest, opts ...grpc.CallOption) (*InspectNodesResponse, error)
+	// Has the cluster's agent plan the removal of some nodes, and returns the answer, as InspectNodes does.
+	// A plan that would fail is still an answer: read its status.
+	PlanRemoval(ctx context.Context, in *PlanRemovalRequest, opts ...grpc.CallOption) (*PlanRemovalResponse, error)
 }
 
 type operatorServiceClient struct {
@@ -114,6 +122,26 @@ func (c *operatorServiceClient) WatchActions(ctx context.Context, in *WatchActio
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_WatchActionsClient = grpc.ServerStreamingClient[WatchActionsResponse]
 
+func (c *operatorServiceClient) InspectNodes(ctx context.Context, in *InspectNodesRequest, opts ...grpc.CallOption) (*InspectNodesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InspectNodesResponse)
+	err := c.cc.Invoke(ctx, OperatorService_InspectNodes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) PlanRemoval(ctx context.Context, in *PlanRemovalRequest, opts ...grpc.CallOption) (*PlanRemovalResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanRemovalResponse)
+	err := c.cc.Invoke(ctx, OperatorService_PlanRemoval_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OperatorServiceServer is the server API for OperatorService service.
 // All implementations must embed UnimplementedOperatorServiceServer
 // for forward compatibility.
@@ -133,6 +161,12 @@ type OperatorServiceServer interface {
 	CancelAction(context.Context, *CancelActionRequest) (*CancelActionResponse, error)
 	// The current state first, then snapshots. Intermediate ones may be skipped, a final one never.
 	WatchActions(*WatchActionsRequest, grpc.ServerStreamingServer[WatchActionsResponse]) error
+	// Has the cluster's agent list its nodes, and returns the answer. It needs only a read token, and leaves
+	// nothing in the history. With no agent connected it fails within 5s, as FAILED_PRECONDITION.
+	InspectNodes(context.Context, *InspectNodesRequest) (*InspectNodesResponse, error)
+	// Has the cluster's agent plan the removal of some nodes, and returns the answer, as InspectNodes does.
+	// A plan that would fail is still an answer: read its status.
+	PlanRemoval(context.Context, *PlanRemovalRequest) (*PlanRemovalResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
 }
 
@@ -157,6 +191,12 @@ func (UnimplementedOperatorServiceServer) CancelAction(context.Context, *CancelA
 }
 func (UnimplementedOperatorServiceServer) WatchActions(*WatchActionsRequest, grpc.ServerStreamingServer[WatchActionsResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchActions not implemented")
+}
+func (UnimplementedOperatorServiceServer) InspectNodes(context.Context, *InspectNodesRequest) (*InspectNodesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InspectNodes not implemented")
+}
+func (UnimplementedOperatorServiceServer) PlanRemoval(context.Context, *PlanRemovalRequest) (*PlanRemovalResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanRemoval not implemented")
 }
 func (UnimplementedOperatorServiceServer) mustEmbedUnimplementedOperatorServiceServer() {}
 func (UnimplementedOperatorServiceServer) testEmbeddedByValue()                         {}
@@ -262,6 +302,42 @@ func _OperatorService_WatchActions_Handler(srv interface{}, stream grpc.ServerSt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_WatchActionsServer = grpc.ServerStreamingServer[WatchActionsResponse]
 
+func _OperatorService_InspectNodes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectNodesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).InspectNodes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_InspectNodes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).InspectNodes(ctx, req.(*InspectNodesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_PlanRemoval_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanRemovalRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).PlanRemoval(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_PlanRemoval_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).PlanRemoval(ctx, req.(*PlanRemovalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OperatorService_ServiceDesc is the grpc.ServiceDesc for OperatorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -284,6 +360,14 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CancelAction",
 			Handler:    _OperatorService_CancelAction_Handler,
+		},
+		{
+			MethodName: "InspectNodes",
+			Handler:    _OperatorService_InspectNodes_Handler,
+		},
+		{
+			MethodName: "PlanRemoval",
+			Handler:    _OperatorService_PlanRemoval_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -80,23 +80,85 @@ func (Fallback) EnumDescriptor() ([]byte, []int) {
 	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{0}
 }
 
+// What WaitForNodes waits for.
+type NodeCondition int32
+
+const (
+	// Never valid.
+	NodeCondition_NODE_CONDITION_UNSPECIFIED NodeCondition = 0
+	// The node exists, its Ready condition is True, and its cloud provider's uninitialized taint is gone.
+	NodeCondition_NODE_CONDITION_READY NodeCondition = 1
+	// The node is ready, with another boot id.
+	NodeCondition_NODE_CONDITION_REBOOTED NodeCondition = 2
+	// The Node no longer exists. With node_uid or provider_id, another node may have taken its name.
+	NodeCondition_NODE_CONDITION_GONE NodeCondition = 3
+)
+
+// Enum value maps for NodeCondition.
+var (
+	NodeCondition_name = map[int32]string{
+		0: "NODE_CONDITION_UNSPECIFIED",
+		1: "NODE_CONDITION_READY",
+		2: "NODE_CONDITION_REBOOTED",
+		3: "NODE_CONDITION_GONE",
+	}
+	NodeCondition_value = map[string]int32{
+		"NODE_CONDITION_UNSPECIFIED": 0,
+		"NODE_CONDITION_READY":       1,
+		"NODE_CONDITION_REBOOTED":    2,
+		"NODE_CONDITION_GONE":        3,
+	}
+)
+
+func (x NodeCondition) Enum() *NodeCondition {
+	p := new(NodeCondition)
+	*p = x
+	return p
+}
+
+func (x NodeCondition) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NodeCondition) Descriptor() protoreflect.EnumDescriptor {
+	return file_sluice_v1_spec_proto_enumTypes[1].Descriptor()
+}
+
+func (NodeCondition) Type() protoreflect.EnumType {
+	return &file_sluice_v1_spec_proto_enumTypes[1]
+}
+
+func (x NodeCondition) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NodeCondition.Descriptor instead.
+func (NodeCondition) EnumDescriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{1}
+}
+
 // What to do, and to which node.
 //
 // An agent that meets a kind, field or enum value that it does not know, anywhere in here, fails the
 // action as REASON_UNSUPPORTED: an ignored option could be a safeguard.
 type ActionSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The Node's name. Empty only for drain_pool.
+	// The Node's name. It may be left empty if provider_id is set, and must be for the kinds that are not
+	// about one node: drain_pool, inspect_nodes, plan_removal, and wait_for_nodes with a selector.
 	NodeName string `protobuf:"bytes,1,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	// Optional precondition: a node with another UID is SKIPPED as REASON_NODE_REPLACED.
 	NodeUid string `protobuf:"bytes,2,opt,name=node_uid,json=nodeUid,proto3" json:"node_uid,omitempty"`
-	// Optional precondition on the node's spec.providerID, like node_uid.
+	// With node_name: an optional precondition on the node's spec.providerID, like node_uid. Without it:
+	// names the node.
 	ProviderId string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	// Report what would happen, and write nothing to the cluster. The state is the one that the real
 	// action is expected to reach, and the policy applies.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// Why; shown in events and listings. At most 1024 bytes.
 	Note string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	// For a dry run of a drain or a delete: the names of all the nodes that would go at the same time, in the
+	// same way. The result is this node's part of one plan for them all. At most 1000.
+	DryRunWith []string `protobuf:"bytes,6,rep,name=dry_run_with,json=dryRunWith,proto3" json:"dry_run_with,omitempty"`
 	// Exactly one is required.
 	//
 	// Types that are valid to be assigned to Kind:
@@ -107,6 +169,10 @@ type ActionSpec struct {
 	//	*ActionSpec_UncordonNode
 	//	*ActionSpec_DrainPool
 	//	*ActionSpec_CordonNode
+	//	*ActionSpec_InspectNodes
+	//	*ActionSpec_PlanRemoval
+	//	*ActionSpec_WaitForNodes
+	//	*ActionSpec_LabelNode
 	Kind          isActionSpec_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -177,6 +243,13 @@ func (x *ActionSpec) GetNote() string {
 	return ""
 }
 
+func (x *ActionSpec) GetDryRunWith() []string {
+	if x != nil {
+		return x.DryRunWith
+	}
+	return nil
+}
+
 func (x *ActionSpec) GetKind() isActionSpec_Kind {
 	if x != nil {
 		return x.Kind
@@ -238,6 +311,42 @@ func (x *ActionSpec) GetCordonNode() *CordonNode {
 	return nil
 }
 
+func (x *ActionSpec) GetInspectNodes() *InspectNodes {
+	if x != nil {
+		if x, ok := x.Kind.(*ActionSpec_InspectNodes); ok {
+			return x.InspectNodes
+		}
+	}
+	return nil
+}
+
+func (x *ActionSpec) GetPlanRemoval() *PlanRemoval {
+	if x != nil {
+		if x, ok := x.Kind.(*ActionSpec_PlanRemoval); ok {
+			return x.PlanRemoval
+		}
+	}
+	return nil
+}
+
+func (x *ActionSpec) GetWaitForNodes() *WaitForNodes {
+	if x != nil {
+		if x, ok := x.Kind.(*ActionSpec_WaitForNodes); ok {
+			return x.WaitForNodes
+		}
+	}
+	return nil
+}
+
+func (x *ActionSpec) GetLabelNode() *LabelNode {
+	if x != nil {
+		if x, ok := x.Kind.(*ActionSpec_LabelNode); ok {
+			return x.LabelNode
+		}
+	}
+	return nil
+}
+
 type isActionSpec_Kind interface {
 	isActionSpec_Kind()
 }
@@ -272,6 +381,26 @@ type ActionSpec_CordonNode struct {
 	CordonNode *CordonNode `protobuf:"bytes,15,opt,name=cordon_node,json=cordonNode,proto3,oneof"`
 }
 
+type ActionSpec_InspectNodes struct {
+	// List nodes, and change nothing.
+	InspectNodes *InspectNodes `protobuf:"bytes,16,opt,name=inspect_nodes,json=inspectNodes,proto3,oneof"`
+}
+
+type ActionSpec_PlanRemoval struct {
+	// Work out what removing some nodes together would do, and change nothing.
+	PlanRemoval *PlanRemoval `protobuf:"bytes,17,opt,name=plan_removal,json=planRemoval,proto3,oneof"`
+}
+
+type ActionSpec_WaitForNodes struct {
+	// Wait for nodes to be ready, rebooted or gone, and change nothing.
+	WaitForNodes *WaitForNodes `protobuf:"bytes,18,opt,name=wait_for_nodes,json=waitForNodes,proto3,oneof"`
+}
+
+type ActionSpec_LabelNode struct {
+	// Set and remove labels.
+	LabelNode *LabelNode `protobuf:"bytes,19,opt,name=label_node,json=labelNode,proto3,oneof"`
+}
+
 func (*ActionSpec_DrainNode) isActionSpec_Kind() {}
 
 func (*ActionSpec_DeleteNode) isActionSpec_Kind() {}
@@ -283,6 +412,14 @@ func (*ActionSpec_UncordonNode) isActionSpec_Kind() {}
 func (*ActionSpec_DrainPool) isActionSpec_Kind() {}
 
 func (*ActionSpec_CordonNode) isActionSpec_Kind() {}
+
+func (*ActionSpec_InspectNodes) isActionSpec_Kind() {}
+
+func (*ActionSpec_PlanRemoval) isActionSpec_Kind() {}
+
+func (*ActionSpec_WaitForNodes) isActionSpec_Kind() {}
+
+func (*ActionSpec_LabelNode) isActionSpec_Kind() {}
 
 // Cordons a node, evicts its pods as their PodDisruptionBudgets (PDBs) allow, and waits until they are
 // gone. DaemonSet, mirror and finished pods are ignored.
@@ -329,6 +466,11 @@ type DrainNode struct {
 	// go, take the old pod out of its Services, and wait this long before evicting it. Pods that need no
 	// replacement first are evicted as usual.
 	ConnectionDrain *durationpb.Duration `protobuf:"bytes,16,opt,name=connection_drain,json=connectionDrain,proto3" json:"connection_drain,omitempty"`
+	// Once the node is empty, succeed only when each controller whose pods were moved has as many Ready pods
+	// as it had before, or as it now wants. Jobs are not waited for.
+	WaitForWorkloads bool `protobuf:"varint,17,opt,name=wait_for_workloads,json=waitForWorkloads,proto3" json:"wait_for_workloads,omitempty"`
+	// How long wait_for_workloads waits, from when the last pod went. Unset: 10m.
+	WorkloadTimeout *durationpb.Duration `protobuf:"bytes,18,opt,name=workload_timeout,json=workloadTimeout,proto3" json:"workload_timeout,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -471,6 +613,20 @@ func (x *DrainNode) GetSettleTime() *durationpb.Duration {
 func (x *DrainNode) GetConnectionDrain() *durationpb.Duration {
 	if x != nil {
 		return x.ConnectionDrain
+	}
+	return nil
+}
+
+func (x *DrainNode) GetWaitForWorkloads() bool {
+	if x != nil {
+		return x.WaitForWorkloads
+	}
+	return false
+}
+
+func (x *DrainNode) GetWorkloadTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.WorkloadTimeout
 	}
 	return nil
 }
@@ -756,9 +912,12 @@ type DrainPool struct {
 	// cluster that is not Ready, is cordoned or is being removed counts, whoever caused it, and is not picked.
 	MaxUnavailable string `protobuf:"bytes,2,opt,name=max_unavailable,json=maxUnavailable,proto3" json:"max_unavailable,omitempty"`
 	// How to drain each node. Unset: the defaults.
-	Drain         *DrainNode `protobuf:"bytes,3,opt,name=drain,proto3" json:"drain,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Drain *DrainNode `protobuf:"bytes,3,opt,name=drain,proto3" json:"drain,omitempty"`
+	// Also drain the matching nodes that are already cordoned or not Ready. They are picked first, and need no
+	// place under max_unavailable. Otherwise those that still have pods to move are reported as SKIPPED.
+	IncludeUnavailable bool `protobuf:"varint,4,opt,name=include_unavailable,json=includeUnavailable,proto3" json:"include_unavailable,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *DrainPool) Reset() {
@@ -812,11 +971,371 @@ func (x *DrainPool) GetDrain() *DrainNode {
 	return nil
 }
 
+func (x *DrainPool) GetIncludeUnavailable() bool {
+	if x != nil {
+		return x.IncludeUnavailable
+	}
+	return false
+}
+
+// Lists nodes from a snapshot that is at most a few seconds old. Like a dry run, it waits behind no other
+// action and ignores a paused policy. The answer is Status.node_page.
+type InspectNodes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A label selector. Empty: every node.
+	NodeSelector string `protobuf:"bytes,1,opt,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty"`
+	// Also say of each node whether it could be removed, and name a set that can go together.
+	Removable bool `protobuf:"varint,2,opt,name=removable,proto3" json:"removable,omitempty"`
+	// With removable: how the nodes would be drained. Unset: the defaults.
+	Drain *DrainNode `protobuf:"bytes,3,opt,name=drain,proto3" json:"drain,omitempty"`
+	// The most nodes to return. The agent may return fewer, and picks a size for zero.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The previous page's next_page_token, with the same other fields.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InspectNodes) Reset() {
+	*x = InspectNodes{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InspectNodes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InspectNodes) ProtoMessage() {}
+
+func (x *InspectNodes) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InspectNodes.ProtoReflect.Descriptor instead.
+func (*InspectNodes) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *InspectNodes) GetNodeSelector() string {
+	if x != nil {
+		return x.NodeSelector
+	}
+	return ""
+}
+
+func (x *InspectNodes) GetRemovable() bool {
+	if x != nil {
+		return x.Removable
+	}
+	return false
+}
+
+func (x *InspectNodes) GetDrain() *DrainNode {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *InspectNodes) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *InspectNodes) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// Works out what would happen if some nodes were drained at the same time. Each PDB's disruptions and each
+// other node's free capacity are used once, across all of them. Like a dry run, it ends in the state that
+// the real drains are expected to reach, with a NodeReport for each node. The details are in Status.plan.
+type PlanRemoval struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The nodes, each by name or by provider id; at most 1000. Set this or node_selector.
+	Nodes []string `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// A label selector.
+	NodeSelector string `protobuf:"bytes,2,opt,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty"`
+	// How to drain each node. Unset: the defaults.
+	Drain *DrainNode `protobuf:"bytes,3,opt,name=drain,proto3" json:"drain,omitempty"`
+	// Nodes to imagine as having joined first.
+	AddNodes      []*NewNodes `protobuf:"bytes,4,rep,name=add_nodes,json=addNodes,proto3" json:"add_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanRemoval) Reset() {
+	*x = PlanRemoval{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanRemoval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanRemoval) ProtoMessage() {}
+
+func (x *PlanRemoval) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanRemoval.ProtoReflect.Descriptor instead.
+func (*PlanRemoval) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PlanRemoval) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *PlanRemoval) GetNodeSelector() string {
+	if x != nil {
+		return x.NodeSelector
+	}
+	return ""
+}
+
+func (x *PlanRemoval) GetDrain() *DrainNode {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *PlanRemoval) GetAddNodes() []*NewNodes {
+	if x != nil {
+		return x.AddNodes
+	}
+	return nil
+}
+
+// Imagined nodes. Each is Ready, and has the labels, capacity, DaemonSet pods and lasting taints of an existing one.
+type NewNodes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many; at most 1000 in all.
+	Count int32 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// The name of the node to copy.
+	Like          string `protobuf:"bytes,2,opt,name=like,proto3" json:"like,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NewNodes) Reset() {
+	*x = NewNodes{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NewNodes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NewNodes) ProtoMessage() {}
+
+func (x *NewNodes) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NewNodes.ProtoReflect.Descriptor instead.
+func (*NewNodes) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *NewNodes) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *NewNodes) GetLike() string {
+	if x != nil {
+		return x.Like
+	}
+	return ""
+}
+
+// Waits for the action's node, or for the nodes that match a selector. It holds no node's lock and ignores
+// a paused policy. On success, Status.nodes has the nodes that met the condition. At the timeout it fails as
+// REASON_CONDITION_NOT_MET.
+type WaitForNodes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What to wait for. Required.
+	Condition NodeCondition `protobuf:"varint,1,opt,name=condition,proto3,enum=sluice.v1.NodeCondition" json:"condition,omitempty"`
+	// A label selector, in place of the action's node. Not for NODE_CONDITION_REBOOTED.
+	NodeSelector string `protobuf:"bytes,2,opt,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty"`
+	// With node_selector and NODE_CONDITION_READY: how many must be ready. Zero: all that match, and at least one.
+	Count int32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	// For NODE_CONDITION_REBOOTED: the boot id from before the reboot. Empty: the one that the node has when the
+	// wait begins, which misses a reboot that has ended by then.
+	BootId string `protobuf:"bytes,4,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// How long to wait, from the action's creation. Unset: 10m.
+	Timeout       *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WaitForNodes) Reset() {
+	*x = WaitForNodes{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WaitForNodes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WaitForNodes) ProtoMessage() {}
+
+func (x *WaitForNodes) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WaitForNodes.ProtoReflect.Descriptor instead.
+func (*WaitForNodes) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *WaitForNodes) GetCondition() NodeCondition {
+	if x != nil {
+		return x.Condition
+	}
+	return NodeCondition_NODE_CONDITION_UNSPECIFIED
+}
+
+func (x *WaitForNodes) GetNodeSelector() string {
+	if x != nil {
+		return x.NodeSelector
+	}
+	return ""
+}
+
+func (x *WaitForNodes) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *WaitForNodes) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *WaitForNodes) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// Sets and removes labels in one write. Each key must be under one of the policy's writableLabelPrefixes.
+type LabelNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The labels to set. An existing value is overwritten.
+	Set map[string]string `protobuf:"bytes,1,rep,name=set,proto3" json:"set,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The keys to remove.
+	Remove        []string `protobuf:"bytes,2,rep,name=remove,proto3" json:"remove,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelNode) Reset() {
+	*x = LabelNode{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelNode) ProtoMessage() {}
+
+func (x *LabelNode) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelNode.ProtoReflect.Descriptor instead.
+func (*LabelNode) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *LabelNode) GetSet() map[string]string {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *LabelNode) GetRemove() []string {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
 var File_sluice_v1_spec_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14sluice/v1/spec.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf3\x03\n" +
+	"\x14sluice/v1/spec.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\"\x8a\x06\n" +
 	"\n" +
 	"ActionSpec\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12\x19\n" +
@@ -824,7 +1343,9 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\vprovider_id\x18\x03 \x01(\tR\n" +
 	"providerId\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\x125\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\x12 \n" +
+	"\fdry_run_with\x18\x06 \x03(\tR\n" +
+	"dryRunWith\x125\n" +
 	"\n" +
 	"drain_node\x18\n" +
 	" \x01(\v2\x14.sluice.v1.DrainNodeH\x00R\tdrainNode\x128\n" +
@@ -836,8 +1357,13 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"drain_pool\x18\x0e \x01(\v2\x14.sluice.v1.DrainPoolH\x00R\tdrainPool\x128\n" +
 	"\vcordon_node\x18\x0f \x01(\v2\x15.sluice.v1.CordonNodeH\x00R\n" +
-	"cordonNodeB\x06\n" +
-	"\x04kind\"\x91\a\n" +
+	"cordonNode\x12>\n" +
+	"\rinspect_nodes\x18\x10 \x01(\v2\x17.sluice.v1.InspectNodesH\x00R\finspectNodes\x12;\n" +
+	"\fplan_removal\x18\x11 \x01(\v2\x16.sluice.v1.PlanRemovalH\x00R\vplanRemoval\x12?\n" +
+	"\x0ewait_for_nodes\x18\x12 \x01(\v2\x17.sluice.v1.WaitForNodesH\x00R\fwaitForNodes\x125\n" +
+	"\n" +
+	"label_node\x18\x13 \x01(\v2\x14.sluice.v1.LabelNodeH\x00R\tlabelNodeB\x06\n" +
+	"\x04kind\"\x85\b\n" +
 	"\tDrainNode\x12D\n" +
 	"\x10eviction_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x0fevictionTimeout\x12/\n" +
 	"\bfallback\x18\x02 \x01(\x0e2\x13.sluice.v1.FallbackR\bfallback\x12@\n" +
@@ -856,7 +1382,9 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x1cskip_wait_for_delete_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x18skipWaitForDeleteTimeout\x12:\n" +
 	"\vsettle_time\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"settleTime\x12D\n" +
-	"\x10connection_drain\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\x0fconnectionDrain\"f\n" +
+	"\x10connection_drain\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\x0fconnectionDrain\x12,\n" +
+	"\x12wait_for_workloads\x18\x11 \x01(\bR\x10waitForWorkloads\x12D\n" +
+	"\x10workload_timeout\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x0fworkloadTimeout\"f\n" +
 	"\n" +
 	"DeleteNode\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12,\n" +
@@ -873,16 +1401,49 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"CordonNode\"-\n" +
 	"\fUncordonNode\x12\x1d\n" +
 	"\n" +
-	"any_cordon\x18\x01 \x01(\bR\tanyCordon\"\x85\x01\n" +
+	"any_cordon\x18\x01 \x01(\bR\tanyCordon\"\xb6\x01\n" +
 	"\tDrainPool\x12#\n" +
 	"\rnode_selector\x18\x01 \x01(\tR\fnodeSelector\x12'\n" +
 	"\x0fmax_unavailable\x18\x02 \x01(\tR\x0emaxUnavailable\x12*\n" +
-	"\x05drain\x18\x03 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain*g\n" +
+	"\x05drain\x18\x03 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12/\n" +
+	"\x13include_unavailable\x18\x04 \x01(\bR\x12includeUnavailable\"\xb9\x01\n" +
+	"\fInspectNodes\x12#\n" +
+	"\rnode_selector\x18\x01 \x01(\tR\fnodeSelector\x12\x1c\n" +
+	"\tremovable\x18\x02 \x01(\bR\tremovable\x12*\n" +
+	"\x05drain\x18\x03 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"\xa6\x01\n" +
+	"\vPlanRemoval\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12#\n" +
+	"\rnode_selector\x18\x02 \x01(\tR\fnodeSelector\x12*\n" +
+	"\x05drain\x18\x03 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x120\n" +
+	"\tadd_nodes\x18\x04 \x03(\v2\x13.sluice.v1.NewNodesR\baddNodes\"4\n" +
+	"\bNewNodes\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x12\n" +
+	"\x04like\x18\x02 \x01(\tR\x04like\"\xcf\x01\n" +
+	"\fWaitForNodes\x126\n" +
+	"\tcondition\x18\x01 \x01(\x0e2\x18.sluice.v1.NodeConditionR\tcondition\x12#\n" +
+	"\rnode_selector\x18\x02 \x01(\tR\fnodeSelector\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x05R\x05count\x12\x17\n" +
+	"\aboot_id\x18\x04 \x01(\tR\x06bootId\x123\n" +
+	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x8c\x01\n" +
+	"\tLabelNode\x12/\n" +
+	"\x03set\x18\x01 \x03(\v2\x1d.sluice.v1.LabelNode.SetEntryR\x03set\x12\x16\n" +
+	"\x06remove\x18\x02 \x03(\tR\x06remove\x1a6\n" +
+	"\bSetEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*g\n" +
 	"\bFallback\x12\x18\n" +
 	"\x14FALLBACK_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rFALLBACK_NONE\x10\x01\x12\x13\n" +
 	"\x0fFALLBACK_DELETE\x10\x02\x12\x19\n" +
-	"\x15FALLBACK_FORCE_DELETE\x10\x03B:Z8github.com/sluice/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\x15FALLBACK_FORCE_DELETE\x10\x03*\x7f\n" +
+	"\rNodeCondition\x12\x1e\n" +
+	"\x1aNODE_CONDITION_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14NODE_CONDITION_READY\x10\x01\x12\x1b\n" +
+	"\x17NODE_CONDITION_REBOOTED\x10\x02\x12\x17\n" +
+	"\x13NODE_CONDITION_GONE\x10\x03B:Z8github.com/sluice/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var (
 	file_sluice_v1_spec_proto_rawDescOnce sync.Once
@@ -896,45 +1457,63 @@ func file_sluice_v1_spec_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_spec_proto_rawDescData
 }
 
-var file_sluice_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_sluice_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_sluice_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_sluice_v1_spec_proto_goTypes = []any{
 	(Fallback)(0),               // 0: sluice.v1.Fallback
-	(*ActionSpec)(nil),          // 1: sluice.v1.ActionSpec
-	(*DrainNode)(nil),           // 2: sluice.v1.DrainNode
-	(*DeleteNode)(nil),          // 3: sluice.v1.DeleteNode
-	(*TaintNode)(nil),           // 4: sluice.v1.TaintNode
-	(*Taint)(nil),               // 5: sluice.v1.Taint
-	(*CordonNode)(nil),          // 6: sluice.v1.CordonNode
-	(*UncordonNode)(nil),        // 7: sluice.v1.UncordonNode
-	(*DrainPool)(nil),           // 8: sluice.v1.DrainPool
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(NodeCondition)(0),          // 1: sluice.v1.NodeCondition
+	(*ActionSpec)(nil),          // 2: sluice.v1.ActionSpec
+	(*DrainNode)(nil),           // 3: sluice.v1.DrainNode
+	(*DeleteNode)(nil),          // 4: sluice.v1.DeleteNode
+	(*TaintNode)(nil),           // 5: sluice.v1.TaintNode
+	(*Taint)(nil),               // 6: sluice.v1.Taint
+	(*CordonNode)(nil),          // 7: sluice.v1.CordonNode
+	(*UncordonNode)(nil),        // 8: sluice.v1.UncordonNode
+	(*DrainPool)(nil),           // 9: sluice.v1.DrainPool
+	(*InspectNodes)(nil),        // 10: sluice.v1.InspectNodes
+	(*PlanRemoval)(nil),         // 11: sluice.v1.PlanRemoval
+	(*NewNodes)(nil),            // 12: sluice.v1.NewNodes
+	(*WaitForNodes)(nil),        // 13: sluice.v1.WaitForNodes
+	(*LabelNode)(nil),           // 14: sluice.v1.LabelNode
+	nil,                         // 15: sluice.v1.LabelNode.SetEntry
+	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
 }
 var file_sluice_v1_spec_proto_depIdxs = []int32{
-	2,  // 0: sluice.v1.ActionSpec.drain_node:type_name -> sluice.v1.DrainNode
-	3,  // 1: sluice.v1.ActionSpec.delete_node:type_name -> sluice.v1.DeleteNode
-	4,  // 2: sluice.v1.ActionSpec.taint_node:type_name -> sluice.v1.TaintNode
-	7,  // 3: sluice.v1.ActionSpec.uncordon_node:type_name -> sluice.v1.UncordonNode
-	8,  // 4: sluice.v1.ActionSpec.drain_pool:type_name -> sluice.v1.DrainPool
-	6,  // 5: sluice.v1.ActionSpec.cordon_node:type_name -> sluice.v1.CordonNode
-	9,  // 6: sluice.v1.DrainNode.eviction_timeout:type_name -> google.protobuf.Duration
-	0,  // 7: sluice.v1.DrainNode.fallback:type_name -> sluice.v1.Fallback
-	9,  // 8: sluice.v1.DrainNode.delete_timeout:type_name -> google.protobuf.Duration
-	9,  // 9: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
-	9,  // 10: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
-	9,  // 11: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
-	9,  // 12: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
-	9,  // 13: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
-	9,  // 14: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
-	2,  // 15: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
-	5,  // 16: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
-	5,  // 17: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
-	2,  // 18: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	3,  // 0: sluice.v1.ActionSpec.drain_node:type_name -> sluice.v1.DrainNode
+	4,  // 1: sluice.v1.ActionSpec.delete_node:type_name -> sluice.v1.DeleteNode
+	5,  // 2: sluice.v1.ActionSpec.taint_node:type_name -> sluice.v1.TaintNode
+	8,  // 3: sluice.v1.ActionSpec.uncordon_node:type_name -> sluice.v1.UncordonNode
+	9,  // 4: sluice.v1.ActionSpec.drain_pool:type_name -> sluice.v1.DrainPool
+	7,  // 5: sluice.v1.ActionSpec.cordon_node:type_name -> sluice.v1.CordonNode
+	10, // 6: sluice.v1.ActionSpec.inspect_nodes:type_name -> sluice.v1.InspectNodes
+	11, // 7: sluice.v1.ActionSpec.plan_removal:type_name -> sluice.v1.PlanRemoval
+	13, // 8: sluice.v1.ActionSpec.wait_for_nodes:type_name -> sluice.v1.WaitForNodes
+	14, // 9: sluice.v1.ActionSpec.label_node:type_name -> sluice.v1.LabelNode
+	16, // 10: sluice.v1.DrainNode.eviction_timeout:type_name -> google.protobuf.Duration
+	0,  // 11: sluice.v1.DrainNode.fallback:type_name -> sluice.v1.Fallback
+	16, // 12: sluice.v1.DrainNode.delete_timeout:type_name -> google.protobuf.Duration
+	16, // 13: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
+	16, // 14: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
+	16, // 15: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
+	16, // 16: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
+	16, // 17: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
+	16, // 18: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
+	16, // 19: sluice.v1.DrainNode.workload_timeout:type_name -> google.protobuf.Duration
+	3,  // 20: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
+	6,  // 21: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
+	6,  // 22: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
+	3,  // 23: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
+	3,  // 24: sluice.v1.InspectNodes.drain:type_name -> sluice.v1.DrainNode
+	3,  // 25: sluice.v1.PlanRemoval.drain:type_name -> sluice.v1.DrainNode
+	12, // 26: sluice.v1.PlanRemoval.add_nodes:type_name -> sluice.v1.NewNodes
+	1,  // 27: sluice.v1.WaitForNodes.condition:type_name -> sluice.v1.NodeCondition
+	16, // 28: sluice.v1.WaitForNodes.timeout:type_name -> google.protobuf.Duration
+	15, // 29: sluice.v1.LabelNode.set:type_name -> sluice.v1.LabelNode.SetEntry
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_spec_proto_init() }
@@ -949,14 +1528,18 @@ func file_sluice_v1_spec_proto_init() {
 		(*ActionSpec_UncordonNode)(nil),
 		(*ActionSpec_DrainPool)(nil),
 		(*ActionSpec_CordonNode)(nil),
+		(*ActionSpec_InspectNodes)(nil),
+		(*ActionSpec_PlanRemoval)(nil),
+		(*ActionSpec_WaitForNodes)(nil),
+		(*ActionSpec_LabelNode)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_spec_proto_rawDesc), len(file_sluice_v1_spec_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   8,
+			NumEnums:      2,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

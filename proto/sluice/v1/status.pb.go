@@ -166,6 +166,12 @@ const (
 	Reason_REASON_AGENT_POD Reason = 31
 	// The drain waits for load_balancer_hold to pass.
 	Reason_REASON_LOAD_BALANCER_HOLD Reason = 32
+	// A pod's replacement finds no node, or a ResourceQuota keeps it from being created.
+	Reason_REASON_UNSCHEDULABLE Reason = 33
+	// The node is empty, and wait_for_workloads waits for a controller's pods to be Ready.
+	Reason_REASON_WORKLOAD_NOT_READY Reason = 34
+	// The pod belongs to a Job that would fail for good if the pod were evicted.
+	Reason_REASON_JOB_WOULD_FAIL Reason = 35
 )
 
 // Enum value maps for Reason.
@@ -204,6 +210,9 @@ var (
 		30: "REASON_RETURNED",
 		31: "REASON_AGENT_POD",
 		32: "REASON_LOAD_BALANCER_HOLD",
+		33: "REASON_UNSCHEDULABLE",
+		34: "REASON_WORKLOAD_NOT_READY",
+		35: "REASON_JOB_WOULD_FAIL",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":         0,
@@ -239,6 +248,9 @@ var (
 		"REASON_RETURNED":            30,
 		"REASON_AGENT_POD":           31,
 		"REASON_LOAD_BALANCER_HOLD":  32,
+		"REASON_UNSCHEDULABLE":       33,
+		"REASON_WORKLOAD_NOT_READY":  34,
+		"REASON_JOB_WOULD_FAIL":      35,
 	}
 )
 
@@ -369,8 +381,8 @@ type Status struct {
 	Pods []*PodReport `protobuf:"bytes,7,rep,name=pods,proto3" json:"pods,omitempty"`
 	// Things that did not stop the action but should be checked, such as lost emptyDir data.
 	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// For drain_pool: chosen nodes first; at most 1000. A RUNNING ack that first carries any asks to
-	// start the action.
+	// For drain_pool, plan_removal and wait_for_nodes; at most 1000. A pool's chosen nodes come first, and its
+	// RUNNING ack that first carries any asks to start the action.
 	Nodes []*NodeReport `protobuf:"bytes,9,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// The only field on which to switch a machine off. True only after a real, successful drain or
 	// delete has left no pods but DaemonSet, mirror and finished ones, and no volume that it should
@@ -386,7 +398,17 @@ type Status struct {
 	NextState State `protobuf:"varint,13,opt,name=next_state,json=nextState,proto3,enum=sluice.v1.State" json:"next_state,omitempty"`
 	// Set on a drain that was handed back: when it stopped evicting, on the agent's clock. The next agent
 	// tells from it how much of eviction_timeout went unused.
-	StopTime      *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=stop_time,json=stopTime,proto3" json:"stop_time,omitempty"`
+	StopTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=stop_time,json=stopTime,proto3" json:"stop_time,omitempty"`
+	// For inspect_nodes: the answer.
+	NodePage *NodePage `protobuf:"bytes,15,opt,name=node_page,json=nodePage,proto3" json:"node_page,omitempty"`
+	// For plan_removal, and for a dry run that drains: where the pods would go.
+	Plan *RemovalPlan `protobuf:"bytes,16,opt,name=plan,proto3" json:"plan,omitempty"`
+	// For a drain: the replacements of its pods that cannot start, if any.
+	Unschedulable *Unschedulable `protobuf:"bytes,17,opt,name=unschedulable,proto3" json:"unschedulable,omitempty"`
+	// For an action that names its node by provider id alone: the node's name, once it is known.
+	NodeName string `protobuf:"bytes,18,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// For wait_for_workloads: the controllers that are waited for, so that another agent can go on; at most 500.
+	Workloads     []*Workload `protobuf:"bytes,19,rep,name=workloads,proto3" json:"workloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -515,6 +537,41 @@ func (x *Status) GetNextState() State {
 func (x *Status) GetStopTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.StopTime
+	}
+	return nil
+}
+
+func (x *Status) GetNodePage() *NodePage {
+	if x != nil {
+		return x.NodePage
+	}
+	return nil
+}
+
+func (x *Status) GetPlan() *RemovalPlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+func (x *Status) GetUnschedulable() *Unschedulable {
+	if x != nil {
+		return x.Unschedulable
+	}
+	return nil
+}
+
+func (x *Status) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *Status) GetWorkloads() []*Workload {
+	if x != nil {
+		return x.Workloads
 	}
 	return nil
 }
@@ -884,11 +941,886 @@ func (x *NodeReport) GetNextState() State {
 	return State_STATE_UNSPECIFIED
 }
 
+// The controller of pods that a drain moves.
+type Workload struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The controller's namespace.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Its kind, such as ReplicaSet.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Its name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Its UID.
+	Uid string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	// A label selector that its pods match.
+	Selector string `protobuf:"bytes,5,opt,name=selector,proto3" json:"selector,omitempty"`
+	// How many Ready pods it had before the drain.
+	ReadyBefore int32 `protobuf:"varint,6,opt,name=ready_before,json=readyBefore,proto3" json:"ready_before,omitempty"`
+	// How many it has on other nodes now.
+	Ready         int32 `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Workload) Reset() {
+	*x = Workload{}
+	mi := &file_sluice_v1_status_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Workload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Workload) ProtoMessage() {}
+
+func (x *Workload) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Workload.ProtoReflect.Descriptor instead.
+func (*Workload) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Workload) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Workload) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Workload) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Workload) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Workload) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *Workload) GetReadyBefore() int32 {
+	if x != nil {
+		return x.ReadyBefore
+	}
+	return 0
+}
+
+func (x *Workload) GetReady() int32 {
+	if x != nil {
+		return x.Ready
+	}
+	return 0
+}
+
+// One page of a cluster's nodes: the answer to InspectNodes.
+type NodePage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of name.
+	Nodes []*Node `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// How many nodes match, on all pages.
+	Total int32 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
+	// When the agent began to read the cluster, on its clock.
+	ReadTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
+	// What the cluster's policy allows now.
+	Allowance *Allowance `protobuf:"bytes,5,opt,name=allowance,proto3" json:"allowance,omitempty"`
+	// With removable, on the first page: matching nodes that can all go together, within the allowance.
+	// It is one such set, and not always the largest.
+	RemovableTogether []string `protobuf:"bytes,6,rep,name=removable_together,json=removableTogether,proto3" json:"removable_together,omitempty"`
+	// With removable: what the verdicts could not take into account.
+	NotModeled    []string `protobuf:"bytes,7,rep,name=not_modeled,json=notModeled,proto3" json:"not_modeled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodePage) Reset() {
+	*x = NodePage{}
+	mi := &file_sluice_v1_status_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodePage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodePage) ProtoMessage() {}
+
+func (x *NodePage) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodePage.ProtoReflect.Descriptor instead.
+func (*NodePage) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *NodePage) GetNodes() []*Node {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *NodePage) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *NodePage) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *NodePage) GetReadTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadTime
+	}
+	return nil
+}
+
+func (x *NodePage) GetAllowance() *Allowance {
+	if x != nil {
+		return x.Allowance
+	}
+	return nil
+}
+
+func (x *NodePage) GetRemovableTogether() []string {
+	if x != nil {
+		return x.RemovableTogether
+	}
+	return nil
+}
+
+func (x *NodePage) GetNotModeled() []string {
+	if x != nil {
+		return x.NotModeled
+	}
+	return nil
+}
+
+// A node, without its annotations, addresses or pod specs.
+type Node struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Node's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The Node's UID.
+	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Its spec.providerID, which names the machine.
+	ProviderId string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	// Its labels.
+	Labels map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its taints.
+	Taints []*Taint `protobuf:"bytes,5,rep,name=taints,proto3" json:"taints,omitempty"`
+	// Its Ready condition is True, and its cloud provider has initialized it.
+	Ready bool `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its Ready condition: "True", "False" or "Unknown".
+	ReadyStatus string `protobuf:"bytes,7,opt,name=ready_status,json=readyStatus,proto3" json:"ready_status,omitempty"`
+	// Its spec.unschedulable.
+	Cordoned bool `protobuf:"varint,8,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
+	// Who cordoned it: "sluice", or another field manager such as "kubectl". Empty if that is not known.
+	CordonedBy string `protobuf:"bytes,9,opt,name=cordoned_by,json=cordonedBy,proto3" json:"cordoned_by,omitempty"`
+	// The id of the action that cordoned it, if the cordon is Sluice's.
+	CordonAction string `protobuf:"bytes,10,opt,name=cordon_action,json=cordonAction,proto3" json:"cordon_action,omitempty"`
+	// Whether it counts against the policy's maxUnavailable.
+	Unavailable bool `protobuf:"varint,11,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	// When the Node was created.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// It changes with every reboot of the machine.
+	BootId string `protobuf:"bytes,13,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// The kubelet's release.
+	KubeletVersion string `protobuf:"bytes,14,opt,name=kubelet_version,json=kubeletVersion,proto3" json:"kubelet_version,omitempty"`
+	// What it has for pods, by resource name: CPU in millicores, and all else in whole units.
+	Allocatable map[string]int64 `protobuf:"bytes,15,rep,name=allocatable,proto3" json:"allocatable,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// What its unfinished pods request, in the same units.
+	Requested map[string]int64 `protobuf:"bytes,16,rep,name=requested,proto3" json:"requested,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Its unfinished pods.
+	Pods int32 `protobuf:"varint,17,opt,name=pods,proto3" json:"pods,omitempty"`
+	// Those of them that a drain would have to move: all but DaemonSet and mirror pods.
+	WorkloadPods int32 `protobuf:"varint,18,opt,name=workload_pods,json=workloadPods,proto3" json:"workload_pods,omitempty"`
+	// With removable: whether it could go on its own.
+	Removability  *Removability `protobuf:"bytes,19,opt,name=removability,proto3" json:"removability,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Node) Reset() {
+	*x = Node{}
+	mi := &file_sluice_v1_status_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Node) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Node) ProtoMessage() {}
+
+func (x *Node) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Node.ProtoReflect.Descriptor instead.
+func (*Node) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Node) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Node) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Node) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
+func (x *Node) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Node) GetTaints() []*Taint {
+	if x != nil {
+		return x.Taints
+	}
+	return nil
+}
+
+func (x *Node) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *Node) GetReadyStatus() string {
+	if x != nil {
+		return x.ReadyStatus
+	}
+	return ""
+}
+
+func (x *Node) GetCordoned() bool {
+	if x != nil {
+		return x.Cordoned
+	}
+	return false
+}
+
+func (x *Node) GetCordonedBy() string {
+	if x != nil {
+		return x.CordonedBy
+	}
+	return ""
+}
+
+func (x *Node) GetCordonAction() string {
+	if x != nil {
+		return x.CordonAction
+	}
+	return ""
+}
+
+func (x *Node) GetUnavailable() bool {
+	if x != nil {
+		return x.Unavailable
+	}
+	return false
+}
+
+func (x *Node) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Node) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *Node) GetKubeletVersion() string {
+	if x != nil {
+		return x.KubeletVersion
+	}
+	return ""
+}
+
+func (x *Node) GetAllocatable() map[string]int64 {
+	if x != nil {
+		return x.Allocatable
+	}
+	return nil
+}
+
+func (x *Node) GetRequested() map[string]int64 {
+	if x != nil {
+		return x.Requested
+	}
+	return nil
+}
+
+func (x *Node) GetPods() int32 {
+	if x != nil {
+		return x.Pods
+	}
+	return 0
+}
+
+func (x *Node) GetWorkloadPods() int32 {
+	if x != nil {
+		return x.WorkloadPods
+	}
+	return 0
+}
+
+func (x *Node) GetRemovability() *Removability {
+	if x != nil {
+		return x.Removability
+	}
+	return nil
+}
+
+// Whether one node could be drained now, with nothing lost and every pod running elsewhere afterwards.
+type Removability struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The verdict.
+	Removable bool `protobuf:"varint,1,opt,name=removable,proto3" json:"removable,omitempty"`
+	// If not: the main cause.
+	Reason Reason `protobuf:"varint,2,opt,name=reason,proto3,enum=sluice.v1.Reason" json:"reason,omitempty"`
+	// If not: the cause in words, with the pod that it concerns.
+	Blocker string `protobuf:"bytes,3,opt,name=blocker,proto3" json:"blocker,omitempty"`
+	// If not: what the user can do about it.
+	Remedy        string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Removability) Reset() {
+	*x = Removability{}
+	mi := &file_sluice_v1_status_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Removability) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Removability) ProtoMessage() {}
+
+func (x *Removability) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Removability.ProtoReflect.Descriptor instead.
+func (*Removability) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Removability) GetRemovable() bool {
+	if x != nil {
+		return x.Removable
+	}
+	return false
+}
+
+func (x *Removability) GetReason() Reason {
+	if x != nil {
+		return x.Reason
+	}
+	return Reason_REASON_UNSPECIFIED
+}
+
+func (x *Removability) GetBlocker() string {
+	if x != nil {
+		return x.Blocker
+	}
+	return ""
+}
+
+func (x *Removability) GetRemedy() string {
+	if x != nil {
+		return x.Remedy
+	}
+	return ""
+}
+
+// What a cluster's policy allows at one moment.
+type Allowance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the policy is paused.
+	Paused bool `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
+	// How many nodes of the cluster are cordoned, not Ready or otherwise unavailable.
+	UnavailableNodes int32 `protobuf:"varint,2,opt,name=unavailable_nodes,json=unavailableNodes,proto3" json:"unavailable_nodes,omitempty"`
+	// How many more may be taken out. Unset: there is no limit.
+	NodesLeft     *int32 `protobuf:"varint,3,opt,name=nodes_left,json=nodesLeft,proto3,oneof" json:"nodes_left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Allowance) Reset() {
+	*x = Allowance{}
+	mi := &file_sluice_v1_status_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Allowance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Allowance) ProtoMessage() {}
+
+func (x *Allowance) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Allowance.ProtoReflect.Descriptor instead.
+func (*Allowance) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Allowance) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Allowance) GetUnavailableNodes() int32 {
+	if x != nil {
+		return x.UnavailableNodes
+	}
+	return 0
+}
+
+func (x *Allowance) GetNodesLeft() int32 {
+	if x != nil && x.NodesLeft != nil {
+		return *x.NodesLeft
+	}
+	return 0
+}
+
+// What would become of the pods of nodes that are removed together.
+type RemovalPlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where each pod's replacement would run. Those with nowhere to go come first; at most 2000.
+	Moves []*Move `protobuf:"bytes,1,rep,name=moves,proto3" json:"moves,omitempty"`
+	// How many pods would move. Exact, even when moves is cut short.
+	MoveCount int32 `protobuf:"varint,2,opt,name=move_count,json=moveCount,proto3" json:"move_count,omitempty"`
+	// How many of their replacements would find no node.
+	UnschedulableCount int32 `protobuf:"varint,3,opt,name=unschedulable_count,json=unschedulableCount,proto3" json:"unschedulable_count,omitempty"`
+	// The workloads that would have no ready replica for a while, or for good; at most 250.
+	Outages []*Outage `protobuf:"bytes,4,rep,name=outages,proto3" json:"outages,omitempty"`
+	// The sum of the requests of the pods that would find no node for lack of capacity, by resource name:
+	// CPU in millicores, and all else in whole units.
+	MissingCapacity map[string]int64 `protobuf:"bytes,5,rep,name=missing_capacity,json=missingCapacity,proto3" json:"missing_capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// What the plan could not take into account, such as a second scheduler or a missing RBAC right.
+	NotModeled []string `protobuf:"bytes,6,rep,name=not_modeled,json=notModeled,proto3" json:"not_modeled,omitempty"`
+	// When the agent began to read the cluster, on its clock.
+	ReadTime      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=read_time,json=readTime,proto3" json:"read_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemovalPlan) Reset() {
+	*x = RemovalPlan{}
+	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemovalPlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemovalPlan) ProtoMessage() {}
+
+func (x *RemovalPlan) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemovalPlan.ProtoReflect.Descriptor instead.
+func (*RemovalPlan) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RemovalPlan) GetMoves() []*Move {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+func (x *RemovalPlan) GetMoveCount() int32 {
+	if x != nil {
+		return x.MoveCount
+	}
+	return 0
+}
+
+func (x *RemovalPlan) GetUnschedulableCount() int32 {
+	if x != nil {
+		return x.UnschedulableCount
+	}
+	return 0
+}
+
+func (x *RemovalPlan) GetOutages() []*Outage {
+	if x != nil {
+		return x.Outages
+	}
+	return nil
+}
+
+func (x *RemovalPlan) GetMissingCapacity() map[string]int64 {
+	if x != nil {
+		return x.MissingCapacity
+	}
+	return nil
+}
+
+func (x *RemovalPlan) GetNotModeled() []string {
+	if x != nil {
+		return x.NotModeled
+	}
+	return nil
+}
+
+func (x *RemovalPlan) GetReadTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ReadTime
+	}
+	return nil
+}
+
+// Where one pod's replacement would run.
+type Move struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pod's namespace.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The pod's name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The node that it leaves.
+	FromNode string `protobuf:"bytes,3,opt,name=from_node,json=fromNode,proto3" json:"from_node,omitempty"`
+	// A node that can take it. The scheduler may pick another that can. Empty: none can.
+	ToNode string `protobuf:"bytes,4,opt,name=to_node,json=toNode,proto3" json:"to_node,omitempty"`
+	// Why none can.
+	Obstacle string `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	// The pods of lower priority that it would preempt, as namespace/name.
+	Preempts      []string `protobuf:"bytes,6,rep,name=preempts,proto3" json:"preempts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Move) Reset() {
+	*x = Move{}
+	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Move) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Move) ProtoMessage() {}
+
+func (x *Move) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Move.ProtoReflect.Descriptor instead.
+func (*Move) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Move) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Move) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Move) GetFromNode() string {
+	if x != nil {
+		return x.FromNode
+	}
+	return ""
+}
+
+func (x *Move) GetToNode() string {
+	if x != nil {
+		return x.ToNode
+	}
+	return ""
+}
+
+func (x *Move) GetObstacle() string {
+	if x != nil {
+		return x.Obstacle
+	}
+	return ""
+}
+
+func (x *Move) GetPreempts() []string {
+	if x != nil {
+		return x.Preempts
+	}
+	return nil
+}
+
+// A workload that would stop serving.
+type Outage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The workload's namespace.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The kind of its pods' controller, such as ReplicaSet.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The controller's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Whether it would stay down, because no replacement would find a node.
+	Lasting       bool `protobuf:"varint,4,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outage) Reset() {
+	*x = Outage{}
+	mi := &file_sluice_v1_status_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outage) ProtoMessage() {}
+
+func (x *Outage) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outage.ProtoReflect.Descriptor instead.
+func (*Outage) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Outage) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Outage) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Outage) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Outage) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
+}
+
+// The pods that have been made in place of a drain's, and that cannot start.
+type Unschedulable struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many there are.
+	Count int32 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// One of them, as namespace/name. For a pod that a ResourceQuota keeps from being created, its controller.
+	Example string `protobuf:"bytes,2,opt,name=example,proto3" json:"example,omitempty"`
+	// What the scheduler or the controller says of that one.
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unschedulable) Reset() {
+	*x = Unschedulable{}
+	mi := &file_sluice_v1_status_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unschedulable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unschedulable) ProtoMessage() {}
+
+func (x *Unschedulable) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unschedulable.ProtoReflect.Descriptor instead.
+func (*Unschedulable) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Unschedulable) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Unschedulable) GetExample() string {
+	if x != nil {
+		return x.Example
+	}
+	return ""
+}
+
+func (x *Unschedulable) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_sluice_v1_status_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc0\x04\n" +
+	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\"\xae\x06\n" +
 	"\x06Status\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.sluice.v1.StateR\x05state\x12)\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
@@ -907,7 +1839,12 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"verifyTime\x12/\n" +
 	"\n" +
 	"next_state\x18\r \x01(\x0e2\x10.sluice.v1.StateR\tnextState\x127\n" +
-	"\tstop_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bstopTime\"\xb2\x01\n" +
+	"\tstop_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bstopTime\x120\n" +
+	"\tnode_page\x18\x0f \x01(\v2\x13.sluice.v1.NodePageR\bnodePage\x12*\n" +
+	"\x04plan\x18\x10 \x01(\v2\x16.sluice.v1.RemovalPlanR\x04plan\x12>\n" +
+	"\runschedulable\x18\x11 \x01(\v2\x18.sluice.v1.UnschedulableR\runschedulable\x12\x1b\n" +
+	"\tnode_name\x18\x12 \x01(\tR\bnodeName\x121\n" +
+	"\tworkloads\x18\x13 \x03(\v2\x13.sluice.v1.WorkloadR\tworkloads\"\xb2\x01\n" +
 	"\tPodCounts\x12\x1c\n" +
 	"\tremaining\x18\x01 \x01(\x05R\tremaining\x12\x18\n" +
 	"\aevicted\x18\x02 \x01(\x05R\aevicted\x12\x18\n" +
@@ -945,7 +1882,97 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"verifyTime\x12/\n" +
 	"\n" +
-	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState*\xa5\x01\n" +
+	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState\"\xb7\x01\n" +
+	"\bWorkload\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x1a\n" +
+	"\bselector\x18\x05 \x01(\tR\bselector\x12!\n" +
+	"\fready_before\x18\x06 \x01(\x05R\vreadyBefore\x12\x14\n" +
+	"\x05ready\x18\a \x01(\x05R\x05ready\"\xac\x02\n" +
+	"\bNodePage\x12%\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x0f.sluice.v1.NodeR\x05nodes\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x05R\x05total\x127\n" +
+	"\tread_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x122\n" +
+	"\tallowance\x18\x05 \x01(\v2\x14.sluice.v1.AllowanceR\tallowance\x12-\n" +
+	"\x12removable_together\x18\x06 \x03(\tR\x11removableTogether\x12\x1f\n" +
+	"\vnot_modeled\x18\a \x03(\tR\n" +
+	"notModeled\"\x99\a\n" +
+	"\x04Node\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
+	"\vprovider_id\x18\x03 \x01(\tR\n" +
+	"providerId\x123\n" +
+	"\x06labels\x18\x04 \x03(\v2\x1b.sluice.v1.Node.LabelsEntryR\x06labels\x12(\n" +
+	"\x06taints\x18\x05 \x03(\v2\x10.sluice.v1.TaintR\x06taints\x12\x14\n" +
+	"\x05ready\x18\x06 \x01(\bR\x05ready\x12!\n" +
+	"\fready_status\x18\a \x01(\tR\vreadyStatus\x12\x1a\n" +
+	"\bcordoned\x18\b \x01(\bR\bcordoned\x12\x1f\n" +
+	"\vcordoned_by\x18\t \x01(\tR\n" +
+	"cordonedBy\x12#\n" +
+	"\rcordon_action\x18\n" +
+	" \x01(\tR\fcordonAction\x12 \n" +
+	"\vunavailable\x18\v \x01(\bR\vunavailable\x12;\n" +
+	"\vcreate_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12\x17\n" +
+	"\aboot_id\x18\r \x01(\tR\x06bootId\x12'\n" +
+	"\x0fkubelet_version\x18\x0e \x01(\tR\x0ekubeletVersion\x12B\n" +
+	"\vallocatable\x18\x0f \x03(\v2 .sluice.v1.Node.AllocatableEntryR\vallocatable\x12<\n" +
+	"\trequested\x18\x10 \x03(\v2\x1e.sluice.v1.Node.RequestedEntryR\trequested\x12\x12\n" +
+	"\x04pods\x18\x11 \x01(\x05R\x04pods\x12#\n" +
+	"\rworkload_pods\x18\x12 \x01(\x05R\fworkloadPods\x12;\n" +
+	"\fremovability\x18\x13 \x01(\v2\x17.sluice.v1.RemovabilityR\fremovability\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AllocatableEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a<\n" +
+	"\x0eRequestedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x89\x01\n" +
+	"\fRemovability\x12\x1c\n" +
+	"\tremovable\x18\x01 \x01(\bR\tremovable\x12)\n" +
+	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
+	"\ablocker\x18\x03 \x01(\tR\ablocker\x12\x16\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\x83\x01\n" +
+	"\tAllowance\x12\x16\n" +
+	"\x06paused\x18\x01 \x01(\bR\x06paused\x12+\n" +
+	"\x11unavailable_nodes\x18\x02 \x01(\x05R\x10unavailableNodes\x12\"\n" +
+	"\n" +
+	"nodes_left\x18\x03 \x01(\x05H\x00R\tnodesLeft\x88\x01\x01B\r\n" +
+	"\v_nodes_left\"\xa7\x03\n" +
+	"\vRemovalPlan\x12%\n" +
+	"\x05moves\x18\x01 \x03(\v2\x0f.sluice.v1.MoveR\x05moves\x12\x1d\n" +
+	"\n" +
+	"move_count\x18\x02 \x01(\x05R\tmoveCount\x12/\n" +
+	"\x13unschedulable_count\x18\x03 \x01(\x05R\x12unschedulableCount\x12+\n" +
+	"\aoutages\x18\x04 \x03(\v2\x11.sluice.v1.OutageR\aoutages\x12V\n" +
+	"\x10missing_capacity\x18\x05 \x03(\v2+.sluice.v1.RemovalPlan.MissingCapacityEntryR\x0fmissingCapacity\x12\x1f\n" +
+	"\vnot_modeled\x18\x06 \x03(\tR\n" +
+	"notModeled\x127\n" +
+	"\tread_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\breadTime\x1aB\n" +
+	"\x14MissingCapacityEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa6\x01\n" +
+	"\x04Move\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1b\n" +
+	"\tfrom_node\x18\x03 \x01(\tR\bfromNode\x12\x17\n" +
+	"\ato_node\x18\x04 \x01(\tR\x06toNode\x12\x1a\n" +
+	"\bobstacle\x18\x05 \x01(\tR\bobstacle\x12\x1a\n" +
+	"\bpreempts\x18\x06 \x03(\tR\bpreempts\"h\n" +
+	"\x06Outage\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x18\n" +
+	"\alasting\x18\x04 \x01(\bR\alasting\"Y\n" +
+	"\rUnschedulable\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x18\n" +
+	"\aexample\x18\x02 \x01(\tR\aexample\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*\xa5\x01\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x11\n" +
@@ -954,7 +1981,7 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\rSTATE_SKIPPED\x10\x04\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x05\x12\x12\n" +
 	"\x0eSTATE_CANCELED\x10\x06\x12\x11\n" +
-	"\rSTATE_EXPIRED\x10\a*\xaf\x06\n" +
+	"\rSTATE_EXPIRED\x10\a*\x83\a\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13REASON_INVALID_SPEC\x10\x01\x12\x16\n" +
@@ -989,7 +2016,10 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\x13REASON_NOT_SELECTED\x10\x1d\x12\x13\n" +
 	"\x0fREASON_RETURNED\x10\x1e\x12\x14\n" +
 	"\x10REASON_AGENT_POD\x10\x1f\x12\x1d\n" +
-	"\x19REASON_LOAD_BALANCER_HOLD\x10 *\xe4\x01\n" +
+	"\x19REASON_LOAD_BALANCER_HOLD\x10 \x12\x18\n" +
+	"\x14REASON_UNSCHEDULABLE\x10!\x12\x1d\n" +
+	"\x19REASON_WORKLOAD_NOT_READY\x10\"\x12\x19\n" +
+	"\x15REASON_JOB_WOULD_FAIL\x10#*\xe4\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fOUTCOME_WAITING\x10\x01\x12\x13\n" +
@@ -1015,7 +2045,7 @@ func file_sluice_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_sluice_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_sluice_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_sluice_v1_status_proto_goTypes = []any{
 	(State)(0),                    // 0: sluice.v1.State
 	(Reason)(0),                   // 1: sluice.v1.Reason
@@ -1024,7 +2054,21 @@ var file_sluice_v1_status_proto_goTypes = []any{
 	(*PodCounts)(nil),             // 4: sluice.v1.PodCounts
 	(*PodReport)(nil),             // 5: sluice.v1.PodReport
 	(*NodeReport)(nil),            // 6: sluice.v1.NodeReport
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*Workload)(nil),              // 7: sluice.v1.Workload
+	(*NodePage)(nil),              // 8: sluice.v1.NodePage
+	(*Node)(nil),                  // 9: sluice.v1.Node
+	(*Removability)(nil),          // 10: sluice.v1.Removability
+	(*Allowance)(nil),             // 11: sluice.v1.Allowance
+	(*RemovalPlan)(nil),           // 12: sluice.v1.RemovalPlan
+	(*Move)(nil),                  // 13: sluice.v1.Move
+	(*Outage)(nil),                // 14: sluice.v1.Outage
+	(*Unschedulable)(nil),         // 15: sluice.v1.Unschedulable
+	nil,                           // 16: sluice.v1.Node.LabelsEntry
+	nil,                           // 17: sluice.v1.Node.AllocatableEntry
+	nil,                           // 18: sluice.v1.Node.RequestedEntry
+	nil,                           // 19: sluice.v1.RemovalPlan.MissingCapacityEntry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Taint)(nil),                 // 21: sluice.v1.Taint
 }
 var file_sluice_v1_status_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Status.state:type_name -> sluice.v1.State
@@ -1032,23 +2076,41 @@ var file_sluice_v1_status_proto_depIdxs = []int32{
 	4,  // 2: sluice.v1.Status.counts:type_name -> sluice.v1.PodCounts
 	5,  // 3: sluice.v1.Status.pods:type_name -> sluice.v1.PodReport
 	6,  // 4: sluice.v1.Status.nodes:type_name -> sluice.v1.NodeReport
-	7,  // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
+	20, // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
 	0,  // 6: sluice.v1.Status.next_state:type_name -> sluice.v1.State
-	7,  // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
-	1,  // 8: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
-	2,  // 9: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
-	7,  // 10: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
-	2,  // 11: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
-	0,  // 12: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
-	1,  // 13: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
-	4,  // 14: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
-	7,  // 15: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
-	0,  // 16: sluice.v1.NodeReport.next_state:type_name -> sluice.v1.State
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	20, // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
+	8,  // 8: sluice.v1.Status.node_page:type_name -> sluice.v1.NodePage
+	12, // 9: sluice.v1.Status.plan:type_name -> sluice.v1.RemovalPlan
+	15, // 10: sluice.v1.Status.unschedulable:type_name -> sluice.v1.Unschedulable
+	7,  // 11: sluice.v1.Status.workloads:type_name -> sluice.v1.Workload
+	1,  // 12: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
+	2,  // 13: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
+	20, // 14: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
+	2,  // 15: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
+	0,  // 16: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
+	1,  // 17: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
+	4,  // 18: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
+	20, // 19: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
+	0,  // 20: sluice.v1.NodeReport.next_state:type_name -> sluice.v1.State
+	9,  // 21: sluice.v1.NodePage.nodes:type_name -> sluice.v1.Node
+	20, // 22: sluice.v1.NodePage.read_time:type_name -> google.protobuf.Timestamp
+	11, // 23: sluice.v1.NodePage.allowance:type_name -> sluice.v1.Allowance
+	16, // 24: sluice.v1.Node.labels:type_name -> sluice.v1.Node.LabelsEntry
+	21, // 25: sluice.v1.Node.taints:type_name -> sluice.v1.Taint
+	20, // 26: sluice.v1.Node.create_time:type_name -> google.protobuf.Timestamp
+	17, // 27: sluice.v1.Node.allocatable:type_name -> sluice.v1.Node.AllocatableEntry
+	18, // 28: sluice.v1.Node.requested:type_name -> sluice.v1.Node.RequestedEntry
+	10, // 29: sluice.v1.Node.removability:type_name -> sluice.v1.Removability
+	1,  // 30: sluice.v1.Removability.reason:type_name -> sluice.v1.Reason
+	13, // 31: sluice.v1.RemovalPlan.moves:type_name -> sluice.v1.Move
+	14, // 32: sluice.v1.RemovalPlan.outages:type_name -> sluice.v1.Outage
+	19, // 33: sluice.v1.RemovalPlan.missing_capacity:type_name -> sluice.v1.RemovalPlan.MissingCapacityEntry
+	20, // 34: sluice.v1.RemovalPlan.read_time:type_name -> google.protobuf.Timestamp
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_status_proto_init() }
@@ -1056,13 +2118,15 @@ func file_sluice_v1_status_proto_init() {
 	if File_sluice_v1_status_proto != nil {
 		return
 	}
+	file_sluice_v1_spec_proto_init()
+	file_sluice_v1_status_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_status_proto_rawDesc), len(file_sluice_v1_status_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   4,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,45 @@
+package spec
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const maxLabels = 100
+
+func validateLabelNode(l *sluicev1.LabelNode) error {
+	if changes := len(l.GetSet()) + len(l.GetRemove()); changes == 0 || changes > maxLabels {
+		return invalid("label_node", "must set or remove 1 to %d labels", maxLabels)
+	}
+	for _, key := range slices.Sorted(maps.Keys(l.GetSet())) {
+		if err := validateLabelKey("label_node.set", key); err != nil {
+			return err
+		}
+		if value := l.GetSet()[key]; len(validation.IsValidLabelValue(value)) > 0 {
+			return invalid("label_node.set["+key+"]", "%s is not a label value: use at most 63 letters, digits, '-', '_' and '.', "+
+				"with a letter or digit at each end", quote(value))
+		}
+	}
+	for i, key := range l.GetRemove() {
+		field := fmt.Sprintf("label_node.remove[%d]", i)
+		if _, set := l.GetSet()[key]; set {
+			return invalid(field, "%s is also in set", quote(key))
+		}
+		if err := validateLabelKey(field, key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func validateLabelKey(field, key string) error {
+	if len(validation.IsQualifiedName(key)) > 0 {
+		return invalid(field, "%s is not a label key, such as example.com/pool", quote(key))
+	}
+	return nil
+}

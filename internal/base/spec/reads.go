@@ -1,0 +1,67 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func validateInspect(q *sluicev1.InspectNodes) error {
+	switch {
+	case q.GetPageSize() < 0:
+		return invalid("inspect_nodes.page_size", "must not be negative")
+	case q.GetDrain() != nil && !q.GetRemovable():
+		return invalid("inspect_nodes.drain", "needs removable")
+	}
+	return cmp.Or(
+		validateSelector("inspect_nodes.node_selector", q.GetNodeSelector()),
+		validateDrain("inspect_nodes.drain", q.GetDrain()),
+	)
+}
+
+func validatePlan(q *sluicev1.PlanRemoval) error {
+	if named, selected := len(q.GetNodes()) > 0, strings.TrimSpace(q.GetNodeSelector()) != ""; named == selected {
+		return invalid("plan_removal.nodes", "set either this or node_selector")
+	}
+	added := 0
+	for i, add := range q.GetAddNodes() {
+		path := fmt.Sprintf("plan_removal.add_nodes[%d]", i)
+		if added += int(add.GetCount()); add.GetCount() < 1 || added > MaxNodes {
+			return invalid(path+".count", "must be at least 1, and at most %d in all", MaxNodes)
+		}
+		if err := validateNodeName(path+".like", add.GetLike()); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(
+		validateNodes("plan_removal.nodes", q.GetNodes()),
+		validateSelector("plan_removal.node_selector", q.GetNodeSelector()),
+		validateDrain("plan_removal.drain", q.GetDrain()),
+	)
+}
+
+func validateWait(w *sluicev1.WaitForNodes) error {
+	condition, selects := w.GetCondition(), w.GetNodeSelector() != ""
+	rebooted := condition == sluicev1.NodeCondition_NODE_CONDITION_REBOOTED
+	switch {
+	case condition == sluicev1.NodeCondition_NODE_CONDITION_UNSPECIFIED:
+		return invalid("wait_for_nodes.condition", "is required")
+	case selects && strings.TrimSpace(w.GetNodeSelector()) == "":
+		return invalid("wait_for_nodes.node_selector", "is blank; kubernetes.io/hostname selects every node")
+	case selects && rebooted:
+		return invalid("wait_for_nodes.node_selector", "cannot go with NODE_CONDITION_REBOOTED: name the node")
+	case w.GetCount() < 0:
+		return invalid("wait_for_nodes.count", "must not be negative")
+	case w.GetCount() > 0 && (!selects || condition != sluicev1.NodeCondition_NODE_CONDITION_READY):
+		return invalid("wait_for_nodes.count", "needs node_selector and NODE_CONDITION_READY")
+	case w.GetBootId() != "" && !rebooted:
+		return invalid("wait_for_nodes.boot_id", "needs NODE_CONDITION_REBOOTED")
+	}
+	return cmp.Or(
+		validateSelector("wait_for_nodes.node_selector", w.GetNodeSelector()),
+		validateText("wait_for_nodes.boot_id", w.GetBootId(), maxTextBytes),
+		validateDuration("wait_for_nodes.timeout", w.GetTimeout(), "to look only once, use 1ms"),
+	)
+}
