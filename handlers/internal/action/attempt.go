@@ -144,6 +144,7 @@ func (a *Attempt) status(named bool) *sluicev1.Status {
 		State: sluicev1.State_STATE_RUNNING, Reason: p.GetReason(), Message: p.GetMessage(),
 		Counts: p.GetCounts(), Pods: p.GetPods(), Nodes: p.GetNodes(),
 		Warnings: slices.Clone(a.warnings), NextState: p.GetNextState(), StopTime: p.GetStopTime(),
+		Plan: p.GetPlan(), Unschedulable: p.GetUnschedulable(), Workloads: p.GetWorkloads(),
 		NodeUid: p.GetNodeUid(), ProviderId: p.GetProviderId(), Cordoned: p.GetCordoned(),
 	}
 	// The progress may hold the same warnings, from an earlier attempt.

@@ -21,6 +21,15 @@ func ReadyStatus(node *corev1.Node) corev1.ConditionStatus {
 	return corev1.ConditionUnknown
 }
 
+// UninitializedTaint is on a new node until its cloud provider's controller has seen to it.
+const UninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
+
+// NodeReady reports whether the node is Ready, and its cloud provider has initialized it.
+func NodeReady(node *corev1.Node) bool {
+	return ReadyStatus(node) == corev1.ConditionTrue &&
+		!slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UninitializedTaint })
+}
+
 // Unreachable reports whether the node's kubelet has stopped reporting. One that reports that it is not
 // Ready, as in a graceful shutdown, still stops pods and says when they are gone.
 func Unreachable(node *corev1.Node) bool { return ReadyStatus(node) == corev1.ConditionUnknown }

@@ -42,6 +42,15 @@ func (r Resources) Of(name corev1.ResourceName) int64 {
 	return 0
 }
 
+// ByName returns the amounts as the API has them.
+func (r Resources) ByName() map[string]int64 {
+	amounts := make(map[string]int64, len(r))
+	for _, resource := range r {
+		amounts[string(resource.Name)] = resource.Amount
+	}
+	return amounts
+}
+
 // Plus returns the sum, and changes neither.
 func (r Resources) Plus(more Resources) Resources {
 	sum := slices.Clone(r)

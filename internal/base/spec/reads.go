@@ -15,8 +15,10 @@ func validateInspect(q *sluicev1.InspectNodes) error {
 	case q.GetDrain() != nil && !q.GetRemovable():
 		return invalid("inspect_nodes.drain", "needs removable")
 	}
+	_, tokenErr := PageStart(q)
 	return cmp.Or(
 		validateSelector("inspect_nodes.node_selector", q.GetNodeSelector()),
+		tokenErr,
 		validateDrain("inspect_nodes.drain", q.GetDrain()),
 	)
 }

@@ -22,7 +22,7 @@ import (
 var managedTaints = []string{
 	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable,
 	corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure,
-	corev1.TaintNodeNetworkUnavailable, "node.cloudprovider.kubernetes.io/uninitialized", "node.cloudprovider.kubernetes.io/shutdown",
+	corev1.TaintNodeNetworkUnavailable, model.UninitializedTaint, "node.cloudprovider.kubernetes.io/shutdown",
 }
 
 var (

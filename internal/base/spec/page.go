@@ -1,0 +1,29 @@
+package spec
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"strings"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// PageToken returns the token for the nodes whose names come after this one. It holds no state of an agent's,
+// so the next page can come from another.
+func PageToken(q *sluicev1.InspectNodes, after string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %t %q", q.GetNodeSelector(), q.GetRemovable(), after))
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s %x", after, sum[:8]))
+}
+
+// PageStart returns the name after which the query's page starts, which is "" for the first page.
+func PageStart(q *sluicev1.InspectNodes) (after string, err error) {
+	if q.GetPageToken() == "" {
+		return "", nil
+	}
+	text, _ := base64.RawURLEncoding.DecodeString(q.GetPageToken()) // The comparison below catches this too.
+	if after, _, _ = strings.Cut(string(text), " "); PageToken(q, after) != q.GetPageToken() {
+		return "", invalid("inspect_nodes.page_token", "is not the next_page_token of a query with the same node_selector and removable")
+	}
+	return after, nil
+}
