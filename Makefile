@@ -22,7 +22,7 @@ REAL_NODES := -tags=grpcnotrace,realnodes
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos bench-fleet bench-traffic node-tools clean help
+.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos bench-fleet bench-scale bench-traffic node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -90,6 +90,9 @@ bench: ## Compare drains with kubectl's (ARGS=-h lists the options)
 
 bench-fleet: ## Load the server with 10,000 clusters, on both databases (ARGS=-h lists the options)
 	@go build -o bin/test/ ./test/fleet && exec bin/test/fleet $(ARGS)
+
+bench-scale: ## Measure the agent on 5,000 nodes, and the server with 10,000 waiting actions
+	@go build -o bin/test/ ./test/bench ./test/fleet && bin/test/bench -large && exec bin/test/fleet backlog
 
 bench-traffic: node-tools ## Count the requests that each way to drain loses (Linux and root; ARGS=-h lists the options)
 	@go build $(REAL_NODES) -o bin/test/ ./test/traffic/cmd/traffic && exec bin/test/traffic $(ARGS)

@@ -78,7 +78,7 @@ type drained struct {
 // drain has the contender drain all the nodes at once, checks that they really
 // are empty, and adds the measurements to into.
 func (a *arena) drain(contender string, f *harness.Fixture, nodes []string, into *runs) drained {
-	a.settle()
+	awaitIdle(a.t, a.Cluster)
 	agent := a.Agent.Process().PID()
 	clusterCPU, agentCPU := cpuSeconds(a.t, a.Cluster.PIDs()...), cpuSeconds(a.t, agent)
 
@@ -139,13 +139,13 @@ func (a *arena) requests(contender string, since time.Time) localcluster.Request
 	return a.Cluster.Requests(a.t).By(id).Since(since).Where(func(r localcluster.Request) bool { return r.Resource != "events" })
 }
 
-// settle waits until the control plane is nearly idle, so that no drain pays for
+// awaitIdle waits until the control plane is nearly idle, so that no drain pays for
 // its set-up or for the one before.
-func (a *arena) settle() {
+func awaitIdle(t harness.TB, c *harness.Cluster) {
 	const window, idleShare = 500 * time.Millisecond, 0.1
-	harness.Eventually(a.t, "an idle control plane", func() bool {
-		before := cpuSeconds(a.t, a.Cluster.PIDs()...)
+	harness.Eventually(t, "an idle control plane", func() bool {
+		before := cpuSeconds(t, c.PIDs()...)
 		time.Sleep(window)
-		return cpuSeconds(a.t, a.Cluster.PIDs()...)-before < idleShare*window.Seconds()
+		return cpuSeconds(t, c.PIDs()...)-before < idleShare*window.Seconds()
 	})
 }

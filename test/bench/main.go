@@ -48,6 +48,8 @@ func main() {
 	flag.IntVar(&o.runs, "runs", 3, "how often to repeat each drain")
 	flag.BoolVar(&o.rivals, "rivals", true, "also run kubectl and the library")
 	save := flag.Bool("save", false, "update the scenarios' figures in docs/")
+	onLarge := flag.Bool("large", false, "in place of the scenarios, measure the agent's cost on large clusters")
+	nodes := flag.Int("nodes", 0, "with -large: use only a cluster of this many nodes")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: bench [flags] [SCENARIO...]\nscenarios (by default all): %s\n", strings.Join(names, " "))
 		flag.PrintDefaults()
@@ -61,12 +63,24 @@ func main() {
 		refuse("-runs must be at least 1")
 	case *save && !o.rivals:
 		refuse("-save needs the rivals")
+	case *onLarge && (*save || flag.NArg() > 0):
+		refuse("-large takes neither -save nor a scenario")
+	case *nodes != 0 && (!*onLarge || *nodes < 200 || *nodes%100 != 0):
+		refuse("-nodes needs -large, and a multiple of 100 from 200")
 	case runtime.GOOS != "linux":
 		refuse("the benchmark reads CPU time and memory from Linux's /proc")
 	}
 
 	os.Exit(harness.Main(func(t harness.TB) {
 		r := results{Machine: describeMachine(t)}
+		if *onLarge {
+			sizes := largeSizes
+			if *nodes != 0 {
+				sizes = []int{*nodes}
+			}
+			fmt.Print("\nMachine: ", r.Machine, ".\n", measureLarge(t, sizes))
+			return
+		}
 		for _, s := range scenarios() {
 			if flag.NArg() == 0 || slices.Contains(flag.Args(), s.name) {
 				t.Logf("%s:", s.name)

@@ -28,11 +28,7 @@ func (r results) report() string {
 
 	targets := table{{"Measure", "Result", "Target", ""}}
 	for _, v := range r.verdicts() {
-		outcome := "**missed**"
-		if v.met {
-			outcome = "met"
-		}
-		targets = append(targets, []string{v.what, v.measured, v.target, outcome})
+		targets = append(targets, []string{v.what, v.measured, v.target, v.outcome()})
 	}
 	return "Machine: " + r.Machine + ".\n" + times.String() + costs.String() + targets.String()
 }

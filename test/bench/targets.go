@@ -8,6 +8,17 @@ type verdict struct {
 	met                    bool
 }
 
+func (v verdict) outcome() string {
+	switch {
+	case v.target == "":
+		return ""
+	case v.met:
+		return "met"
+	default:
+		return "**missed**"
+	}
+}
+
 func (r results) verdicts() []verdict {
 	var all []verdict
 	for _, w := range workloads {

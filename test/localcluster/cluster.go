@@ -50,13 +50,13 @@ type Cluster struct {
 // The context bounds only the start; the cluster runs until Stop or the end of
 // this process.
 func Start(ctx context.Context) (*Cluster, error) {
-	return start(ctx, &Cluster{}, toolchain.Kwok)
+	return start(ctx, &Cluster{}, toolchain.Kwok, toolchain.KubeControllerManager, toolchain.KubeScheduler)
 }
 
-// start runs the control plane, and any further controllers.
-func start(ctx context.Context, c *Cluster, further ...toolchain.Tool) (*Cluster, error) {
+// start runs etcd, the API server and these controllers.
+func start(ctx context.Context, c *Cluster, controllers ...toolchain.Tool) (*Cluster, error) {
 	c.programs, c.running = map[toolchain.Tool]string{}, map[toolchain.Tool]*process.Process{}
-	if err := c.start(ctx, append(further, toolchain.KubeControllerManager, toolchain.KubeScheduler)); err != nil {
+	if err := c.start(ctx, controllers); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the local cluster: %w", err), c.Stop())
 	}
 	return c, nil
@@ -92,6 +92,9 @@ func (c *Cluster) start(ctx context.Context, controllers []toolchain.Tool) (err 
 	}
 	if err := c.StartAPIServer(ctx); err != nil {
 		return err
+	}
+	if len(controllers) == 0 {
+		return nil
 	}
 	for _, tool := range controllers {
 		if err := c.launch(tool); err != nil {

@@ -22,7 +22,7 @@ type Network interface {
 //
 // A program that uses one of its kubeconfig files has to run in the network.
 func StartForKubelets(ctx context.Context, network Network, address net.IP) (*Cluster, error) {
-	return start(ctx, &Cluster{network: network, nodeFacingIP: address})
+	return start(ctx, &Cluster{network: network, nodeFacingIP: address}, toolchain.KubeControllerManager, toolchain.KubeScheduler)
 }
 
 // WriteNodeKubeconfig writes the administrator's kubeconfig as a node needs it.
