@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -33,6 +32,8 @@ type delivery struct {
 	ticket   *nodelock.Ticket
 	session  *session
 	reporter *reporter
+	// result is the final status, once there is one.
+	result *sluicev1.Status
 
 	// lose stops the handler and the heartbeats. A result is still delivered, or handed back.
 	lose context.CancelCauseFunc
@@ -85,39 +86,34 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 	d.reporter = newReporter(lease, a.acks, d.log)
 	a.leases.add(d)
 	t.handlers.Add(1)
+	d.log.WithField("kind", kindLabel(lease.GetSpec())).Info("Received an action")
+	stopHeartbeats := d.reporter.keepLease(leased, d.session, func() int { return a.leases.waitingWith(d) }, d.lose)
 	a.deliveries.Go(func() {
+		// The handler runs on this goroutine, to save a stack for each waiting action. It may panic or
+		// end the goroutine, so all that follows it is deferred.
 		defer a.leases.remove(d)
 		// The lock outlasts the handler. If the node's next action ran before
 		// this one's result is stored, a redelivery of this one could undo it.
 		defer d.ticket.Release()
 		defer d.abandon()
-		result, lost := d.run(handling, leased, earlierHandled)
-		close(d.handled)
-		t.handlers.Done()
-		d.conclude(acking, t, result, lost)
+		defer func() {
+			lost := context.Cause(leased)
+			d.lose(context.Canceled)
+			stopHeartbeats()
+			d.session.unlockAll()
+			close(d.handled)
+			t.handlers.Done()
+			d.conclude(acking, t, d.result, lost)
+		}()
+		if earlierHandled != nil {
+			<-earlierHandled
+		}
+		var ready bool
+		if d.result, ready = d.awaitNode(handling); ready {
+			d.handle(handling)
+		}
 	})
 	return true
-}
-
-// run keeps the lease while the action waits and is handled. It returns the final
-// status, if there is one, and why the lease was lost, if it was.
-func (d *delivery) run(ctx, leased context.Context, earlierHandled <-chan struct{}) (result *sluicev1.Status, lost error) {
-	d.log.WithField("kind", kindLabel(d.lease.GetSpec())).Info("Received an action")
-	var heartbeats sync.WaitGroup
-	heartbeats.Go(func() { d.reporter.keepLease(leased, d.session, d.lose) })
-
-	if earlierHandled != nil {
-		<-earlierHandled
-	}
-	result, ready := d.awaitNode(ctx)
-	if ready {
-		result = d.handle(ctx)
-	}
-	lost = context.Cause(leased)
-	d.lose(context.Canceled)
-	heartbeats.Wait()
-	d.session.unlockAll()
-	return result, lost
 }
 
 // awaitNode waits for the node's lock. If the action ends first, it returns how.
@@ -155,37 +151,22 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 }
 
 // handle runs the handler, and turns its faults into a result for this action alone.
-func (d *delivery) handle(ctx context.Context) *sluicev1.Status {
-	results := make(chan *sluicev1.Status, 1)
-	go func() {
-		var result *sluicev1.Status
-		defer func() {
-			if cause := recover(); cause != nil {
-				d.log.WithFields(logrus.Fields{"panic": fmt.Sprint(cause), "stack": string(debug.Stack())}).Error("The handler panicked")
-				result = d.internalFailure("The handler panicked; the agent's log has the details.")
-			}
-			results <- result
-		}()
-		result = d.agent.options.Handler.Handle(ctx, d.lease, d.session)
+func (d *delivery) handle(ctx context.Context) {
+	// A handler that goes on without its lease is as bad as a stuck loop.
+	defer d.agent.watchdog.expectAfter(ctx, "the handler of action "+d.action)()
+	defer func() {
+		switch cause := recover(); {
+		case cause != nil:
+			d.log.WithFields(logrus.Fields{"panic": fmt.Sprint(cause), "stack": string(debug.Stack())}).Error("The handler panicked")
+			d.result = d.internalFailure("The handler panicked; the agent's log has the details.")
+		case spec.Final(d.result.GetState()):
+		case ctx.Err() != nil:
+			d.result = nil
+		default:
+			d.result = d.internalFailure("The handler returned without a final state.")
+		}
 	}()
-
-	var result *sluicev1.Status
-	select {
-	case result = <-results:
-	case <-ctx.Done():
-		// A handler that goes on without its lease is as bad as a stuck loop.
-		stopped := d.agent.watchdog.expect("the handler of action "+d.action, 0)
-		result = <-results
-		stopped()
-	}
-	switch {
-	case spec.Final(result.GetState()):
-		return result
-	case ctx.Err() != nil:
-		return nil
-	default:
-		return d.internalFailure("The handler returned without a final state.")
-	}
+	d.result = d.agent.options.Handler.Handle(ctx, d.lease, d.session)
 }
 
 // internalFailure keeps what was last reported, such as that the node is cordoned.

@@ -80,6 +80,16 @@ func (l *activeLeases) count() (running, waiting int) {
 	return l.taken, len(l.running) - l.taken
 }
 
+// waitingWith counts the actions that wait, or returns 0 if d is not one of them.
+func (l *activeLeases) waitingWith(d *delivery) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.running[d] {
+		return 0
+	}
+	return len(l.running) - l.taken
+}
+
 // awaitFreeSlots returns how many actions to ask for, once that is at least one.
 func (l *activeLeases) awaitFreeSlots(ctx context.Context) (int, error) {
 	for ctx.Err() == nil {

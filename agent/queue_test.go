@@ -133,3 +133,21 @@ func TestActionsQueuedBehindOneWithNoRoomHoldNoSlotEither(t *testing.T) {
 		r.start(lease("c", "t3", "n2"))
 	}, func(o *agent.Options) { o.MaxActions = 1 })
 }
+
+func TestThousandsOfWaitingActionsAreAckedLessOftenAndKeepTheirLeases(t *testing.T) {
+	scenario(t, func(t *testing.T, r *rig) {
+		first := r.start(lease("first", "running", "n1"))
+		var waiting []*sluicev1.Lease
+		for i := range 3000 {
+			waiting = append(waiting, lease(fmt.Sprint("a", i), fmt.Sprint("t", i), "n1"))
+		}
+		r.offer(waiting...)
+		pass(33 * time.Second)
+
+		if ofRunning, ofWaiting := len(r.acksOf("running")), len(r.acksOf("t0")); ofRunning < 22 || ofWaiting < 5 || ofWaiting > 10 {
+			t.Errorf("%d acks of the running action, and %d of one that waits", ofRunning, ofWaiting)
+		}
+		first.finish(&sluicev1.Status{State: succeeded})
+		r.called("t0")
+	})
+}

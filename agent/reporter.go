@@ -16,6 +16,9 @@ const (
 	defaultLease = 30 * time.Second
 	// slowestHeartbeat leaves a margin under the protocol's two seconds.
 	slowestHeartbeat = 1500 * time.Millisecond
+	// gapPerWaiter spaces the heartbeats of waiting actions once there are over a thousand, which would
+	// otherwise keep both ends busy. Such an action changes nothing before it has been confirmed again.
+	gapPerWaiter = 1500 * time.Microsecond
 	// progressGap spaces one action's progress, so that a hundred pods going at once
 	// cost the backend a few commits. A Confirm or a result does not wait for it.
 	progressGap = 20 * time.Millisecond
@@ -36,9 +39,14 @@ type reporter struct {
 	sequence int32
 	// expiry is counted from when the last answered ack was sent. The backend renewed
 	// the lease after that, so the agent always stops before the backend gives up on it.
-	expiry time.Time
+	expiry  time.Time
+	runsOut *time.Timer
 	// known is the last status that the backend is sure to have.
 	known *sluicev1.Status
+	// confirms are the session's Confirms that the next CONTINUE grants.
+	confirms []chan struct{}
+	// refused is set once the backend has found a status invalid. It then gets only the essentials.
+	refused bool
 }
 
 func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger) *reporter {
@@ -67,73 +75,67 @@ func (r *reporter) send(ctx context.Context, status *sluicev1.Status) (*sluicev1
 	return r.acks.exchange(ctx, request, r.silenceTimeout)
 }
 
-// keepLease sends the session's progress and heartbeats until ctx ends. It calls
-// lose, which must end ctx, when the work has to stop.
-func (r *reporter) keepLease(ctx context.Context, s *session, lose func(error)) {
-	clock := time.AfterFunc(time.Until(r.expiry), func() { lose(errLeaseRanOut) })
-	defer clock.Stop()
-
-	var confirms []chan struct{}
-	refused := false // The backend found a status invalid, and gets only the essentials from then on.
+// keepLease sends the session's progress and heartbeats until stop, which must come after ctx has ended.
+// It calls lose, which must end ctx, when the work has to stop. Crowd counts the actions that wait, if this is one.
+func (r *reporter) keepLease(ctx context.Context, s *session, crowd func() int, lose func(error)) (stop func()) {
+	r.runsOut = time.AfterFunc(time.Until(r.expiry), func() { lose(errLeaseRanOut) })
 	// No ack announces the lease: the handler's first report follows in a moment.
-	r.awaitNextAck(ctx, s, time.Now(), 0)
-	for ctx.Err() == nil {
-		latest, asked := s.collect()
-		confirms = append(confirms, asked...)
-		status := inState(latest, sluicev1.State_STATE_RUNNING)
-		if refused {
-			status = essentials(status)
+	interval := func() time.Duration { return max(r.heartbeat, min(time.Duration(crowd())*gapPerWaiter, r.duration/4)) }
+	s.pacer.start(interval, func() time.Time {
+		for ctx.Err() == nil {
+			if sent, err := r.renew(ctx, s); err == nil {
+				return sent
+			} else if !errors.Is(err, errUnanswered) {
+				lose(err)
+			}
 		}
-		response, sent, err := r.send(ctx, status)
-		if err != nil {
-			continue
-		}
-		switch response.GetVerdict() {
-		case sluicev1.Verdict_VERDICT_CONTINUE, sluicev1.Verdict_VERDICT_CANCEL:
-			// After the process was frozen, an answer can get here ahead of the clock.
-			if time.Until(r.expiry) <= 0 {
-				lose(errLeaseRanOut)
-				return
-			}
-			r.expiry, r.known = sent.Add(r.duration), status
-			clock.Reset(time.Until(r.expiry))
-			if response.GetVerdict() == sluicev1.Verdict_VERDICT_CANCEL {
-				s.cancel()
-			}
-			for _, granted := range confirms {
-				close(granted)
-			}
-			confirms = nil
-		case sluicev1.Verdict_VERDICT_LEASE_LOST, sluicev1.Verdict_VERDICT_RECORDED:
-			lose(errLeaseLost)
-			return
-		case sluicev1.Verdict_VERDICT_INVALID:
-			if !refused {
-				r.log.WithField("detail", response.GetMessage()).Warn("The backend refused a status; sending only the essentials")
-				refused = true
-				continue
-			}
-		default: // A verdict that this release does not know grants and renews nothing.
-		}
-		r.awaitNextAck(ctx, s, sent, progressGap)
+		return time.Now()
+	})
+	return func() {
+		s.pacer.stop()
+		r.runsOut.Stop()
 	}
 }
 
-// awaitNextAck returns when the next ack is due, given when the last one left.
-func (r *reporter) awaitNextAck(ctx context.Context, s *session, last time.Time, gap time.Duration) {
-	due := time.NewTimer(time.Until(last.Add(r.heartbeat)))
-	defer due.Stop()
-	for {
-		select {
-		case <-s.changed:
-			due.Reset(time.Until(last.Add(gap)))
-			continue
-		case <-s.asked:
-		case <-due.C:
-		case <-ctx.Done():
-		}
-		return
+// renew sends the session's latest status, and acts on the verdict. After errUnanswered it is to be called
+// again at once. Any other error ends the lease.
+func (r *reporter) renew(ctx context.Context, s *session) (sent time.Time, err error) {
+	latest, asked := s.collect()
+	r.confirms = append(r.confirms, asked...)
+	status := inState(latest, sluicev1.State_STATE_RUNNING)
+	if r.refused {
+		status = essentials(status)
 	}
+	response, sent, err := r.send(ctx, status)
+	if err != nil {
+		return sent, errUnanswered
+	}
+	switch response.GetVerdict() {
+	case sluicev1.Verdict_VERDICT_CONTINUE, sluicev1.Verdict_VERDICT_CANCEL:
+		// After the process was frozen, an answer can get here ahead of the timer.
+		if time.Until(r.expiry) <= 0 {
+			return sent, errLeaseRanOut
+		}
+		r.expiry, r.known = sent.Add(r.duration), status
+		r.runsOut.Reset(time.Until(r.expiry))
+		if response.GetVerdict() == sluicev1.Verdict_VERDICT_CANCEL {
+			s.cancel()
+		}
+		for _, granted := range r.confirms {
+			close(granted)
+		}
+		r.confirms = nil
+	case sluicev1.Verdict_VERDICT_LEASE_LOST, sluicev1.Verdict_VERDICT_RECORDED:
+		return sent, errLeaseLost
+	case sluicev1.Verdict_VERDICT_INVALID:
+		if !r.refused {
+			r.log.WithField("detail", response.GetMessage()).Warn("The backend refused a status; sending only the essentials")
+			r.refused = true
+			return sent, errUnanswered
+		}
+	default: // A verdict that this release does not know grants and renews nothing.
+	}
+	return sent, nil
 }
 
 // deliverInTime is deliver for a status that must not be sent once the lease has run out.

@@ -22,13 +22,13 @@ type session struct {
 	locks      *nodelock.Locks
 	setRunning func(bool)
 
-	changed  chan struct{} // there is progress to send
-	asked    chan struct{} // a Confirm is waiting
+	pacer    pacer
 	canceled chan struct{}
 	cancel   func()
 
 	mu       sync.Mutex
 	status   *sluicev1.Status
+	reported bool
 	confirms []chan struct{} // not yet covered by an ack; each is closed to grant it
 	tickets  map[*nodelock.Ticket]struct{}
 }
@@ -40,8 +40,6 @@ func newSession(last *sluicev1.Status, stopped <-chan struct{}, locks *nodelock.
 		stopped:    stopped,
 		locks:      locks,
 		setRunning: setRunning,
-		changed:    make(chan struct{}, 1),
-		asked:      make(chan struct{}, 1),
 		canceled:   make(chan struct{}),
 		status:     proto.CloneOf(last),
 		tickets:    map[*nodelock.Ticket]struct{}{},
@@ -62,8 +60,13 @@ func (s *session) set(status *sluicev1.Status) {
 	}
 	s.setRunning(status.GetReason() != sluicev1.Reason_REASON_NO_ROOM)
 	if !proto.Equal(s.status, status) {
-		s.status = status
-		signal(s.changed)
+		// The first report does not wait: no ack has gone before it.
+		gap := progressGap
+		if !s.reported {
+			gap = 0
+		}
+		s.status, s.reported = status, true
+		s.pacer.hurry(gap)
 	}
 }
 
@@ -72,7 +75,7 @@ func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
 	s.mu.Lock()
 	s.set(status)
 	s.confirms = append(s.confirms, granted)
-	signal(s.asked)
+	s.pacer.hurry(0)
 	s.mu.Unlock()
 
 	select {
@@ -135,12 +138,6 @@ func (s *session) latest() *sluicev1.Status {
 func (s *session) collect() (*sluicev1.Status, []chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, wakeUp := range []chan struct{}{s.changed, s.asked} {
-		select {
-		case <-wakeUp:
-		default:
-		}
-	}
 	confirms := s.confirms
 	s.confirms = nil
 	return s.status, confirms

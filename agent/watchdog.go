@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -34,6 +35,17 @@ func (w *watchdog) expect(name string, within time.Duration) (done func()) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		delete(w.steps, s)
+	}
+}
+
+// expectAfter announces a step that should call done as soon as ctx has ended.
+func (w *watchdog) expectAfter(ctx context.Context, name string) (done func()) {
+	announced := make(chan func(), 1)
+	callOff := context.AfterFunc(ctx, func() { announced <- w.expect(name, 0) })
+	return func() {
+		if !callOff() {
+			(<-announced)()
+		}
 	}
 }
 

@@ -19,7 +19,6 @@ import (
 	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/drain"
 	"github.com/sluice/sluice/handlers/internal/gate"
-	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/replace"
@@ -105,17 +104,8 @@ func (h *Handlers) Handle(ctx context.Context, lease *sluicev1.Lease, session Se
 			NodeUid: last.GetNodeUid(), ProviderId: last.GetProviderId(), Cordoned: last.GetCordoned(),
 		}
 	}
-	untilCanceled, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	go func() {
-		select {
-		case <-session.Canceled():
-			cancel(halt.ErrCanceled)
-		case <-untilCanceled.Done():
-		}
-	}()
 	s := spec.Normalize(lease.GetSpec())
-	return action.New(h.services, lease, session).Run(untilCanceled, ctx, kinds[spec.Kind(s)](s))
+	return action.New(h.services, lease, session).Handle(ctx, kinds[spec.Kind(s)](s))
 }
 
 // validate does not trust the backend to have done so: backends differ.

@@ -110,7 +110,7 @@ func newProgram(o *options, stderr io.Writer) (*program, error) {
 	}
 	p.settings = agent.Options{
 		Dial:       dial,
-		Handler:    &shrinkWhenIdle{Handler: p.handlers},
+		Handler:    &gcTuner{Handler: p.handlers},
 		Cluster:    o.cluster,
 		ID:         identity(o.pod.Name),
 		Version:    version.String(),

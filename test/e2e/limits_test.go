@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
+	"github.com/sluice/sluice/test/localcluster"
 )
 
 // alone has a cluster of its own, for limits that count every node.
@@ -128,6 +129,12 @@ func TestTwoHundredDrainsNeverTakeMoreThanMaxUnavailable(t *testing.T) {
 	s.run(harness.DrainPool(&v1.DrainPool{NodeSelector: s.NodeSelector, MaxUnavailable: "100%"}), skipped, v1.Reason_REASON_NO_ROOM)
 	if most := mostOut(); most != 3 {
 		t.Errorf("%d nodes were out at once", most)
+	}
+	full := s.Agent.Requests(t).Where(func(r localcluster.Request) bool { return r.Verb == "list" && !strings.Contains(r.URI, "Selector=") })
+	for _, resource := range []string{"nodes", "poddisruptionbudgets", "volumeattachments"} {
+		if lists := full.Of("list", resource); len(lists) != 1 {
+			t.Errorf("want one list of all %s; got:\n%s", resource, lists)
+		}
 	}
 }
 

@@ -4,10 +4,8 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/handlers/internal/gate"
-	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
-	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // Intent is what a handler means to do to its node. Both functions are called again after every wait.
@@ -62,10 +60,14 @@ func (a *Attempt) PassPolicy(ctx context.Context, api *kube.Client, in Intent) (
 		case a.Ticket.Covers(request):
 			return request.Pods, nil
 		}
-		waited := false
-		err = a.awaitLimits(ctx, request, func() { waited, request = true, gate.Request{} })
-		if err != nil || !waited {
+		if waits, err := a.join(ctx, request); err != nil || !waits {
 			return request.Pods, err
+		}
+		if !a.started {
+			return nil, errQueued
+		}
+		if err := a.awaitTicket(ctx, nil); err != nil {
+			return nil, err
 		}
 		if a.Node != nil {
 			if err := a.Find(ctx, api); err != nil {
@@ -88,34 +90,4 @@ func (a *Attempt) check(ctx context.Context, api *kube.Client, in Intent, known 
 		return request, err
 	}
 	return request, in.Vet(request.Pods)
-}
-
-// AwaitLimits gets a new ticket. An action that has changed nothing yet waits only as long as it may still start.
-// The node must be read again afterwards.
-func (a *Attempt) AwaitLimits(ctx context.Context, request gate.Request) error {
-	return a.awaitLimits(ctx, request, func() {})
-}
-
-// awaitLimits calls letGo if it has to wait. Thousands may be waiting, so none keeps a whole node or its pods.
-func (a *Attempt) awaitLimits(ctx context.Context, request gate.Request, letGo func()) (err error) {
-	waited := false
-	a.Ticket.Release()
-	const tooLate = "the policy's limits did not let it start in time"
-	expired := &halt.Error{State: sluicev1.State_STATE_EXPIRED, Reason: sluicev1.Reason_REASON_NO_ROOM, Message: tooLate}
-	if !a.Resumed && !a.Changed && !a.startBy.IsZero() {
-		var cancel func()
-		ctx, cancel = context.WithDeadlineCause(ctx, a.startBy, expired)
-		defer cancel()
-	}
-	a.Ticket, err = a.Gate.Enter(ctx, request, func(why string) {
-		if letGo(); a.Node != nil {
-			a.Node = model.TrimNode(a.Node)
-		}
-		waited, expired.Message = true, tooLate+": "+why
-		a.Say(sluicev1.Reason_REASON_NO_ROOM, "waiting, because "+why)
-	})
-	if waited && err == nil {
-		a.Say(sluicev1.Reason_REASON_UNSPECIFIED, "")
-	}
-	return err
 }

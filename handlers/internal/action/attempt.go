@@ -8,6 +8,7 @@ package action
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -81,6 +82,8 @@ type Attempt struct {
 	// Changed is set once the attempt has changed the node.
 	Changed bool
 
+	// waiter is the action's place in the queue for the policy's limits, while it has one.
+	waiter   *gate.Waiter
 	note     string
 	warnings []string
 	// created is when the action was, and startBy when it expires, or zero if it never does.
@@ -119,14 +122,62 @@ func (a *Attempt) aim(target Target, last *sluicev1.Status) {
 	a.Events = a.API.Events(a.Log, a.ID, a.note)
 }
 
-// Run has the handler carry the attempt out, and releases what it held.
+// Handle has the handler carry out an attempt from New, and releases what it held.
+func (a *Attempt) Handle(lease context.Context, handler Handler) *sluicev1.Status {
+	defer a.hold()()
+	for {
+		if status := a.runUntilCanceled(lease, handler); a.waiter == nil {
+			return status
+		}
+		if err := a.awaitTicket(lease, a.Session.Canceled()); err != nil {
+			return a.Result(lease, err)
+		}
+	}
+}
+
+// runUntilCanceled gives the handler a goroutine of its own, whose large stack is freed while the action waits.
+func (a *Attempt) runUntilCanceled(lease context.Context, handler Handler) (status *sluicev1.Status) {
+	ctx, cancel := context.WithCancelCause(lease)
+	defer cancel(nil)
+	ended := make(chan error, 1)
+	go func() {
+		ended <- halt.Contain(func() error {
+			status = handler.Run(ctx, lease, a)
+			return nil
+		})
+	}()
+	for canceled := a.Session.Canceled(); ; canceled = nil {
+		select {
+		case <-canceled:
+			cancel(halt.ErrCanceled)
+		case panicked := <-ended:
+			if panicked != nil {
+				panic(panicked) // The caller knows what has been reported, and ends the action.
+			}
+			return status
+		}
+	}
+}
+
+// Run is Handle for an attempt from ForNode, under its pool's contexts.
 func (a *Attempt) Run(ctx, lease context.Context, handler Handler) *sluicev1.Status {
-	defer a.Events.Flush()
-	defer a.Sweeper.Hold(a.ID, "")()
-	defer a.Gate.Hold()()
-	defer a.Drainer.Hold()()
-	defer func() { a.Ticket.Release() }()
+	defer a.hold()()
 	return handler.Run(ctx, lease, a)
+}
+
+// hold keeps the sweeper off the action's pods, and the shared watches going.
+func (a *Attempt) hold() (release func()) {
+	holds := []func(){a.Sweeper.Hold(a.ID, ""), a.Gate.Hold(), a.Drainer.Hold()}
+	return func() {
+		if a.waiter != nil { // After a panic.
+			a.waiter.GiveUp()
+		}
+		a.Ticket.Release()
+		for _, release := range holds {
+			release()
+		}
+		a.Events.Flush()
+	}
 }
 
 // WithSnapshot calls work with a snapshot of the cluster that is no older than the action.
@@ -199,9 +250,10 @@ func (a *Attempt) Confirm(ctx context.Context) error {
 	return err
 }
 
-// Result turns how a handler's work ended into the final status. That is nil if the lease ended first.
+// Result turns how a handler's work ended into the final status. That is nil if the lease ended first, or the
+// handler is to be run again.
 func (a *Attempt) Result(lease context.Context, err error) *sluicev1.Status {
-	if err != nil && lease.Err() != nil {
+	if err != nil && lease.Err() != nil || errors.Is(err, errQueued) {
 		return nil
 	}
 	status := a.status(true)

@@ -28,7 +28,7 @@ type Gate struct {
 
 	mu            sync.Mutex
 	tickets       map[*Ticket]bool
-	queue         []*waiter
+	queue         []*Waiter
 	admissionLoop *admissionLoop // Nil while the queue is empty.
 	lastTaint     map[string]time.Time
 	// inherited holds the nodes that were being drained when this agent took over, until inheritedUntil.

@@ -59,6 +59,23 @@ func (r *rig) setCordon(ctx context.Context, node *corev1.Node, cordoned bool) e
 	return err
 }
 
+// Enter waits for a ticket, and calls waiting with each new reason.
+func (r *rig) Enter(ctx context.Context, request gate.Request, waiting func(string)) (*gate.Ticket, error) {
+	for w := r.Join(ctx, request); ; {
+		select {
+		case <-ctx.Done():
+			w.GiveUp()
+			return nil, ctx.Err()
+		case <-w.News:
+		}
+		ticket, why, err := w.Result()
+		if ticket != nil || err != nil {
+			return ticket, err
+		}
+		waiting(why)
+	}
+}
+
 // queue returns once the request is waiting. Its ticket comes on the channel.
 func (r *rig) queue(t *testing.T, ctx context.Context, request gate.Request) <-chan *gate.Ticket {
 	t.Helper()

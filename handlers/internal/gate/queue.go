@@ -24,43 +24,27 @@ const (
 	pausePerWaiter = 20 * time.Microsecond
 )
 
-// waiter is a request in the queue. Its fields are guarded by the gate's mutex.
-type waiter struct {
-	need need
-	// news is signalled when ticket, why or err has changed.
-	news   wake.Signal
+// Waiter is a request in the queue. Its fields are guarded by the gate's mutex.
+type Waiter struct {
+	// News is raised when Result has changed.
+	News wake.Signal
+
+	gate   *Gate
+	need   need
 	ticket *Ticket
 	why    string
 	err    error
 	gaveUp bool
 }
 
-// Enter returns a ticket once the limits allow the request, first come, first served. While it
-// waits it calls waiting with each new reason.
-func (g *Gate) Enter(ctx context.Context, r Request, waiting func(why string)) (*Ticket, error) {
-	w := &waiter{need: r.need(), news: wake.New()}
+// Join queues a request. It gets a ticket once the limits allow it, first come, first served.
+func (g *Gate) Join(ctx context.Context, r Request) *Waiter {
+	w := &Waiter{News: wake.New(), gate: g, need: r.need()}
 	if n, p := w.need, g.policy(); !n.unavailable && !n.slot && !n.turn && !p.Paused {
-		return &Ticket{gate: g, need: n, limits: limitsOf(p)}, nil
+		w.ticket = &Ticket{gate: g, need: n, limits: limitsOf(p)}
+		w.News.Raise()
+		return w
 	}
-	g.join(ctx, w)
-	for {
-		select {
-		case <-ctx.Done():
-			g.abandon(w)
-			return nil, context.Cause(ctx)
-		case <-w.news:
-		}
-		g.mu.Lock()
-		ticket, why, err := w.ticket, w.why, w.err
-		g.mu.Unlock()
-		if ticket != nil || err != nil {
-			return ticket, err
-		}
-		waiting(why)
-	}
-}
-
-func (g *Gate) join(ctx context.Context, w *waiter) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.queue = append(g.queue, w)
@@ -71,19 +55,29 @@ func (g *Gate) join(ctx context.Context, w *waiter) {
 		go g.admissionLoop.run(ctx)
 	}
 	g.admissionLoop.notify()
+	return w
 }
 
-func (g *Gate) abandon(w *waiter) {
+// Result is the ticket or the error that has ended the wait, or else why it goes on.
+func (w *Waiter) Result() (ticket *Ticket, why string, err error) {
+	w.gate.mu.Lock()
+	defer w.gate.mu.Unlock()
+	return w.ticket, w.why, w.err
+}
+
+// GiveUp leaves the queue, and releases a ticket that came too late.
+func (w *Waiter) GiveUp() {
+	g := w.gate
 	g.mu.Lock()
 	w.gaveUp = true
-	g.dequeue(func(other *waiter) bool { return other == w })
+	g.dequeue(func(other *Waiter) bool { return other == w })
 	ticket := w.ticket
 	g.mu.Unlock()
 	ticket.Release()
 }
 
 // dequeue needs g.mu.
-func (g *Gate) dequeue(leaves func(*waiter) bool) {
+func (g *Gate) dequeue(leaves func(*Waiter) bool) {
 	g.queue = slices.DeleteFunc(g.queue, leaves)
 	if len(g.queue) == 0 && g.admissionLoop != nil {
 		g.admissionLoop.stop()
@@ -130,7 +124,7 @@ func (l *admissionLoop) run(ctx context.Context) {
 }
 
 // round judges the waiters in order. It returns when to do so again if nothing else happens.
-func (l *admissionLoop) round(ctx context.Context, waiters []*waiter) (next time.Time) {
+func (l *admissionLoop) round(ctx context.Context, waiters []*Waiter) (next time.Time) {
 	g, p := l.gate, l.gate.policy()
 	countNodes := false
 	needs := make([]need, len(waiters))
@@ -159,7 +153,7 @@ func (l *admissionLoop) round(ctx context.Context, waiters []*waiter) (next time
 			}
 			w.tell(o.why, err)
 		}
-		g.dequeue(func(w *waiter) bool { return w.ticket != nil || w.err != nil })
+		g.dequeue(func(w *Waiter) bool { return w.ticket != nil || w.err != nil })
 	}, needs...)
 	if err == nil || ctx.Err() != nil {
 		return next
@@ -175,13 +169,13 @@ func (l *admissionLoop) round(ctx context.Context, waiters []*waiter) (next time
 	for _, w := range waiters {
 		w.tell(why, err)
 	}
-	g.dequeue(func(w *waiter) bool { return w.err != nil })
+	g.dequeue(func(w *Waiter) bool { return w.err != nil })
 	return time.Now()
 }
 
-func (w *waiter) tell(why string, err error) {
+func (w *Waiter) tell(why string, err error) {
 	if w.ticket != nil || err != nil || why != w.why {
 		w.why, w.err = why, err
-		w.news.Raise()
+		w.News.Raise()
 	}
 }

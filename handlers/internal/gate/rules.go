@@ -1,5 +1,5 @@
 // Package gate enforces the cluster owner's policy. Every action passes through it before its first
-// write: Check refuses what the policy forbids, and Enter waits until the policy's limits allow it.
+// write: Check refuses what the policy forbids, and Join queues it until the policy's limits allow it.
 package gate
 
 import (

@@ -326,7 +326,8 @@ func (x *Lease) GetStartWithin() *durationpb.Duration {
 	return nil
 }
 
-// An agent's report on one lease, sent on change and at least every 2s.
+// An agent's report on one lease, sent on change and at least every 2s. While over 1,000 actions wait in
+// one agent, each of those may report as seldom as four times in a lease.
 //
 // The agent changes nothing until a RUNNING ack that carries node_uid (for a pool, nodes) is answered
 // VERDICT_CONTINUE; the action has then started. Earlier RUNNING acks only renew the lease. It needs a
