@@ -110,6 +110,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/snapshot, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/placement, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/workload, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
@@ -124,6 +125,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/snapshot, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/placement, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/workload, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: these meet only in model}
@@ -132,12 +134,13 @@ linters:
           files: ["${config-path}/handlers/internal/report/**", "${config-path}/handlers/internal/halt/**", "${config-path}/handlers/internal/snapshot/**", "${config-path}/handlers/internal/placement/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/workload, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
         handlers-engines:
-          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "!$test"]
+          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/workload/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}

@@ -54,6 +54,9 @@ rules:
 # Tell whether a pod can safely be replaced first.
 - {apiGroups: [apps], resources: [replicasets, deployments], verbs: [get]}
 - {apiGroups: [""], resources: [services], verbs: [list]}
+# Notice that a workload which a drain waits for has been scaled down, and warn of a Job that an eviction would fail.
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 # This namespace's UID identifies the cluster to the server.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/snapshot"
+	"github.com/sluice/sluice/handlers/internal/workload"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -29,6 +30,7 @@ const (
 type Drainer struct {
 	pdbs        *sharedPDBs
 	attachments *sharedAttachments
+	unscheduled *workload.Unscheduled
 	snapshots   *snapshot.Shared
 	metrics     *metrics.Metrics
 	running     atomic.Int32
@@ -36,15 +38,19 @@ type Drainer struct {
 
 // New makes no request.
 func New(api *kube.Client, snapshots *snapshot.Shared, counters *metrics.Metrics) *Drainer {
-	return &Drainer{pdbs: newSharedPDBs(api), attachments: kube.NewSharedWatch(api.Attachments(), volumeName), snapshots: snapshots, metrics: counters}
+	return &Drainer{
+		pdbs: newSharedPDBs(api), attachments: kube.NewSharedWatch(api.Attachments(), volumeName), unscheduled: workload.NewUnscheduled(api),
+		snapshots: snapshots, metrics: counters,
+	}
 }
 
 // Hold keeps the shared watches going until release, so that drains which follow each other list nothing again.
 func (d *Drainer) Hold() (release func()) {
-	releasePDBs, releaseAttachments := d.pdbs.Hold(), d.attachments.Hold()
+	releasePDBs, releaseAttachments, releaseUnscheduled := d.pdbs.Hold(), d.attachments.Hold(), d.unscheduled.Hold()
 	return func() {
 		releasePDBs()
 		releaseAttachments()
+		releaseUnscheduled()
 	}
 }
 

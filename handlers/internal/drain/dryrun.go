@@ -35,6 +35,9 @@ func Predict(ctx context.Context, api *kube.Client, view *snapshot.Cluster, node
 		if step.Op == plan.Locate {
 			return locate(ctx, cluster, step.Pod)
 		}
+		if step.Op == plan.Examine {
+			return Examine(ctx, api, step), nil
+		}
 		if step.Op == plan.Disconnect {
 			remove, obstacle, err := replace.EvaluateServices(ctx, api, policies, step)
 			return plan.Answer{Disconnected: len(remove) > 0, Obstacle: obstacle}, err

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/report"
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/handlers/internal/workload"
 )
 
 const (
@@ -42,6 +43,7 @@ type engine struct {
 	pdbCache     *pdbCache
 	volumes      *Volumes // Nil until the plan asks for them.
 	replacements *replace.Replacements
+	workloads    *workload.Tracker
 	// networkPolicies is also used by requests in flight.
 	networkPolicies *replace.NetworkPolicies
 	denials         map[types.UID]kube.Denial
@@ -52,7 +54,11 @@ type engine struct {
 	listedAt time.Time
 	// arrivals is set when a pod has appeared since the node was last read.
 	arrivals bool
-	progress progress
+	// unstored is set while the backend may not have all the workloads that are waited for.
+	unstored bool
+	// workloadsDue is when the workloads have to be looked at again.
+	workloadsDue time.Time
+	progress     progress
 }
 
 func newEngine(d *Drainer, job Job) *engine {
@@ -64,6 +70,7 @@ func newEngine(d *Drainer, job Job) *engine {
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
 		replacements:    replace.NewReplacements(job.API, changed.Raise),
+		workloads:       workload.NewTracker(job.API, d.unscheduled, job.Node.Name, job.Last.GetWorkloads(), changed),
 		networkPolicies: replace.NewNetworkPolicies(job.API),
 		denials:         map[types.UID]kube.Denial{},
 		progress:        progress{last: job.Last},
@@ -97,6 +104,7 @@ func (e *engine) close() {
 	e.pods.Stop()
 	e.volumes.Close()
 	e.replacements.Stop()
+	e.workloads.Stop()
 	e.metrics.Blocked(e.progress.blocked, nil)
 }
 
@@ -167,12 +175,24 @@ func (e *engine) observe(ctx context.Context) error {
 	if e.state.Options.ReplaceFirst {
 		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
-	if e.volumes == nil {
-		return nil
+	if err := e.observeWorkloads(ctx, pods); err != nil || e.volumes == nil {
+		return err
 	}
 	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
 	e.state.ObserveVolumes(names)
 	return err
+}
+
+func (e *engine) observeWorkloads(ctx context.Context, pods []*model.Pod) error {
+	if options := e.state.Options; options.WorkloadTimeout > 0 {
+		news, err := e.workloads.Await(ctx, e.api(), model.Where(pods, options.Stops))
+		if err != nil {
+			return err
+		}
+		e.unstored = e.unstored || news
+	}
+	e.state.Workloads, e.workloadsDue = e.workloads.Observe(ctx, e.state.Controllers(), time.Now())
+	return nil
 }
 
 // check ends the drain unless the node, which may be nil, is the same one and still cordoned.
@@ -209,13 +229,18 @@ func (e *engine) work(ctx, requests context.Context) error {
 	if e.arrivals && len(e.plan.Steps) > 0 {
 		return e.recheck(ctx)
 	}
+	if e.unstored {
+		e.unstored = false
+		e.Report(e.status(ctx))
+		return e.Confirm(ctx)
+	}
 	e.send(ctx, requests)
 	e.listedAt = time.Time{}
 	e.pods.Follow(ctx)
 	e.node.Follow(ctx)
 
 	planned := time.Now()
-	next := wake.Earliest(e.plan.Wake, e.publish(ctx))
+	next := wake.Earliest(wake.Earliest(e.plan.Wake, e.workloadsDue), e.publish(ctx))
 	var alarm <-chan time.Time
 	if !next.IsZero() {
 		alarm = time.After(time.Until(next))

@@ -94,6 +94,8 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 		return plan.Answer{}, replace.Reconnect(ctx, api, step.Pod)
 	case plan.Release:
 		return plan.Answer{}, replace.Release(ctx, api, step.Pod)
+	case plan.Examine:
+		return Examine(ctx, api, step), nil
 	case plan.Locate:
 		var answer plan.Answer
 		err := e.snapshots.Use(ctx, api, time.Now(), func(cluster *snapshot.Cluster) (err error) {

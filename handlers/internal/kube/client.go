@@ -9,11 +9,13 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	networkingclient "k8s.io/client-go/kubernetes/typed/networking/v1"
 	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
@@ -26,11 +28,13 @@ type Client struct {
 	// A whole clientset would link every API group's client, and make the agent megabytes larger in memory.
 	core       *coreclient.CoreV1Client
 	apps       *appsclient.AppsV1Client
+	batch      *batchclient.BatchV1Client
 	policy     *policyclient.PolicyV1Client
 	storage    *storageclient.StorageV1Client
 	networking *networkingclient.NetworkingV1Client
 	// retryTimeout bounds one call with all its retries.
 	retryTimeout time.Duration
+	noRetries    bool
 }
 
 // New makes no request.
@@ -49,13 +53,14 @@ func New(config *rest.Config) (*Client, error) {
 	}
 	core, coreErr := coreclient.NewForConfigAndClient(config, connection)
 	apps, appsErr := appsclient.NewForConfigAndClient(config, connection)
+	batch, batchErr := batchclient.NewForConfigAndClient(config, connection)
 	policy, policyErr := policyclient.NewForConfigAndClient(config, connection)
 	storage, storageErr := storageclient.NewForConfigAndClient(config, connection)
 	networking, networkingErr := networkingclient.NewForConfigAndClient(config, connection)
-	if err := cmp.Or(coreErr, appsErr, policyErr, storageErr, networkingErr); err != nil {
+	if err := cmp.Or(coreErr, appsErr, batchErr, policyErr, storageErr, networkingErr); err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	return &Client{core: core, apps: apps, policy: policy, storage: storage, networking: networking, retryTimeout: defaultRetryTimeout}, nil
+	return &Client{core: core, apps: apps, batch: batch, policy: policy, storage: storage, networking: networking, retryTimeout: defaultRetryTimeout}, nil
 }
 
 // get reads one object. A missing one is nil.
@@ -95,4 +100,14 @@ func (c *Client) ReplicaSet(ctx context.Context, namespace, name string) (*appsv
 // Deployment reads a Deployment, or nil if there is none.
 func (c *Client) Deployment(ctx context.Context, namespace, name string) (*appsv1.Deployment, error) {
 	return get(ctx, c, getDeployments, name, c.apps.Deployments(namespace).Get)
+}
+
+// StatefulSet reads a StatefulSet, or nil if there is none.
+func (c *Client) StatefulSet(ctx context.Context, namespace, name string) (*appsv1.StatefulSet, error) {
+	return get(ctx, c, getStatefulSets, name, c.apps.StatefulSets(namespace).Get)
+}
+
+// Job reads a Job, or nil if there is none.
+func (c *Client) Job(ctx context.Context, namespace, name string) (*batchv1.Job, error) {
+	return get(ctx, c, getJobs, name, c.batch.Jobs(namespace).Get)
 }

@@ -23,6 +23,13 @@ func (c *Client) WithRetryTimeout(d time.Duration) *Client {
 	return &other
 }
 
+// WithoutRetries returns a client whose reads are sent once, for what an action can do without.
+func (c *Client) WithoutRetries() *Client {
+	other := *c
+	other.noRetries = true
+	return &other
+}
+
 func newBackoff() *backoff.ExponentialBackOff {
 	return backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(20*time.Millisecond),
@@ -54,6 +61,9 @@ func (c *Client) call(ctx context.Context, request func(ctx context.Context, pro
 	defer cancel()
 	timer := time.AfterFunc(c.retryTimeout, cancel)
 	defer timer.Stop()
+	if c.noRetries {
+		return request(bounded, func() { timer.Reset(c.retryTimeout) })
+	}
 	var answered error
 	return retry(ctx, bounded, func() error {
 		err := request(bounded, func() { timer.Reset(c.retryTimeout) })

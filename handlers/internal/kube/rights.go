@@ -39,6 +39,8 @@ var (
 	createEvents        = Right{"create", "", "events", "", byDefault}
 	getReplicaSets      = Right{"get", "apps", "replicasets", "", byDefault}
 	getDeployments      = Right{"get", "apps", "deployments", "", byDefault}
+	getStatefulSets     = Right{"get", "apps", "statefulsets", "", byDefault}
+	getJobs             = Right{"get", "batch", "jobs", "", byDefault}
 	listServices        = Right{"list", "", "services", "", byDefault}
 	patchPods           = Right{"patch", "", "pods", "", byReplaceFirst}
 	listNetworkPolicies = Right{"list", "networking.k8s.io", "networkpolicies", "", byReplaceFirst}
@@ -50,6 +52,6 @@ func Rights() []Right {
 		getNodes, listNodes, watchNodes, patchNodes, deleteNodes,
 		listPods, watchPods, deletePods, evictPods, markPods,
 		listPDBs, watchPDBs, listAttachments, watchAttachments, getClaims, getVolumes,
-		createEvents, getReplicaSets, getDeployments, listServices, patchPods, listNetworkPolicies,
+		createEvents, getReplicaSets, getDeployments, getStatefulSets, getJobs, listServices, patchPods, listNetworkPolicies,
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/sluice/sluice/handlers/internal/model"
 )
 
 // pageSize bounds the memory that a list of the whole cluster takes.
@@ -55,6 +57,13 @@ func (c *Client) NodeNamed(name string) Source[*corev1.Node] {
 func (c *Client) PodsOn(node string) Source[*corev1.Pod] {
 	return newSource[*corev1.Pod](c.core.Pods(metav1.NamespaceAll), listPods, watchPods,
 		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+}
+
+// UnscheduledPods selects the pods that have no node, and groups them by model.Controller.String.
+func (c *Client) UnscheduledPods() Source[*corev1.Pod] {
+	source := c.PodsOn("")
+	source.options.Limit, source.group = pageSize, func(pod *corev1.Pod) string { return model.ControllerOf(pod).String() }
+	return source
 }
 
 // Pods selects pods by label, in one namespace or in all.

@@ -53,6 +53,10 @@ func (b *PDB) Key() string { return b.Namespace + "/" + b.Name }
 // NeverAllows reports whether the PDB would allow no disruption even with every pod healthy.
 func (b *PDB) NeverAllows() bool { return b.Allowed <= 0 && b.Expected > 0 && b.Desired >= b.Expected }
 
+// CountsNoPods reports whether the PDB allows no disruption because Kubernetes expects no pods of it. That is
+// how maxUnavailable, or a percentage, works out over pods that have no controller.
+func (b *PDB) CountsNoPods() bool { return b.Allowed <= 0 && b.Expected == 0 && b.Healthy > 0 }
+
 // PDBState is why a PDB refuses one more eviction. The zero value is that it allows it, or is short of
 // healthy pods that may yet recover.
 type PDBState int

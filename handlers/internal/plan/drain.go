@@ -33,6 +33,9 @@ type Drain struct {
 	// Unreachable is set while the node's kubelet is silent, so that none confirms that a pod has stopped.
 	Unreachable bool
 
+	// Workloads may be replaced between plans.
+	Workloads Workloads
+
 	// Gone lists the pods that have left the node in this attempt, and Volumes those yet to be detached.
 	Gone    []*TrackedPod
 	Volumes []string
@@ -53,6 +56,7 @@ type Drain struct {
 
 	removedFrom map[string]bool         // Origins of pods that were told to go.
 	drawnOn     map[string]time.Time    // When an eviction last used a disruption of each PDB.
+	examined    map[types.UID]Answer    // What Examine found of each controller.
 	ordinary    map[types.UID]ownerMemo // ReplicaSets whose pods need, or can have, no replacement first.
 
 	blockedSince time.Time // Since when the open wave has had only blocked pods that critical ones wait for.
@@ -106,6 +110,7 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 		Earlier:     last,
 		removedFrom: map[string]bool{},
 		drawnOn:     map[string]time.Time{},
+		examined:    map[types.UID]Answer{},
 		ordinary:    map[types.UID]ownerMemo{},
 	}
 	// Time in which nobody was evicting says nothing about whether eviction works. Unless the last attempt

@@ -12,9 +12,8 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// slowRetry backs up the watch on PDBs. With its jitter, a blocked pod costs at most three requests
-// in a minute.
-const slowRetry = 25 * time.Second
+// slowRetry backs up the watch on PDBs. A blocked pod costs at most two requests in a minute.
+const slowRetry = 30 * time.Second
 
 // judgeEviction sends an Evict, or a Disconnect, when the PDBs, as they are seen, would grant an eviction.
 func (p *pass) judgeEviction(t *TrackedPod, op Op, pdbs []*model.PDB) Verdict {
@@ -30,7 +29,7 @@ func (p *pass) judgeEviction(t *TrackedPod, op Op, pdbs []*model.PDB) Verdict {
 	default:
 		step.ExpectDenied = true
 		verdict.Reason = sluicev1.Reason_REASON_DISRUPTION_BUDGET
-		if b := pdbs[0]; b.NeverAllows() || b.Fault != "" || !t.Ready && b.Allowed <= 0 {
+		if b := pdbs[0]; b.NeverAllows() || b.CountsNoPods() && t.Unmanaged() || b.Fault != "" || !t.Ready && b.Allowed <= 0 {
 			verdict.Outcome = blocked
 		}
 	}

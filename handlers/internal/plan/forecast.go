@@ -109,7 +109,7 @@ func (m *simulation) carryOut(step Step) (err error) {
 		if answer.Kind = m.pdbAnswer(pod); answer.Kind == model.Granted {
 			answer, err = m.ask(step)
 		}
-	case Replace, Locate:
+	case Replace, Locate, Examine:
 		answer, err = m.ask(step)
 	case Reconnect:
 		reconnected := *pod

@@ -59,6 +59,8 @@ type Plan struct {
 	holdsCriticalPods, givesWay bool
 	// AfterPods is what holds the drain once no pod does.
 	AfterPods sluicev1.Reason
+	// unschedulable counts the replacements that block the drain then.
+	unschedulable int
 }
 
 // Verdict is where one pod stands.
@@ -68,6 +70,8 @@ type Verdict struct {
 
 	Pod  *TrackedPod
 	PDBs []*model.PDB
+	// Stall is set if the pod waits for a replacement that cannot start.
+	Stall *Stall
 	// spent is set when the fallback can do no more about the pod.
 	spent bool
 }
@@ -92,6 +96,7 @@ type pass struct {
 	lookUp    PDBs
 	pdbs      map[string][]model.PDB
 	replacing map[types.UID]*TrackedPod // For each ReplicaSet, the pod whose replacement is under way.
+	examining map[types.UID]bool        // The controllers for which this pass has offered an Examine.
 }
 
 // Next plans the drain's next moves. It changes nothing.
@@ -108,7 +113,7 @@ func (d *Drain) Next(pdbs PDBs, now time.Time) Plan {
 }
 
 func (d *Drain) judgePods(pdbs PDBs, now time.Time) *pass {
-	p := &pass{Drain: d, now: now, lookUp: pdbs, pdbs: map[string][]model.PDB{}, replacing: map[types.UID]*TrackedPod{}}
+	p := &pass{Drain: d, now: now, lookUp: pdbs, pdbs: map[string][]model.PDB{}, replacing: map[types.UID]*TrackedPod{}, examining: map[types.UID]bool{}}
 	p.Verdicts = make([]Verdict, len(d.pods))
 	p.wave = agentOrder
 	for i, t := range d.pods {
@@ -124,7 +129,7 @@ func (d *Drain) judgePods(pdbs PDBs, now time.Time) *pass {
 	}
 	for i, t := range d.pods {
 		if p.Verdicts[i].Pod == nil {
-			p.Verdicts[i] = p.judge(t)
+			p.Verdicts[i] = p.judgeStall(t, p.judge(t))
 			p.Verdicts[i].Pod = t
 		}
 	}
@@ -170,13 +175,17 @@ func (p *pass) judge(t *TrackedPod) Verdict {
 		return p.pursue(t, Step{Op: Locate})
 	case p.foundDisconnected(t):
 		return p.judgeFoundDisconnected(t)
-	case p.InFallback():
-		return p.judgeFallback(t)
-	case t.OptOut.Waits(p.now):
+	case !p.InFallback() && t.OptOut.Waits(p.now):
 		p.passed(t.OptOut.Until)
 		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_OPTED_OUT}
 	}
 	pdbs := p.covering(t)
+	if verdict, held := p.judgeExamination(t, pdbs); held {
+		return verdict
+	}
+	if p.InFallback() {
+		return p.judgeFallback(t)
+	}
 	if verdict, held := p.judgeReplacement(t, pdbs); held {
 		return verdict
 	}
@@ -261,6 +270,8 @@ func (p *pass) concludeClear() {
 		}
 	case !p.passed(p.start.Add(p.Options.Hold)):
 		p.AfterPods = sluicev1.Reason_REASON_LOAD_BALANCER_HOLD
+	case len(p.Workloads.Unready()) > 0:
+		p.awaitWorkloads(clearSince)
 	case p.passed(p.start.Add(Settle)):
 		p.Phase = Drained
 	}
@@ -280,6 +291,9 @@ func (p Plan) Staying() []*model.Pod {
 // Blocked counts the pods that do not go by themselves, by reason.
 func (p Plan) Blocked() map[sluicev1.Reason]int {
 	counts := map[sluicev1.Reason]int{}
+	if p.unschedulable > 0 {
+		counts[sluicev1.Reason_REASON_UNSCHEDULABLE] = p.unschedulable
+	}
 	for _, v := range p.Verdicts {
 		if v.Outcome == blocked {
 			counts[v.Reason]++

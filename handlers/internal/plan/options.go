@@ -33,6 +33,7 @@ type Options struct {
 	UnreachableVolumeTimeout time.Duration
 	Hold                     time.Duration
 	SkipOverdue              time.Duration
+	WorkloadTimeout          time.Duration
 
 	// Agent is the agent's own pod, which goes last.
 	Agent types.NamespacedName
@@ -63,6 +64,9 @@ func NewOptions(d *sluicev1.DrainNode) (Options, error) {
 		SkipOverdue:     d.GetSkipWaitForDeleteTimeout().AsDuration(),
 	}
 	o.UnreachableVolumeTimeout = spec.DurationOr(d.GetVolumeTimeout(), unreachableVolumeTimeout)
+	if d.GetWaitForWorkloads() {
+		o.WorkloadTimeout = spec.DurationOr(d.GetWorkloadTimeout(), spec.DefaultWorkloadTimeout)
+	}
 	if d.GetSkipVolumeWait() {
 		o.VolumeTimeout = 0
 	}

@@ -27,6 +27,8 @@ const (
 	Reconnect
 	// Release gives a detached pod back to a ReplicaSet that wants no replicas, and so removes it.
 	Release
+	// Examine reads the pod's controller, for a warning or for advice, and changes nothing.
+	Examine
 )
 
 // Step is one operation on one pod.
@@ -45,6 +47,9 @@ type Step struct {
 	Required  int
 	PDBOnHash string
 
+	// Siblings is for Examine: how many of the controller's pods have to go, this one included.
+	Siblings int
+
 	// ExpectDenied marks an eviction that the PDBs, as they are seen, would refuse.
 	ExpectDenied bool
 
@@ -62,8 +67,8 @@ type Answer struct {
 	Detached bool
 	// Disconnected says that a granted Disconnect has taken the pod out of a Service.
 	Disconnected bool
-	// Obstacle is why a needed replacement cannot come first, why a pod cannot leave its Services, or why
-	// no node can run the agent.
+	// Obstacle is why a needed replacement cannot come first, why a pod cannot leave its Services, why
+	// no node can run the agent, or why an eviction would fail a Job.
 	Obstacle string
 }
 
@@ -112,6 +117,8 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 		t.DisconnectedAt, t.reconnectedFrom = time.Time{}, step.Pod
 	case Release:
 		t.released = true
+	case Examine:
+		d.examined[t.Owner.UID] = answer
 	}
 }
 

@@ -57,7 +57,7 @@ func (p *pass) stuck(v Verdict) bool {
 	if v.Pod.Last.Kind == model.PDBRefused && len(v.PDBs) == 1 && p.drawnOn[v.PDBs[0].Key()].IsZero() {
 		return true
 	}
-	return v.Outcome == blocked
+	return v.Outcome == blocked && v.Stall == nil // Evicting critical pods makes no room for a replacement.
 }
 
 // givesWayAt leaves the critical pods most of this attempt's time to be evicted in.

@@ -101,7 +101,7 @@ func (w *world) addPod() {
 		OptOut: oneOf(t, "opt-out", model.OptOut{}, model.OptOut{}, model.OptOut{}, model.OptOut{}, model.OptOut{},
 			model.OptOut{Key: "skip", Skip: true}, model.OptOut{Key: "wait"}, model.OptOut{Key: "until", Until: epoch.Add(10 * time.Second)}),
 	}
-	if kind := oneOf(t, "owner", "ReplicaSet", "ReplicaSet", "StatefulSet", "DaemonSet", ""); kind != "" {
+	if kind := oneOf(t, "owner", "ReplicaSet", "ReplicaSet", "StatefulSet", "Job", "DaemonSet", ""); kind != "" {
 		pod.Owner = model.Owner{Kind: kind, Name: app, UID: types.UID(kind + app)}
 	}
 	if chance(t, "finalizer", 10) {

@@ -62,6 +62,14 @@ var losses = map[sluicev1.Reason]string{
 	sluicev1.Reason_REASON_LOCAL_DATA: "loses the data in its emptyDir volume",
 }
 
+// loss says what does not come back once the pod is removed, if anything.
+func loss(d *plan.Drain, t *plan.TrackedPod) (sluicev1.Reason, string) {
+	if why, _ := d.JobFailure(t); why != "" {
+		return sluicev1.Reason_REASON_JOB_WOULD_FAIL, fmt.Sprintf("makes Job %s fail for good when it goes: %s", t.Owner.Name, why)
+	}
+	return t.Loss(), losses[t.Loss()]
+}
+
 func newReport(t *plan.TrackedPod, outcome sluicev1.Outcome, reason sluicev1.Reason, w words) *sluicev1.PodReport {
 	return &sluicev1.PodReport{
 		Namespace: t.Namespace, Name: t.Name, Uid: string(t.UID),
@@ -73,9 +81,13 @@ func newReport(t *plan.TrackedPod, outcome sluicev1.Outcome, reason sluicev1.Rea
 // remainingPod describes a pod that is still on the node.
 func remainingPod(d *plan.Drain, v plan.Verdict) *sluicev1.PodReport {
 	t := v.Pod
-	report := newReport(t, v.Outcome, v.Reason, explain(d, v))
+	w := explain(d, v)
+	if v.Stall != nil {
+		w.message, w.remedy = w.message+", and "+stallText(*v.Stall), stallRemedy
+	}
+	report := newReport(t, v.Outcome, v.Reason, w)
 	if v.Outcome != left {
-		report.NextOutcome = finalOutcome(t)
+		report.NextOutcome = finalOutcome(d, t)
 		if !t.Since.IsZero() {
 			report.Since = timestamppb.New(t.Since.Truncate(time.Second))
 		}
@@ -84,8 +96,8 @@ func remainingPod(d *plan.Drain, v plan.Verdict) *sluicev1.PodReport {
 }
 
 // finalOutcome is what the pod counts as once it is gone, if it has been told to go.
-func finalOutcome(t *plan.TrackedPod) sluicev1.Outcome {
-	if t.RemovedAs == evicted && t.Loss() != noReason {
+func finalOutcome(d *plan.Drain, t *plan.TrackedPod) sluicev1.Outcome {
+	if reason, _ := loss(d, t); t.RemovedAs == evicted && reason != noReason {
 		return lost
 	}
 	return t.RemovedAs
@@ -93,10 +105,11 @@ func finalOutcome(t *plan.TrackedPod) sluicev1.Outcome {
 
 // gonePod describes a pod that is gone.
 func gonePod(d *plan.Drain, t *plan.TrackedPod) *sluicev1.PodReport {
-	outcome := cmp.Or(finalOutcome(t), vanished)
+	outcome := cmp.Or(finalOutcome(d, t), vanished)
 	switch {
 	case outcome == lost:
-		return newReport(t, outcome, t.Loss(), words{message: losses[t.Loss()]})
+		reason, text := loss(d, t)
+		return newReport(t, outcome, reason, words{message: text})
 	case outcome == evicted && t.WasDetached() && !t.EndedEarly:
 		return newReport(t, outcome, sluicev1.Reason_REASON_REPLACEMENT, words{message: "had its replacement started first"})
 	case outcome == evicted || outcome == vanished:
@@ -157,7 +170,7 @@ func explain(d *plan.Drain, v plan.Verdict) words {
 	case sluicev1.Reason_REASON_TERMINATING:
 		return explainStopping(v)
 	case sluicev1.Reason_REASON_REPLACEMENT:
-		return explainReplacement(d, t)
+		return explainReplacement(d, t, v.Stall != nil)
 	case sluicev1.Reason_REASON_AGENT_POD:
 		return words{message: "is the agent itself, and would not come back: " + t.Stranded, remedy: "add a node that can run the agent"}
 	default:
@@ -176,15 +189,20 @@ func explainPDB(d *plan.Drain, t *plan.TrackedPod, pdbs []*model.PDB) words {
 	case b.Fault != "":
 		w.message = fmt.Sprintf("is under PDB %s, whose status Kubernetes cannot compute: %s", b.Name, b.Fault)
 		w.remedy = "correct the PDB"
+	case b.CountsNoPods() && t.Unmanaged():
+		w.message = fmt.Sprintf("is under PDB %s, which never allows a disruption: maxUnavailable and percentages need pods that have a controller", b.Name)
+		w.remedy = "give the PDB a minAvailable that is a number, or set a fallback"
 	case !t.Ready && b.Allowed <= 0:
 		w.message = fmt.Sprintf("is not Ready, and the unhealthyPodEvictionPolicy of PDB %s keeps it (%s)", b.Name, health)
 		w.remedy = "repair the pod, or set unhealthyPodEvictionPolicy: AlwaysAllow on the PDB"
 	case b.NeverAllows():
 		w.message = fmt.Sprintf("is under PDB %s, which never allows a disruption (%s)", b.Name, health)
 		w.remedy = "add a replica, relax the PDB, or set a fallback"
-		if t.OfDeployment() && !d.Options.ReplaceFirst {
+		if can, obstacle := d.CanBeReplacedFirst(t); can {
 			w.message += "; replace_first can move it"
 			w.remedy = "drain with replace_first, " + w.remedy
+		} else if obstacle != "" && t.OfDeployment() {
+			w.message += "; it cannot be replaced first: " + obstacle
 		}
 	default:
 		w.message = fmt.Sprintf("waits until PDB %s allows a disruption (%s)", b.Name, health)
@@ -193,8 +211,10 @@ func explainPDB(d *plan.Drain, t *plan.TrackedPod, pdbs []*model.PDB) words {
 	return w
 }
 
-func explainReplacement(d *plan.Drain, t *plan.TrackedPod) words {
+func explainReplacement(d *plan.Drain, t *plan.TrackedPod, stalled bool) words {
 	switch {
+	case stalled:
+		return words{message: strings.TrimSuffix(servesText, ": ")}
 	case t.Replacement.Unwanted:
 		return words{message: "goes with its ReplicaSet, because its Deployment wants no replicas"}
 	case !t.DisconnectedAt.IsZero():

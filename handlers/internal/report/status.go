@@ -64,6 +64,7 @@ func Status(d *plan.Drain, p plan.Plan, listedAt time.Time) *sluicev1.Status {
 	status.Pods = Shortlist(status.GetPods())
 	status.Warnings = warnings(d, p, status.GetCounts())
 	status.Reason, status.Message = headline(d, p, holding, status.GetCounts())
+	status.Unschedulable, status.Workloads = unschedulable(d.Workloads), d.Workloads.Awaited[:min(len(d.Workloads.Awaited), MaxWorkloads)]
 	if p.Phase == plan.Drained {
 		check.Apply(status)
 	}
@@ -91,6 +92,8 @@ func headline(d *plan.Drain, p plan.Plan, holding []*sluicev1.PodReport, counts 
 		return p.AfterPods, "waiting for volumes to detach: " + attachedVolumes(d)
 	case p.AfterPods == sluicev1.Reason_REASON_LOAD_BALANCER_HOLD:
 		return p.AfterPods, fmt.Sprintf("giving load balancers %s to let go of the node", d.Options.Hold)
+	case p.AfterPods != noReason:
+		return p.AfterPods, workloadsText(d, p)
 	case p.Phase == plan.Drained:
 		return noReason, fmt.Sprintf("drained (%s)", Tally(counts))
 	case len(holding) == 0:

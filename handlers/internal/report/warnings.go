@@ -30,7 +30,7 @@ func warnings(d *plan.Drain, p plan.Plan, counts *sluicev1.PodCounts) []string {
 		}
 	}
 	for _, unseen := range d.Unseen {
-		if strings.HasPrefix(unseen.GetMessage(), servesText) {
+		if strings.HasPrefix(unseen.GetMessage(), strings.TrimSuffix(servesText, ": ")) {
 			groups[earlyText] = append(groups[earlyText], unseen.GetNamespace()+"/"+unseen.GetName())
 		}
 	}
@@ -53,6 +53,12 @@ func warningsAbout(d *plan.Drain, t *plan.TrackedPod) []string {
 	}
 	if t.RemovedAs != 0 && t.LocalData {
 		texts = append(texts, losses[sluicev1.Reason_REASON_LOCAL_DATA])
+	}
+	if why, unknown := d.JobFailure(t); t.RemovedAs != 0 && why != "" {
+		_, text := loss(d, t)
+		texts = append(texts, text)
+	} else if t.RemovedAs != 0 && unknown != "" {
+		texts = append(texts, "may make its Job fail for good when it goes; the Job could not be read: "+unknown)
 	}
 	if obstacle := d.ReplacementObstacle(t); obstacle != "" {
 		texts = append(texts, "cannot be replaced first, and is drained the ordinary way: "+obstacle)

@@ -946,18 +946,18 @@ type Workload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The controller's namespace.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its kind, such as ReplicaSet.
+	// Its kind, such as Deployment.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Its name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Its UID.
-	Uid string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
-	// A label selector that its pods match.
-	Selector string `protobuf:"bytes,5,opt,name=selector,proto3" json:"selector,omitempty"`
-	// How many Ready pods it had before the drain.
-	ReadyBefore int32 `protobuf:"varint,6,opt,name=ready_before,json=readyBefore,proto3" json:"ready_before,omitempty"`
+	// Its label selector. Empty for a controller that the agent cannot read.
+	Selector string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
+	// How many Ready pods are waited for: as many as it had before the drain, unless it has been scaled down since.
+	ReadyWanted int32 `protobuf:"varint,5,opt,name=ready_wanted,json=readyWanted,proto3" json:"ready_wanted,omitempty"`
 	// How many it has on other nodes now.
-	Ready         int32 `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
+	Ready int32 `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
+	// For a pool: the node whose drain waits for it.
+	NodeName      string `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1013,13 +1013,6 @@ func (x *Workload) GetName() string {
 	return ""
 }
 
-func (x *Workload) GetUid() string {
-	if x != nil {
-		return x.Uid
-	}
-	return ""
-}
-
 func (x *Workload) GetSelector() string {
 	if x != nil {
 		return x.Selector
@@ -1027,9 +1020,9 @@ func (x *Workload) GetSelector() string {
 	return ""
 }
 
-func (x *Workload) GetReadyBefore() int32 {
+func (x *Workload) GetReadyWanted() int32 {
 	if x != nil {
-		return x.ReadyBefore
+		return x.ReadyWanted
 	}
 	return 0
 }
@@ -1039,6 +1032,13 @@ func (x *Workload) GetReady() int32 {
 		return x.Ready
 	}
 	return 0
+}
+
+func (x *Workload) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
 }
 
 // One page of a cluster's nodes: the answer to InspectNodes.
@@ -1882,15 +1882,15 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"verifyTime\x12/\n" +
 	"\n" +
-	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState\"\xb7\x01\n" +
+	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState\"\xc2\x01\n" +
 	"\bWorkload\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
-	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x1a\n" +
-	"\bselector\x18\x05 \x01(\tR\bselector\x12!\n" +
-	"\fready_before\x18\x06 \x01(\x05R\vreadyBefore\x12\x14\n" +
-	"\x05ready\x18\a \x01(\x05R\x05ready\"\xac\x02\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\bselector\x18\x04 \x01(\tR\bselector\x12!\n" +
+	"\fready_wanted\x18\x05 \x01(\x05R\vreadyWanted\x12\x14\n" +
+	"\x05ready\x18\x06 \x01(\x05R\x05ready\x12\x1b\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xac\x02\n" +
 	"\bNodePage\x12%\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x0f.sluice.v1.NodeR\x05nodes\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +

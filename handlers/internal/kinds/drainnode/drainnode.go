@@ -153,6 +153,9 @@ func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, opti
 	job := drain.Job{API: api, Action: a.ID, Node: a.Node, Start: start, Options: options, Confirm: a.Confirm, Report: a.Report, Events: a.Events, Log: a.Log}
 	if resuming {
 		job.Last = a.Last
+		if options(a.Node).WorkloadTimeout > 0 && len(a.Last.GetWorkloads()) == 0 && a.Last.GetCounts().GetEvicted() > 0 {
+			a.Warn("the drain was resumed without a list of the workloads that it had already moved, so it does not wait for those")
+		}
 	} else {
 		a.Events.OnNode(ctx, a.Node, corev1.EventTypeNormal, "DrainStarted", "Cordoned, and draining")
 	}

@@ -44,6 +44,11 @@ func recalled(r *round, entry *sluicev1.NodeReport, last *sluicev1.Status) *memb
 			status.Pods = append(status.Pods, pod)
 		}
 	}
+	for _, workload := range last.GetWorkloads() {
+		if workload.GetNodeName() == entry.GetName() {
+			status.Workloads = append(status.Workloads, workload)
+		}
+	}
 	for _, warning := range last.GetWarnings() {
 		if text, own := strings.CutPrefix(warning, entry.GetName()+": "); own {
 			status.Warnings = append(status.Warnings, text)
@@ -133,6 +138,9 @@ func (m *member) update(status *sluicev1.Status) *sluicev1.Status {
 	m.status = proto.CloneOf(status)
 	for _, pod := range m.status.GetPods() {
 		pod.NodeName = m.node.Name
+	}
+	for _, workload := range m.status.GetWorkloads() {
+		workload.NodeName = m.node.Name
 	}
 	r.attempt.Report(r.summary())
 	return r.attempt.Status()

@@ -83,6 +83,7 @@ func (r *round) summary() *sluicev1.Status {
 		status.Nodes = append(status.Nodes, entry)
 		status.Pods = append(status.Pods, m.status.GetPods()...)
 		addCounts(status.GetCounts(), entry.GetCounts())
+		m.addWorkloads(status)
 		for _, warning := range m.status.GetWarnings() {
 			status.Warnings = append(status.Warnings, entry.GetName()+": "+warning)
 		}
@@ -98,6 +99,18 @@ func (r *round) summary() *sluicev1.Status {
 	status.Pods = report.Shortlist(status.GetPods())
 	status.Message = fmt.Sprintf("drained %d of this round's %d nodes; %d more were passed over", drained, picked, len(r.members)-picked)
 	return status
+}
+
+// addWorkloads adds the node's part to a pool's status. A node whose workloads do not all fit gets none
+// listed, which tells a later attempt that it cannot know them.
+func (m *member) addWorkloads(status *sluicev1.Status) {
+	if m.due() && len(status.GetWorkloads())+len(m.status.GetWorkloads()) <= report.MaxWorkloads {
+		status.Workloads = append(status.Workloads, m.status.GetWorkloads()...)
+	}
+	// Two nodes may well wait for the same replacements, so these are not summed.
+	if own := m.status.GetUnschedulable(); own.GetCount() > status.GetUnschedulable().GetCount() {
+		status.Unschedulable = own
+	}
 }
 
 func passedOver(entry *sluicev1.NodeReport) int {

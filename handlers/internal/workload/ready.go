@@ -1,0 +1,125 @@
+package workload
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const readsAtOnce = 8
+
+// scope is the pods that one watch follows. A controller whose selector cannot be read needs its whole namespace.
+type scope struct{ namespace, selector string }
+
+func scopeOf(w *sluicev1.Workload) scope { return scope{w.GetNamespace(), w.GetSelector()} }
+
+// Await adds the controllers of pods that are about to be moved to those that are waited for, and reports
+// whether any was new. Such a controller has to be in a stored status before one of its pods goes: another
+// attempt could not tell from the node that it had ever been there.
+func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod) (news bool, err error) {
+	readyHere := map[model.Controller]int32{}
+	for _, pod := range pods {
+		if c := pod.Controller(); c.Kind != "" && !pod.OfJob() {
+			readyHere[c] += servingCount(pod)
+		}
+	}
+	for _, w := range t.awaited {
+		delete(readyHere, plan.ControllerOf(w))
+	}
+	var added []*sluicev1.Workload
+	group := newGroup()
+	for c, ready := range readyHere {
+		w := &sluicev1.Workload{Namespace: c.Namespace, Kind: c.Kind, Name: c.Name, ReadyWanted: ready}
+		added = append(added, w)
+		group.Go(func() error {
+			// Without the selector, the wait costs more and does not notice a scale-down.
+			found, _ := read(ctx, api.WithoutRetries(), c)
+			w.Selector = found.selector
+			return nil
+		})
+	}
+	_ = group.Wait()
+	if err := t.watch(ctx, api, slices.Concat(t.awaited, added)); err != nil {
+		return false, err
+	}
+	for _, w := range added {
+		w.ReadyWanted += t.readyElsewhere(w)
+	}
+	slices.SortFunc(added, func(a, b *sluicev1.Workload) int {
+		return strings.Compare(plan.ControllerOf(a).String(), plan.ControllerOf(b).String())
+	})
+	t.awaited = slices.Concat(t.awaited, added)
+	return len(added) > 0, nil
+}
+
+func newGroup() *errgroup.Group {
+	var group errgroup.Group
+	group.SetLimit(readsAtOnce)
+	return &group
+}
+
+// servingCount is 0 for a detached pod too: its replacement is counted in its place.
+func servingCount(pod *model.Pod) int32 {
+	if pod.Ready && !pod.Terminating() && !pod.Finished && pod.Detached == nil {
+		return 1
+	}
+	return 0
+}
+
+// watch makes sure that each workload's pods are followed.
+func (t *Tracker) watch(ctx context.Context, api *kube.Client, workloads []*sluicev1.Workload) error {
+	// The drained node's pods never count. This watch could still show one as Ready after it has gone.
+	serving := func(whole *corev1.Pod) (model.Controller, bool) {
+		pod, _ := model.NewPod(whole)
+		return pod.Controller(), pod.Node != t.node && servingCount(pod) > 0
+	}
+	group := newGroup()
+	for _, w := range workloads {
+		if s := scopeOf(w); t.watches[s] == nil {
+			cache := kube.NewWatchCache(t.api.Pods(s.namespace, s.selector), serving, t.changed.Raise)
+			t.watches[s], t.stops = cache, append(t.stops, cache.Stop)
+			group.Go(func() error {
+				defer cache.Follow(ctx)
+				return cache.List(ctx, api)
+			})
+		}
+	}
+	return group.Wait()
+}
+
+func (t *Tracker) readyElsewhere(w *sluicev1.Workload) (ready int32) {
+	if cache := t.watches[scopeOf(w)]; cache != nil {
+		for _, c := range cache.Items() {
+			if c == plan.ControllerOf(w) {
+				ready++
+			}
+		}
+	}
+	return ready
+}
+
+// count brings the awaited workloads up to date. It needs t.mu, and changes none that a status may hold.
+func (t *Tracker) count() []*sluicev1.Workload {
+	t.awaited = slices.Clone(t.awaited)
+	for i, w := range t.awaited {
+		ready, wanted := t.readyElsewhere(w), w.GetReadyWanted()
+		// A controller that was not there to begin with only looks like one of the kinds that can be read.
+		if s := t.states[plan.ControllerOf(w)]; s.known && w.GetSelector() != "" {
+			wanted = min(wanted, s.replicas)
+		}
+		if ready != w.GetReady() || wanted != w.GetReadyWanted() {
+			t.awaited[i] = proto.CloneOf(w)
+			t.awaited[i].Ready, t.awaited[i].ReadyWanted = ready, wanted
+		}
+	}
+	return t.awaited
+}
