@@ -12,8 +12,12 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// slowRetry backs up the watch on PDBs. A blocked pod costs at most two requests in a minute.
-const slowRetry = 30 * time.Second
+const (
+	// slowRetry backs up the watch on PDBs. A blocked pod costs at most two requests in a minute.
+	slowRetry = 30 * time.Second
+	// maxRetryPause is for what no watch reports, such as a webhook that has changed its mind.
+	maxRetryPause = 25 * time.Second
+)
 
 // judgeEviction sends an Evict, or a Disconnect, when the PDBs, as they are seen, would grant an eviction.
 func (p *pass) judgeEviction(t *TrackedPod, op Op, pdbs []*model.PDB) Verdict {
@@ -71,7 +75,7 @@ func (p *pass) retryAt(t *TrackedPod) time.Time {
 		pause = 250 * time.Millisecond
 	}
 	// A short timeout still gets a few tries.
-	longest := min(max(p.Options.EvictionTimeout/4, time.Second), slowRetry)
+	longest := min(max(p.Options.EvictionTimeout/4, time.Second), maxRetryPause)
 	if p.InFallback() || t.Last.Kind == model.Forbidden {
 		longest = time.Second // Past the timeout an outage has to show quickly, and so does a missing right.
 	}
