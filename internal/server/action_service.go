@@ -7,9 +7,6 @@ import (
 	"io"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/sqlstore"
@@ -21,7 +18,6 @@ const (
 	maxPollWait       = 55 * time.Second // Proxies commonly cut a call that is silent for 60 s.
 	maxLeasesPerPoll  = 500
 	maxAgentTextBytes = 512
-	acksPerCommit     = 64
 )
 
 type actionService struct {
@@ -92,7 +88,7 @@ func (s actionService) AckActions(stream sluicev1.ActionService_AckActionsServer
 		}
 		return caller.covers(cluster)
 	}
-	inbox := &ackInbox{acks: make(chan *sluicev1.AckActionsRequest, acksPerCommit), freeBytes: semaphore.NewWeighted(maxMessageBytes)}
+	inbox := newAckInbox(s.lease)
 	// Recv returns only once this handler has, so it cannot be waited for.
 	go inbox.fill(ctx, stream)
 	for {
@@ -115,56 +111,5 @@ func (s actionService) AckActions(stream sluicev1.ActionService_AckActionsServer
 				return err
 			}
 		}
-	}
-}
-
-// ackInbox holds the acks that wait for the next commit, bounded in number and in bytes.
-type ackInbox struct {
-	acks      chan *sluicev1.AckActionsRequest
-	freeBytes *semaphore.Weighted
-	// err is why acks was closed.
-	err error
-}
-
-func weight(ack *sluicev1.AckActionsRequest) int64 {
-	return int64(min(proto.Size(ack), maxMessageBytes))
-}
-
-func (in *ackInbox) fill(ctx context.Context, stream sluicev1.ActionService_AckActionsServer) {
-	defer close(in.acks)
-	for {
-		var ack *sluicev1.AckActionsRequest
-		if ack, in.err = stream.Recv(); in.err != nil {
-			return
-		}
-		if in.err = in.freeBytes.Acquire(ctx, weight(ack)); in.err != nil {
-			return
-		}
-		select {
-		case in.acks <- ack:
-		case <-ctx.Done():
-			in.err = ctx.Err()
-			return
-		}
-	}
-}
-
-// take waits for an ack, and returns it with those behind it.
-func (in *ackInbox) take(ctx context.Context) ([]*sluicev1.AckActionsRequest, error) {
-	select {
-	case first, open := <-in.acks:
-		if !open {
-			return nil, in.err
-		}
-		acks := []*sluicev1.AckActionsRequest{first}
-		for range len(in.acks) {
-			acks = append(acks, <-in.acks)
-		}
-		for _, ack := range acks {
-			in.freeBytes.Release(weight(ack))
-		}
-		return acks, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
 }

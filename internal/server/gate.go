@@ -178,7 +178,7 @@ func (s *Server) toStatus(ctx context.Context, method string, err error) error {
 		return err
 	}
 	// An outage is logged once, when it begins, and not for each of a fleet's calls.
-	if s.outage.Load() == nil {
+	if s.readiness.problem() == nil {
 		s.log.WithError(err).WithField("method", method).Error("A call failed")
 	}
 	for _, fault := range []error{queue.ErrFull, queue.ErrReadOnly} {

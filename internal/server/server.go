@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -23,6 +22,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/sqlstore"
@@ -73,16 +73,17 @@ type Options struct {
 
 // Server is one replica of the control plane.
 type Server struct {
-	store    *sqlstore.Store
-	queue    *queue.Queue
-	keyring  *keyring
-	presence *presence
-	metrics  *metrics
-	log      logrus.FieldLogger
-	grpc     *grpc.Server
-	health   *health.Server
-	// outage is why the database cannot be used, in words that are safe to show any caller; nil while it can.
-	outage atomic.Pointer[error]
+	store     *sqlstore.Store
+	queue     *queue.Queue
+	keyring   *keyring
+	presence  *presence
+	metrics   *metrics
+	log       logrus.FieldLogger
+	grpc      *grpc.Server
+	health    *health.Server
+	readiness *readiness
+	// lease is how long a lease lasts.
+	lease time.Duration
 
 	dev bool
 	// devClusters holds the names that are known to exist.
@@ -92,13 +93,14 @@ type Server struct {
 // New returns a server on store, which it does not close. Log and Metrics are required.
 func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error) {
 	s := &Server{store: store, presence: newPresence(store), log: o.Log, health: health.NewServer(), dev: o.Dev}
+	s.readiness, s.lease = &readiness{health: s.health, log: o.Log}, cmp.Or(o.LeaseDuration, DefaultLeaseDuration)
 	var err error
 	if s.keyring, err = newKeyring(ctx, store, o); err != nil {
 		return nil, err
 	}
 	s.metrics = newMetrics(o.Metrics, store)
 	s.queue = queue.New(store, queue.Options{
-		LeaseDuration: cmp.Or(o.LeaseDuration, DefaultLeaseDuration),
+		LeaseDuration: s.lease,
 		Retention:     cmp.Or(o.Retention, DefaultRetention),
 		MaxUnfinished: cmp.Or(o.MaxUnfinishedActions, DefaultMaxUnfinishedActions),
 		Observe:       s.observe,
@@ -138,7 +140,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { s.queue.Run(ctx) })
-	background.Go(func() { s.upkeep(ctx) })
+	background.Go(func() { s.checkReads(ctx) })
+	background.Go(func() { s.checkWrites(ctx) })
+	background.Go(func() { s.recordPresence(ctx) })
 	background.Go(func() {
 		<-ctx.Done()
 		s.stop()
@@ -149,15 +153,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-// Ready fails while no primary database answers, and once the server is stopping.
+// Ready fails while no primary database answers, while writes stall, and once the server is stopping.
 func (s *Server) Ready(context.Context) error {
 	if s.keyring.closed() {
 		return errors.New("the server is stopping")
 	}
-	if outage := s.outage.Load(); outage != nil {
-		return *outage
-	}
-	return nil
+	return s.readiness.problem()
 }
 
 func (s *Server) stop() {
@@ -169,41 +170,35 @@ func (s *Server) stop() {
 	s.grpc.GracefulStop()
 }
 
-func (s *Server) upkeep(ctx context.Context) {
-	ticks := time.Tick(upkeepInterval)
-	for canRecord := true; ; {
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-			return
-		}
+// checkReads and checkWrites run apart, so that revoked tokens are still noticed while writes stall.
+func (s *Server) checkReads(ctx context.Context) {
+	for clock.Sleep(ctx, upkeepInterval) == nil {
 		s.keyring.rereadAdminFile()
-		swept, recorded := s.keyring.sweep(ctx), s.presence.flush(ctx)
-		if ctx.Err() != nil {
-			return
+		if err := s.keyring.sweep(ctx); ctx.Err() == nil {
+			s.readiness.noteRead(err)
 		}
-		s.noteDatabase(swept)
-		if recorded != nil && canRecord {
-			s.log.WithError(recorded).Warn("Cannot record when agents were last seen")
-		}
-		canRecord = recorded == nil
 	}
 }
 
-func (s *Server) noteDatabase(err error) {
-	var outage *error
-	if errors.Is(err, queue.ErrReadOnly) {
-		outage = new(errors.New("the database has no primary, only a read-only standby"))
-	} else if err != nil {
-		outage = new(errors.New("the database is unavailable"))
+func (s *Server) checkWrites(ctx context.Context) {
+	stalled := time.AfterFunc(upkeepInterval+stallTimeout, func() { s.readiness.noteStall(true) })
+	defer stalled.Stop()
+	for clock.Sleep(ctx, upkeepInterval) == nil {
+		// A database that is full or read-only says so at once, and still serves reads.
+		if err := s.store.ProbeWrite(ctx); err == nil || errors.Is(err, queue.ErrFull) || errors.Is(err, queue.ErrReadOnly) {
+			stalled.Reset(upkeepInterval + stallTimeout)
+			s.readiness.noteStall(false)
+		}
 	}
-	switch wasReady := s.outage.Swap(outage) == nil; {
-	case wasReady && err != nil:
-		s.log.WithError(err).Error("The database is unavailable")
-		s.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	case !wasReady && err == nil:
-		s.log.Info("The database is back")
-		s.health.SetServingStatus("", grpc_health_v1.HealthCheckResponse_SERVING)
+}
+
+func (s *Server) recordPresence(ctx context.Context) {
+	for canRecord := true; clock.Sleep(ctx, upkeepInterval) == nil; {
+		err := s.presence.flush(ctx)
+		if err != nil && canRecord && ctx.Err() == nil {
+			s.log.WithError(err).Warn("Cannot record when agents were last seen")
+		}
+		canRecord = err == nil
 	}
 }
 

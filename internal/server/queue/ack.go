@@ -33,15 +33,16 @@ func (q *Queue) Ack(ctx context.Context, acks []*sluicev1.AckActionsRequest, all
 		}
 	}
 	for cluster, claims := range claims {
-		var selection Selection
+		// Leases run out while acks wait, so they must not queue behind a burst of creates.
+		selection := Selection{Urgent: true}
 		for _, c := range claims {
-			if !slices.Contains(selection.IDs, c.id) {
-				selection.IDs = append(selection.IDs, c.id)
-			}
+			selection.IDs = append(selection.IDs, c.id)
 		}
-		err := q.edit(ctx, cluster, selection, func(ctx context.Context, e *edit) (err error) {
+		slices.Sort(selection.IDs)
+		selection.IDs = slices.Compact(selection.IDs)
+		err := q.edit(ctx, cluster, selection, func(e *edit) (err error) {
 			for _, c := range claims {
-				if answers[c.index], err = q.ack(ctx, e, c.id, acks[c.index]); err != nil {
+				if answers[c.index], err = q.ack(e, c.id, acks[c.index]); err != nil {
 					return err
 				}
 			}
@@ -63,24 +64,26 @@ func (q *Queue) Ack(ctx context.Context, acks []*sluicev1.AckActionsRequest, all
 	return responses, nil
 }
 
-func (q *Queue) ack(ctx context.Context, e *edit, id string, ack *sluicev1.AckActionsRequest) (answer, error) {
+func (q *Queue) ack(e *edit, id string, ack *sluicev1.AckActionsRequest) (answer, error) {
 	r := e.selected(id)
 	if r == nil {
 		return unknownLease, nil
 	}
-	if err := e.catchUp(ctx, r); err != nil {
+	if err := e.catchUp(r); err != nil {
 		return answer{}, err
 	}
-	if last, own := q.outages.lastRenewal(r); own && e.Now().Sub(last.since) >= steadyLeases*q.options.LeaseDuration {
-		r.Lapses = 0
-	}
+	kept := q.outages.kept(r, e.Now())
 	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)
-	switch effect {
-	case changed:
-		return reply, e.save(ctx, r)
-	case renewed:
-		return reply, e.renew(ctx, r)
-	default:
+	if effect == untouched {
 		return reply, nil
 	}
+	if (effect == changed && r.noteProgress()) || r.waitsForPolicy() || kept >= r.steadyAfter(q.options.LeaseDuration) {
+		e.change.Work = e.change.Work || r.Lapses >= SuspectLapses // Others may have been waiting for it.
+		r.clearLapses()
+	}
+	if effect == renewed {
+		e.renew(r)
+		return reply, nil
+	}
+	return reply, e.save(r)
 }

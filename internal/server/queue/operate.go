@@ -45,7 +45,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 	var lease *sluicev1.Lease
 	handover := make(offer, 1)
 	defer close(handover)
-	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID}, func(ctx context.Context, e *edit) (err error) {
+	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID}, func(e *edit) (err error) {
 		// A repeat comes first: it is answered even when the queue is full.
 		if earlier := e.Selected().Records; len(earlier) > 0 {
 			action = earlier[0].shown()
@@ -57,16 +57,14 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 		}
 		action.CreateTime, action.ExpireTime = timestamppb.New(e.Now()), timestamppb.New(e.Now().Add(ttl))
 		e.observe(Created, r)
-		if err := e.Insert(ctx, r); err != nil {
-			return err
-		}
+		e.Insert(r)
 		// Only an action that is alone in its cluster is sure to be next in line.
 		if e.Unfinished() > 1 || !q.waiters.offer(cluster, handover) {
 			e.change.Actions, e.change.Work = []string{action.GetId()}, true
 			return nil
 		}
 		action = proto.CloneOf(action) // The caller gets it as it was created.
-		lease, err = q.lease(ctx, e, r)
+		lease, err = q.lease(e, r)
 		return err
 	})
 	if err != nil {
@@ -123,14 +121,14 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
 // Cancel records a request to stop an action, and returns the action.
 func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
 	var r *Record
-	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(ctx context.Context, e *edit) error {
+	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(e *edit) error {
 		if r = e.selected(id); r == nil {
 			return NoAction(id)
 		}
-		if err := e.catchUp(ctx, r); err != nil || !r.cancel(e.Now()) {
+		if err := e.catchUp(r); err != nil || !r.cancel(e.Now()) {
 			return err
 		}
-		return e.save(ctx, r)
+		return e.save(r)
 	})
 	if err != nil {
 		return nil, err

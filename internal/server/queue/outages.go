@@ -8,8 +8,13 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// reconnectTime is how long agents get to come back after an outage of the server.
-const reconnectTime = time.Minute
+const (
+	// reconnectTime is how long agents get to come back after an outage of the server.
+	reconnectTime = time.Minute
+	// minHangUp is the wait after which a caller that leaves may have left because of the wait. An agent
+	// hangs up on a silent server, and tries again, long before any one of its heartbeats counts as slow.
+	minHangUp = 500 * time.Millisecond
+)
 
 // An outageTracker decides whether a lease lapsed because its agent went silent or because the
 // server was down. Only the replica that last renewed the lease can tell, since it knows whether it
@@ -25,7 +30,7 @@ type outageTracker struct {
 	// and resumed when it did so after a pause, or began.
 	awake, resumed time.Time
 	failed         map[string]time.Time // By cluster: when a transaction last failed or was slow.
-	leases         map[string]renewal   // By action: the running, started ones.
+	leases         map[string]renewal   // By action: the running ones.
 }
 
 // A renewal is a lease as this replica last stored it.
@@ -66,7 +71,7 @@ func (o *outageTracker) stored(r *Record, now time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	id := r.Action.GetId()
-	if !r.started() || r.state() != sluicev1.State_STATE_RUNNING {
+	if r.state() != sluicev1.State_STATE_RUNNING {
 		delete(o.leases, id)
 		return
 	}
@@ -84,7 +89,16 @@ func (o *outageTracker) lastRenewal(r *Record) (renewal, bool) {
 	return last, known && last.token == r.Token && last.deadline.UnixMicro() == r.Deadline.UnixMicro()
 }
 
-// agentAtFault reports whether an agent could have kept a started record from coming due.
+// kept returns how long an agent had been renewing a record's lease with this replica by then.
+func (o *outageTracker) kept(r *Record, by time.Time) time.Duration {
+	last, own := o.lastRenewal(r)
+	if !own {
+		return 0
+	}
+	return by.Sub(last.since)
+}
+
+// agentAtFault reports whether an agent could have kept a record from coming due.
 func (o *outageTracker) agentAtFault(r *Record) bool {
 	since := time.Now().Add(-reconnectTime)
 	if r.state() == sluicev1.State_STATE_RUNNING {

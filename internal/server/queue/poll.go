@@ -57,16 +57,16 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 		leases []*sluicev1.Lease
 		page   Page
 	)
-	err := q.edit(ctx, cluster, Selection{Claimable: true, Limit: limit}, func(ctx context.Context, e *edit) error {
-		page = e.Selected()
+	err := q.edit(ctx, cluster, Selection{Claimable: true, Limit: limit}, func(e *edit) error {
+		page = e.deliverable(limit)
 		for _, r := range page.Records {
-			if err := e.catchUp(ctx, r); err != nil {
+			if err := e.catchUp(r); err != nil {
 				return err
 			}
 			if r.state() != sluicev1.State_STATE_PENDING {
 				continue
 			}
-			lease, err := q.lease(ctx, e, r)
+			lease, err := q.lease(e, r)
 			if err != nil {
 				return err
 			}
@@ -83,10 +83,25 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 	return q.handOut(ctx, cluster, leases)
 }
 
-func (q *Queue) lease(ctx context.Context, e *edit, r *Record) (*sluicev1.Lease, error) {
+// deliverable returns what a claim may lease: suspects if it is their turn, and otherwise the rest.
+func (e *edit) deliverable(limit int) Page {
+	if len(e.Suspects()) > 0 {
+		e.SetHeldBackAt(e.Now())
+	}
+	switch suspects, othersWait := nextSuspects(e.Suspects()); {
+	case len(suspects) > 0:
+		return Page{Records: suspects[:min(limit, len(suspects))], More: !othersWait}
+	case othersWait:
+		return Page{}
+	default:
+		return e.Selected()
+	}
+}
+
+func (q *Queue) lease(e *edit, r *Record) (*sluicev1.Lease, error) {
 	lease := r.lease(e.Now(), q.options.LeaseDuration)
 	e.observe(Delivered, r)
-	return lease, e.save(ctx, r)
+	return lease, e.save(r)
 }
 
 // handOut returns committed leases, unless their poller left during the commit.
@@ -104,14 +119,14 @@ func (q *Queue) unclaim(ctx context.Context, cluster string, leases []*sluicev1.
 	for _, lease := range leases {
 		selection.IDs = append(selection.IDs, lease.GetActionId())
 	}
-	err := q.edit(ctx, cluster, selection, func(ctx context.Context, e *edit) error {
+	err := q.edit(ctx, cluster, selection, func(e *edit) error {
 		for _, lease := range leases {
 			r := e.selected(lease.GetActionId())
 			if r == nil || r.Token != lease.GetToken() || r.state() != sluicev1.State_STATE_RUNNING {
 				continue
 			}
 			r.release(e.Now())
-			if err := e.save(ctx, r); err != nil {
+			if err := e.save(r); err != nil {
 				return err
 			}
 		}

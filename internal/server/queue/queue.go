@@ -59,6 +59,7 @@ type edit struct {
 	outages *outageTracker
 	change  Change
 	events  []observation
+	byID    map[string]*Record
 }
 
 type observation struct {
@@ -66,19 +67,20 @@ type observation struct {
 	action *sluicev1.Action
 }
 
-func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, fn func(context.Context, *edit) error) error {
+func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, fn func(*edit) error) error {
 	e, began := &edit{outages: q.outages, change: Change{Cluster: cluster}}, time.Now()
-	err := q.store.Update(ctx, cluster, selection, func(ctx context.Context, tx Tx) error {
+	err := q.store.Update(ctx, cluster, selection, func(tx Tx) error {
 		e.Tx = tx
 		q.outages.transacted(cluster, began, false) // Heartbeats may have been waiting for the same lock.
-		return fn(ctx, e)
+		return fn(e)
 	})
 	_, refused := errors.AsType[*RefusalError](err)
-	q.outages.transacted(cluster, began, err != nil && !refused && !errors.Is(err, context.Canceled))
+	callerLeft := errors.Is(err, context.Canceled) && time.Since(began) < minHangUp
+	q.outages.transacted(cluster, began, err != nil && !refused && !callerLeft)
 	if err != nil {
 		return err
 	}
-	if len(e.change.Actions) > 0 {
+	if len(e.change.Actions) > 0 || e.change.Work {
 		q.waiters.notify(e.change)
 		q.store.Publish(e.change)
 	}
@@ -90,12 +92,13 @@ func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, f
 
 // selected returns the selected record with this id, or nil.
 func (e *edit) selected(id string) *Record {
-	for _, r := range e.Selected().Records {
-		if r.Action.GetId() == id {
-			return r
+	if e.byID == nil {
+		e.byID = map[string]*Record{}
+		for _, r := range e.Selected().Records {
+			e.byID[r.Action.GetId()] = r
 		}
 	}
-	return nil
+	return e.byID[id]
 }
 
 func (e *edit) observe(event Event, r *Record) {
@@ -103,8 +106,8 @@ func (e *edit) observe(event Event, r *Record) {
 }
 
 // save stores a change that watchers are to see.
-func (e *edit) save(ctx context.Context, r *Record) error {
-	if err := e.Save(ctx, r); err != nil {
+func (e *edit) save(r *Record) error {
+	if err := e.Save(r); err != nil {
 		return err
 	}
 	e.outages.stored(r, e.Now())
@@ -121,19 +124,22 @@ func (e *edit) save(ctx context.Context, r *Record) error {
 }
 
 // renew stores a heartbeat that changed nothing that watchers see.
-func (e *edit) renew(ctx context.Context, r *Record) error {
+func (e *edit) renew(r *Record) {
 	e.outages.stored(r, e.Now())
-	return e.Renew(ctx, r)
+	e.Renew(r)
 }
 
 // catchUp applies what the passing of time has done to r. Every transaction
 // starts with it, so no rule depends on how promptly the sweep runs.
-func (e *edit) catchUp(ctx context.Context, r *Record) error {
+func (e *edit) catchUp(r *Record) error {
 	if spec.Final(r.state()) || e.Now().Before(r.Due()) {
 		return nil
 	}
-	if r.timeOut(e.Now(), e.outages.agentAtFault(r)) {
+	// An action that had to wait for suspects was not abandoned: an agent did come for it.
+	blameAgent := e.outages.agentAtFault(r) && (r.state() == sluicev1.State_STATE_RUNNING || e.Now().Sub(e.HeldBackAt()) >= abandonAfter)
+	lastHeartbeat := r.Deadline.Add(-e.outages.lease)
+	if r.timeOut(e.Now(), blameAgent, e.outages.kept(r, lastHeartbeat)) {
 		e.observe(Lapsed, r)
 	}
-	return e.save(ctx, r)
+	return e.save(r)
 }

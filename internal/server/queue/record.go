@@ -14,14 +14,8 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const (
-	// maxLapses ends a started action, in case it is the action that kills its agents.
-	maxLapses = 5
-	// steadyLeases is how many lease durations an agent has to keep an action before its count of lapses is reset.
-	steadyLeases = 4
-	// abandonAfter ends a started action that no agent comes back for.
-	abandonAfter = time.Hour
-)
+// abandonAfter ends a started action that no agent comes back for.
+const abandonAfter = time.Hour
 
 // Record is an action with the backend's private notes on it. Its methods are
 // the state machine: pure, and given the time.
@@ -35,8 +29,12 @@ type Record struct {
 	Token string
 	// Sequence is the highest stored ack of that lease.
 	Sequence int32
-	// Lapses counts the leases in a row that agents let run out after the action started.
+	// Lapses counts the leases in a row that agents let run out while they worked on the action.
 	Lapses int32
+	// Lasted is how long the agent had kept the last of those leases.
+	Lasted time.Duration
+	// WorkDone is the most progress that any agent has reported.
+	WorkDone int64
 	// Deadline is when a running action's lease ends, or a started, pending one is abandoned.
 	Deadline time.Time
 }
@@ -73,17 +71,18 @@ func (r *Record) Due() time.Time {
 }
 
 // timeOut moves on a record that is due, and reports whether a lease lapsed. The lapse counts
-// against a started action only if the agent is at fault, and not after an outage of the server.
-func (r *Record) timeOut(now time.Time, blameAgent bool) (lapsed bool) {
+// against the action only if the agent is at fault, and not after an outage of the server.
+func (r *Record) timeOut(now time.Time, blameAgent bool, kept time.Duration) (lapsed bool) {
 	lapsed = r.state() == sluicev1.State_STATE_RUNNING && !now.Before(r.Deadline)
-	if lapsed && r.started() && blameAgent {
-		r.Lapses++
+	if lapsed && blameAgent {
+		r.countLapse(kept)
 	}
 	switch {
 	case !r.started() && !now.Before(r.Action.GetExpireTime().AsTime()):
 		r.expire(now)
 	case r.Lapses >= maxLapses:
-		r.lose(now, fmt.Sprintf("agents stopped answering %d times in a row while they ran it", maxLapses))
+		r.lose(now, fmt.Sprintf("agents stopped answering %d times in a row while they ran it, the last time with no other action beside it, "+
+			"so it may be what kills them: look for a crash or an OOMKilled agent pod", maxLapses))
 	case lapsed, !blameAgent:
 		r.release(now)
 	default:
@@ -112,8 +111,11 @@ func (r *Record) lose(now time.Time, why string) {
 	for _, node := range r.Action.GetStatus().GetNodes() {
 		spec.DropNodeSafe(node)
 	}
-	r.finish(now, sluicev1.State_STATE_FAILED, sluicev1.Reason_REASON_AGENT_LOST,
-		why+"; the node may be partly drained and still cordoned")
+	node := "the node may be partly drained and still cordoned"
+	if !r.started() || r.Action.GetSpec().GetDryRun() {
+		node = "the node is untouched"
+	}
+	r.finish(now, sluicev1.State_STATE_FAILED, sluicev1.Reason_REASON_AGENT_LOST, why+"; "+node)
 }
 
 // finish ends the action by the backend's own decision. What the agent last reported stays.

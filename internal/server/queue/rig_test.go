@@ -73,7 +73,7 @@ func (s *spy) Now(ctx context.Context) (time.Time, error) {
 	return now.Add(time.Duration(s.skew.Load())), err
 }
 
-func (s *spy) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, queue.Tx) error) error {
+func (s *spy) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(queue.Tx) error) error {
 	s.updates.Add(1)
 	if hook := s.beforeUpdate.Swap(nil); hook != nil {
 		if err := (*hook)(); err != nil {
@@ -83,8 +83,8 @@ func (s *spy) Update(ctx context.Context, cluster string, selection queue.Select
 	if hook := s.afterUpdate.Swap(nil); hook != nil {
 		defer (*hook)()
 	}
-	return s.Store.Update(ctx, cluster, selection, func(ctx context.Context, tx queue.Tx) error {
-		err := fn(ctx, skewedTx{tx, time.Duration(s.skew.Load())})
+	return s.Store.Update(ctx, cluster, selection, func(tx queue.Tx) error {
+		err := fn(skewedTx{tx, time.Duration(s.skew.Load())})
 		if hook := s.beforeCommit.Swap(nil); hook != nil && err == nil {
 			return (*hook)()
 		}

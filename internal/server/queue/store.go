@@ -11,7 +11,8 @@ import (
 type Store interface {
 	// Update reads the selected records and runs fn, in a transaction that excludes
 	// all others on the cluster. It returns nil only once the commit is durable.
-	Update(ctx context.Context, cluster string, selection Selection, fn func(context.Context, Tx) error) error
+	// Other clusters may be waiting to share that commit, so fn must not block.
+	Update(ctx context.Context, cluster string, selection Selection, fn func(Tx) error) error
 
 	// Now reads the clock that all replicas share.
 	Now(ctx context.Context) (time.Time, error)
@@ -23,10 +24,10 @@ type Store interface {
 	Changes(ctx context.Context, filter ChangeFilter) (Page, error)
 	// Revisions returns the span of a cluster's history.
 	Revisions(ctx context.Context, cluster string) (Revisions, error)
-	// ClustersPending names the clusters that have a pending action.
+	// ClustersPending names the clusters that may have an action to deliver. A name may come twice.
 	ClustersPending(ctx context.Context) ([]string, error)
-	// ClustersDue names the clusters that have a record due by then.
-	ClustersDue(ctx context.Context, by time.Time) ([]string, error)
+	// Due returns, by cluster, the ids of up to limit records that are due by then, the longest overdue first.
+	Due(ctx context.Context, by time.Time, limit int) (map[string][]string, error)
 	// Prune deletes some of the actions that finished before then, and says how many.
 	Prune(ctx context.Context, before time.Time) (int, error)
 
@@ -42,11 +43,13 @@ type Selection struct {
 	// IDs are distinct. Those that the cluster lacks are left out.
 	IDs       []string
 	RequestID string
-	// Claimable selects, oldest first, the pending records that no earlier unfinished one on the same node holds up.
+	// Claimable selects, oldest first, up to Limit pending records that are not suspects and
+	// that no earlier unfinished one on the same node holds up. It also reads Tx.Suspects.
 	Claimable bool
-	DueBy     time.Time
-	// Limit goes with Claimable and DueBy.
-	Limit int
+	Limit     int
+
+	// Urgent keeps the transaction from queueing behind those of its cluster that are not.
+	Urgent bool
 }
 
 // Tx writes one cluster's records.
@@ -57,13 +60,19 @@ type Tx interface {
 	Unfinished() int
 	// Selected returns the records that the transaction asked for.
 	Selected() Page
+	// Suspects returns the first SuspectsAtOnce unfinished records that have at least SuspectLapses:
+	// running before pending, then most lapses first, then oldest first.
+	Suspects() []*Record
+	// HeldBackAt is when an agent last asked for work while the cluster had suspects.
+	HeldBackAt() time.Time
+	SetHeldBackAt(time.Time)
 
-	// Insert stores a new record, and sets its Position and revision.
-	Insert(ctx context.Context, r *Record) error
+	// Insert stores the transaction's one new record, and sets its Position and revision.
+	Insert(r *Record)
 	// Save stores an unfinished record's new state, and sets its revision.
-	Save(ctx context.Context, r *Record) error
-	// Renew stores only Sequence, Deadline and Lapses, which watchers do not see.
-	Renew(ctx context.Context, r *Record) error
+	Save(r *Record) error
+	// Renew stores only Sequence, Deadline, Lapses and Lasted, which watchers do not see.
+	Renew(r *Record)
 }
 
 // MaxPageBytes cuts a page short, so that a response built from it fits gRPC's default 4 MiB.

@@ -15,7 +15,9 @@ const (
 	rescanInterval = 5 * time.Second
 	pruneInterval  = time.Minute
 	// dueAtOnce keeps a sweep's transactions short enough not to delay acks.
-	dueAtOnce = 100
+	dueAtOnce = 64
+	// duePerPass bounds a sweep's memory.
+	duePerPass = 50_000
 )
 
 // Run does the work that no request drives, until ctx ends. Every replica runs
@@ -68,44 +70,44 @@ func (q *Queue) sweep(ctx context.Context) error {
 	}
 	q.outages.markAlive()
 	defer q.outages.forget(now)
-	clusters, err := q.store.ClustersDue(ctx, now)
-	// An error in one cluster must not delay the leases of the others.
-	for _, cluster := range clusters {
-		if failure := q.sweepCluster(ctx, cluster, now); err == nil && !Refused(failure, NotFound) {
-			err = failure
-		}
-		if ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
+	due, err := q.store.Due(ctx, now, duePerPass)
+	// Clusters take turns, and an error in one must not delay the leases of the others.
+	for len(due) > 0 {
+		for cluster, ids := range due {
+			count := min(len(ids), dueAtOnce)
+			failure := q.sweepRecords(ctx, cluster, ids[:count], now)
+			if due[cluster] = ids[count:]; failure != nil || count == len(ids) {
+				delete(due, cluster)
+			}
+			if err == nil && !Refused(failure, NotFound) {
+				err = failure
+			}
+			if ctx.Err() != nil {
+				return errors.Join(err, ctx.Err())
+			}
 		}
 	}
 	return err
 }
 
-func (q *Queue) sweepCluster(ctx context.Context, cluster string, now time.Time) error {
-	for more := true; more; {
-		err := q.edit(ctx, cluster, Selection{DueBy: now, Limit: dueAtOnce}, func(ctx context.Context, e *edit) error {
-			for _, r := range e.Selected().Records {
-				if q.leftToLastRenewer(r, now) {
-					continue
-				}
-				if err := e.catchUp(ctx, r); err != nil {
-					return err
-				}
+func (q *Queue) sweepRecords(ctx context.Context, cluster string, ids []string, now time.Time) error {
+	return q.edit(ctx, cluster, Selection{IDs: ids}, func(e *edit) error {
+		for _, r := range e.Selected().Records {
+			if q.leftToLastRenewer(r, now) {
+				continue
 			}
-			more = e.Selected().More && len(e.change.Actions) > 0
-			return nil
-		})
-		if err != nil {
-			return err
+			if err := e.catchUp(r); err != nil {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // leftToLastRenewer gives the replica that last renewed a lease two sweeps to end it, since no other can count the lapse.
 func (q *Queue) leftToLastRenewer(r *Record, now time.Time) bool {
 	_, own := q.outages.lastRenewal(r)
-	return !own && r.started() && r.state() == sluicev1.State_STATE_RUNNING && now.Sub(r.Deadline) < 2*q.sweepPeriod()
+	return !own && r.state() == sluicev1.State_STATE_RUNNING && now.Sub(r.Deadline) < 2*q.sweepPeriod()
 }
 
 func (q *Queue) prune(ctx context.Context) error {

@@ -99,7 +99,7 @@ func (r *Record) ackLast(now time.Time, sequence int32, status *sluicev1.Status)
 	if spec.Final(r.state()) {
 		r.Action.FinishTime = timestamppb.New(now)
 	} else {
-		r.Lapses = 0 // This agent outlived the action.
+		r.clearLapses() // This agent outlived the action.
 		r.release(now)
 	}
 }

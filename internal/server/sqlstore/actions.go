@@ -16,13 +16,14 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// No query's cost may grow with the number of finished actions. Where a planner could
-// pick an index that would make it so, adding zero or an empty string to a column hides that index.
+// No query's cost may grow with the number of finished actions, and no query that creates, claims, acks or
+// sweeps may grow with the number that wait. Where a planner could pick an index that would make it so,
+// adding zero or an empty string to a column hides that index.
 
 const (
 	selectRecords = `
-		SELECT id, cluster, position, revision, request_id, created_by, cancel_requested, attempts, lapses, lease_token,
-			sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status
+		SELECT id, cluster, position, revision, request_id, created_by, cancel_requested, attempts, lapses, lasted, work_done,
+			lease_token, sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status
 		FROM actions `
 	// recordOverhead is more than an action's encoding needs beside its spec and status.
 	recordOverhead = 512
@@ -37,13 +38,15 @@ func scanRecord(from row) (r *queue.Record, size int, err error) {
 	var (
 		deadline, created, expires, started, finished sql.NullInt64
 		spec, status                                  []byte
+		lasted                                        int64
 	)
-	err = from.Scan(&a.Id, &a.Cluster, &r.Position, &a.Revision, &r.RequestID, &a.CreatedBy, &a.CancelRequested, &a.Attempts, &r.Lapses, &r.Token,
-		&r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status)
+	err = from.Scan(&a.Id, &a.Cluster, &r.Position, &a.Revision, &r.RequestID, &a.CreatedBy, &a.CancelRequested, &a.Attempts, &r.Lapses, &lasted, &r.WorkDone,
+		&r.Token, &r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status)
 	if err := cmp.Or(err, proto.Unmarshal(spec, a.GetSpec()), proto.Unmarshal(status, a.GetStatus())); err != nil {
 		return nil, 0, fmt.Errorf("read action %s: %w", a.GetId(), err)
 	}
 	a.CreateTime, a.ExpireTime, a.StartTime, a.FinishTime = stamp(created), stamp(expires), stamp(started), stamp(finished)
+	r.Lasted = time.Duration(lasted) * time.Microsecond
 	if deadline.Valid {
 		r.Deadline = time.UnixMicro(deadline.Int64)
 	}
@@ -147,12 +150,32 @@ func (s *Store) Revisions(ctx context.Context, cluster string) (queue.Revisions,
 
 // ClustersPending implements queue.Store.
 func (s *Store) ClustersPending(ctx context.Context) ([]string, error) {
-	return all(ctx, s.engine, scanText, `SELECT DISTINCT cluster || '' FROM actions WHERE due_at > 0 AND state + 0 = 1`)
+	ordinary, err := s.clustersWith(ctx, claimable)
+	if err != nil {
+		return nil, err
+	}
+	suspects, err := s.clustersWith(ctx, suspect)
+	return append(ordinary, suspects...), err
 }
 
-// ClustersDue implements queue.Store.
-func (s *Store) ClustersDue(ctx context.Context, by time.Time) ([]string, error) {
-	return all(ctx, s.engine, scanText, `SELECT DISTINCT cluster || '' FROM actions WHERE due_at <= $1`, by.UnixMicro())
+// clustersWith steps through an index from each cluster to the next. DISTINCT would read all of its entries.
+func (s *Store) clustersWith(ctx context.Context, condition string) ([]string, error) {
+	first := `SELECT cluster || '' FROM actions WHERE ` + condition + ` AND cluster || '' > %s ORDER BY cluster || '' LIMIT 1`
+	return all(ctx, s.engine, scanText, `
+		WITH RECURSIVE found (name) AS (
+			SELECT (`+fmt.Sprintf(first, `''`)+`)
+			UNION ALL SELECT (`+fmt.Sprintf(first, `found.name`)+`) FROM found WHERE name IS NOT NULL)
+		SELECT name FROM found WHERE name IS NOT NULL`)
+}
+
+// Due implements queue.Store.
+func (s *Store) Due(ctx context.Context, by time.Time, limit int) (map[string][]string, error) {
+	found, err := all(ctx, s.engine, scanEntry, selectEntries+`WHERE due_at <= $1 ORDER BY due_at LIMIT $2`, by.UnixMicro(), limit)
+	ids := map[string][]string{}
+	for _, e := range found {
+		ids[e.cluster] = append(ids[e.cluster], e.id)
+	}
+	return ids, err
 }
 
 // Prune implements queue.Store.
@@ -167,7 +190,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
 		byCluster[e.cluster] = append(byCluster[e.cluster], e)
 	}
 	for cluster, entries := range byCluster {
-		err := s.withCluster(ctx, cluster, queue.Selection{}, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
+		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
 		if err != nil && !queue.Refused(err, queue.NotFound) {
 			return 0, err
 		}
@@ -175,7 +198,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
 	return len(found), nil
 }
 
-// entry is enough of a finished action to delete it.
+// entry is enough of an action to find it again, or to delete it.
 type entry struct {
 	cluster, id string
 	revision    int64

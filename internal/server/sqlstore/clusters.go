@@ -53,7 +53,7 @@ func (s *Store) Clusters(ctx context.Context, within []string, after string, lim
 // A long history goes in many transactions, since one would hold up other clusters' leases.
 func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) error {
 	for gone := false; !gone; {
-		err := s.withCluster(ctx, name, queue.Selection{}, func(ctx context.Context, tx *clusterTx) error {
+		err := s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
 			if tx.unfinished > 0 && !force {
 				return queue.Refuse(queue.Conflict, "cluster %q has %d unfinished actions; cancel them, or force the removal", name, tx.unfinished)
 			}

@@ -26,6 +26,8 @@ const (
 	outboxSize       = 4096
 	// sendGap has a busy replica send its changes in batches. The first after a quiet spell goes at once.
 	sendGap = 5 * time.Millisecond
+	// watchGap is that gap while no change brings work for a poll, so that only watchers wait.
+	watchGap = 50 * time.Millisecond
 	// checkInterval is how long a dead listening connection can pass for an idle one, or a demoted primary for the real one.
 	checkInterval = time.Second
 	relistenDelay = 250 * time.Millisecond
@@ -39,6 +41,8 @@ type notifier struct {
 	log     logrus.FieldLogger
 	replica string
 	outbox  chan queue.Change
+	// hasWork holds a token once a change with work is in the outbox.
+	hasWork chan struct{}
 	// lost is set when a change could not be sent. The others are then told to look at everything.
 	lost atomic.Bool
 }
@@ -49,7 +53,7 @@ type notice struct {
 }
 
 func newNotifier(pool *pgxpool.Pool, log logrus.FieldLogger) *notifier {
-	return &notifier{pool: pool, log: log, replica: rand.Text(), outbox: make(chan queue.Change, outboxSize)}
+	return &notifier{pool: pool, log: log, replica: rand.Text(), outbox: make(chan queue.Change, outboxSize), hasWork: make(chan struct{}, 1)}
 }
 
 func (n *notifier) Publish(change queue.Change) {
@@ -57,6 +61,12 @@ func (n *notifier) Publish(change queue.Change) {
 	case n.outbox <- change:
 	default:
 		n.lost.Store(true)
+	}
+	if change.Work {
+		select {
+		case n.hasWork <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -101,6 +111,10 @@ func (n *notifier) send(ctx context.Context) {
 		}
 		cancel()
 		time.Sleep(sendGap)
+		select {
+		case <-n.hasWork:
+		case <-time.After(watchGap - sendGap):
+		}
 	}
 }
 

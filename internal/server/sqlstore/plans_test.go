@@ -54,7 +54,7 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 				SELECT md5(n::text), 'a', n, n, n, 'n' || n % 1000, 'drain', FALSE, '', n, n, n, 3, '', '' FROM generate_series(1, 20000) AS n;
 				ANALYZE`))
 		}
-		ctx, explained, tx := t.Context(), &Store{engine: e, dialect: s.dialect}, &clusterTx{session: e, cluster: "a"}
+		ctx, explained, tx := t.Context(), &Store{engine: e, dialect: s.dialect}, &queueTx{}
 		list := func(f queue.Filter) func() error {
 			f.Cluster, f.Limit = "a", 50
 			return func() error { return only(explained.List(ctx, f)) }
@@ -64,17 +64,16 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			return func() error { return only(explained.Changes(ctx, f)) }
 		}
 		rare := []sluicev1.State{sluicev1.State_STATE_RUNNING, sluicev1.State_STATE_FAILED}
-		const unfinished, key = "actions_by_state|actions_unfinished|actions_due|one_lease_per_node", "actions_pkey|sqlite_autoindex_actions_1"
+		const unfinished, key = "actions_by_state|actions_in_line|actions_due|one_lease_per_node", "actions_pkey|sqlite_autoindex_actions_1"
 		for _, c := range []struct {
 			name, indexes string
 			query         func() error
 		}{
-			{"claim", unfinished, func() error { return tx.read(ctx, queue.Selection{Claimable: true, Limit: 10}) }},
-			{"due", unfinished, func() error { return tx.read(ctx, queue.Selection{DueBy: time.Now(), Limit: 10}) }},
-			{"get", key, func() error { return tx.read(ctx, queue.Selection{IDs: []string{"id"}}) }},
-			{"request id", "actions_by_request", func() error { return tx.read(ctx, queue.Selection{RequestID: "key"}) }},
-			{"clusters due", "actions_due", func() error { return only(explained.ClustersDue(ctx, time.Now())) }},
-			{"clusters pending", "actions_due", func() error { return only(explained.ClustersPending(ctx)) }},
+			{"claim", "actions_claimable|actions_suspect", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, Limit: 10}) }},
+			{"get", key, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}}) }},
+			{"request id", "actions_by_request", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{RequestID: "key"}) }},
+			{"due", "actions_due", func() error { return only(explained.Due(ctx, time.Now(), 10)) }},
+			{"clusters pending", "actions_claimable|actions_suspect", func() error { return only(explained.ClustersPending(ctx)) }},
 			{"backlogs", "actions_due", func() error { return only(explained.Backlogs(ctx)) }},
 			{"prune", "actions_finished", func() error { return only(explained.Prune(ctx, time.Now())) }},
 			{"list", "actions_by_position", list(queue.Filter{})},

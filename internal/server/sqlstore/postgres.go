@@ -65,10 +65,10 @@ func openPostgres(ctx context.Context, url string, log logrus.FieldLogger) (*Sto
 	if err != nil {
 		return nil, err
 	}
-	return &Store{
-		engine:  &postgresEngine{pool: pool, notifier: newNotifier(pool, log), redials: rate.Sometimes{Interval: checkInterval}},
-		dialect: dialect{lock: `FOR NO KEY UPDATE`, elements: `(SELECT value FROM json_array_elements_text(%s::json))`},
-	}, nil
+	e := &postgresEngine{pool: pool, notifier: newNotifier(pool, log), redials: rate.Sometimes{Interval: checkInterval}}
+	return newStore(e, dialect{
+		lock: `FOR NO KEY UPDATE`, tryLock: `FOR NO KEY UPDATE SKIP LOCKED`, elements: `(SELECT value FROM json_array_elements_text(%s::json))`,
+	}, int(config.MaxConns)), nil
 }
 
 // migratePostgres lets replicas that start together take turns. The lock is taken here

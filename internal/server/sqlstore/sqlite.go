@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -56,7 +55,7 @@ func openSQLite(ctx context.Context, path string) (*Store, error) {
 		return nil, fmt.Errorf("database %s: %w", path, nameSQLiteFault(err))
 	}
 	e.writing.Go(func() { e.write(context.WithoutCancel(ctx)) })
-	return &Store{engine: e, dialect: dialect{elements: `(SELECT value FROM json_each(%s))`}}, nil
+	return newStore(e, dialect{elements: `(SELECT value FROM json_each(%s))`}, 1), nil
 }
 
 func connectSQLite(ctx context.Context, path string) (*sqliteEngine, error) {
@@ -101,24 +100,12 @@ func (e *sqliteEngine) transact(ctx context.Context, fn func(context.Context, se
 		return err
 	}
 	// Interrupting a statement would roll back the whole group.
-	var panicked error
-	j := job{done: make(chan error, 1), run: func(s session) (err error) {
-		// A panic belongs to the caller, and must not take the writer with it.
-		defer func() {
-			if problem := recover(); problem != nil {
-				panicked = fmt.Errorf("%v\n%s", problem, debug.Stack())
-				err = panicked
-			}
-		}()
-		return fn(context.WithoutCancel(ctx), s)
+	j := job{done: make(chan error, 1), run: func(s session) error {
+		return catchPanic(func() error { return fn(context.WithoutCancel(ctx), s) })
 	}}
 	select {
 	case e.jobs <- j:
-		err := <-j.done
-		if panicked != nil {
-			panic(panicked)
-		}
-		return err
+		return repanic(<-j.done)
 	case <-e.closing:
 		return errClosed
 	case <-ctx.Done():

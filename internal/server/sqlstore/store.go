@@ -4,6 +4,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"embed"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/pressly/goose/v3"
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice/sluice/internal/server/queue"
@@ -27,13 +29,23 @@ var migrations embed.FS
 // Store is a database with the current schema.
 type Store struct {
 	engine
-	dialect dialect
+	dialect   dialect
+	scheduler *scheduler
+	// lockWaits bounds the connections that wait for a cluster's lock on the queue's behalf.
+	lockWaits *semaphore.Weighted
+}
+
+// newStore leaves a quarter of the connections that can write for reads and for other work than the queue's.
+func newStore(e engine, d dialect, connections int) *Store {
+	s := &Store{engine: e, dialect: d, lockWaits: semaphore.NewWeighted(int64(max(connections/4, 1)))}
+	s.scheduler = &scheduler{commit: s.commit, maxRunning: max(connections/2, 1), waiting: map[string]*lines{}}
+	return s
 }
 
 // dialect is all the SQL that differs.
 type dialect struct {
-	// lock ends a SELECT that must hold its rows until the commit.
-	lock string
+	// lock ends a SELECT that must hold its rows until the commit. tryLock leaves out those that are held already.
+	lock, tryLock string
 	// elements is a format for a subquery of the strings in a JSON array parameter.
 	elements string
 }
@@ -86,6 +98,17 @@ func Open(ctx context.Context, database string, log logrus.FieldLogger) (*Store,
 
 // Now reads the database's clock.
 func (s *Store) Now(ctx context.Context) (time.Time, error) { return now(ctx, s.engine) }
+
+// ProbeWrite commits a write that changes nothing of use. It waits for whatever would hold up a write to any action.
+func (s *Store) ProbeWrite(ctx context.Context) error {
+	return s.transact(ctx, func(ctx context.Context, db session) error {
+		// The first two match no row, but they need their tables' locks.
+		return cmp.Or(
+			db.exec(ctx, `UPDATE clusters SET unfinished = 0 WHERE name = ''`),
+			db.exec(ctx, `UPDATE actions SET sequence = 0 WHERE id = ''`),
+			db.exec(ctx, `UPDATE write_probe SET written_at = now_micros() WHERE id = 1`))
+	})
+}
 
 func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string) error {
 	files, err := fs.Sub(migrations, "migrations/"+folder)

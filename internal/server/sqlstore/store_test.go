@@ -137,7 +137,7 @@ func TestPanicInATransactionReachesItsCallerAndSparesTheStore(t *testing.T) {
 					t.Errorf("recovered %q", problem)
 				}
 			}()
-			_ = s.withCluster(t.Context(), "a", queue.Selection{}, func(ctx context.Context, tx *clusterTx) error {
+			_ = s.withCluster(t.Context(), "a", func(ctx context.Context, tx *clusterTx) error {
 				_, _ = one(ctx, tx.session, []any{new(string)}, `DELETE FROM clusters RETURNING name`)
 				panic("bug")
 			})
@@ -195,7 +195,7 @@ func TestFrozenReplicaLosesItsLockAndItsTransaction(t *testing.T) {
 	database := postgres.Database(t)
 	frozen, _ := open(t, database)
 	_, q := open(t, database)
-	err := frozen.withCluster(t.Context(), "a", queue.Selection{}, func(ctx context.Context, tx *clusterTx) error {
+	err := frozen.withCluster(t.Context(), "a", func(ctx context.Context, tx *clusterTx) error {
 		// This waits for the lock that is held here.
 		check(t, only(q.Create(t.Context(), drain("n1", ""), "tester")))
 		return tx.dropCluster(ctx)

@@ -115,7 +115,7 @@ func (s *Store) CreateToken(ctx context.Context, t *sluicev1.Token, hash Hash, t
 	return s.transact(ctx, func(ctx context.Context, db session) error {
 		// The locks keep a token from slipping past the deletion of its cluster.
 		for _, cluster := range t.GetClusters() {
-			if _, err := s.lockCluster(ctx, db, cluster, queue.Selection{}); err != nil {
+			if _, err := s.lockCluster(ctx, db, cluster); err != nil {
 				return err
 			}
 		}
@@ -153,7 +153,7 @@ func (s *Store) RotateToken(ctx context.Context, id string, successor *sluicev1.
 		}
 		if len(old.GetClusters()) == 1 {
 			// As in CreateToken. If the cluster is gone, the token has been revoked.
-			if _, err := s.lockCluster(ctx, db, old.GetClusters()[0], queue.Selection{}); err != nil && !queue.Refused(err, queue.NotFound) {
+			if _, err := s.lockCluster(ctx, db, old.GetClusters()[0]); err != nil && !queue.Refused(err, queue.NotFound) {
 				return err
 			}
 		}
@@ -198,7 +198,7 @@ func (s *Store) RevokeToken(ctx context.Context, id string) (t *sluicev1.Token, 
 // BindToken ties an agent token of the cluster to a cluster UID. It refuses if any of the cluster's
 // valid tokens is tied to another, so a fresh token in the wrong cluster is caught too.
 func (s *Store) BindToken(ctx context.Context, id, cluster, uid string) error {
-	return s.withCluster(ctx, cluster, queue.Selection{}, func(ctx context.Context, tx *clusterTx) error {
+	return s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error {
 		var other string
 		taken, err := one(ctx, tx.session, []any{&other}, `
 			SELECT id FROM tokens

@@ -12,31 +12,52 @@ import (
 	"github.com/sluice/sluice/internal/server/queue"
 )
 
-// clusterTx holds a cluster's row locked. That one lock orders the cluster's
+// These repeat the conditions of the indexes actions_claimable and actions_suspect, where 2 is queue.SuspectLapses.
+const (
+	claimable = `state = 1 AND NOT blocked AND lapses < 2`
+	suspect   = `state <= 2 AND lapses >= 2`
+)
+
+// clusterRow is a cluster's row, read under its lock. That one lock orders the cluster's
 // revisions, and makes each rule of the queue a plain read followed by a write.
-type clusterTx struct {
-	session    session
-	cluster    string
+type clusterRow struct {
+	cluster string
+	// locked is false if the cluster does not exist, or if its lock was taken and not waited for.
+	locked     bool
 	now        time.Time
 	revision   int64
 	unfinished int
-	selected   queue.Page
+	heldBackAt sql.NullInt64
 }
 
-// Update implements queue.Store.
-func (s *Store) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, queue.Tx) error) error {
-	return s.withCluster(ctx, cluster, selection, func(ctx context.Context, tx *clusterTx) error {
-		before := tx.revision
-		if err := fn(ctx, tx); err != nil || tx.revision == before {
-			return err
-		}
-		return tx.session.exec(ctx, `UPDATE clusters SET revision = $2, unfinished = $3 WHERE name = $1`, cluster, tx.revision, tx.unfinished)
-	})
+// lock fills the row in, by the session's next flush. What the caller reads next has to
+// be a statement of its own, so that it sees what the lock's last holder wrote.
+func (c *clusterRow) lock(ctx context.Context, db session, clause string) error {
+	// The subquery has the clock read after the wait for the lock.
+	return db.gather(ctx, func(r row) error {
+		var now int64
+		err := r.Scan(&c.revision, &c.unfinished, &c.heldBackAt, &now)
+		c.locked, c.now = true, time.UnixMicro(now)
+		return err
+	}, `
+		SELECT revision, unfinished, held_back_at, now_micros()
+		FROM (SELECT revision, unfinished, held_back_at FROM clusters WHERE name = $1 `+clause+`) AS locked`, c.cluster)
 }
 
-func (s *Store) withCluster(ctx context.Context, cluster string, selection queue.Selection, fn func(context.Context, *clusterTx) error) error {
+func (c *clusterRow) write(ctx context.Context, db session) error {
+	return db.exec(ctx, `UPDATE clusters SET revision = $2, unfinished = $3, held_back_at = $4 WHERE name = $1`,
+		c.cluster, c.revision, c.unfinished, c.heldBackAt)
+}
+
+// clusterTx is a transaction of its own on one cluster, for work other than the queue's.
+type clusterTx struct {
+	clusterRow
+	session session
+}
+
+func (s *Store) withCluster(ctx context.Context, cluster string, fn func(context.Context, *clusterTx) error) error {
 	return s.transact(ctx, func(ctx context.Context, db session) error {
-		tx, err := s.lockCluster(ctx, db, cluster, selection)
+		tx, err := s.lockCluster(ctx, db, cluster)
 		if err != nil {
 			return err
 		}
@@ -44,89 +65,111 @@ func (s *Store) withCluster(ctx context.Context, cluster string, selection queue
 	})
 }
 
-func (s *Store) lockCluster(ctx context.Context, db session, cluster string, selection queue.Selection) (*clusterTx, error) {
-	tx := &clusterTx{session: db, cluster: cluster}
-	var now sql.NullInt64
-	// The subquery has the clock read after the wait for the lock. The selection is a
-	// statement of its own, so that it sees what the lock's last holder wrote.
-	err := db.gather(ctx, func(r row) error { return r.Scan(&tx.revision, &tx.unfinished, &now) }, `
-		SELECT revision, unfinished, now_micros()
-		FROM (SELECT revision, unfinished FROM clusters WHERE name = $1 `+s.dialect.lock+`) AS locked`, cluster)
-	if err := cmp.Or(err, tx.read(ctx, selection), db.flush(ctx)); err != nil {
+func (s *Store) lockCluster(ctx context.Context, db session, cluster string) (*clusterTx, error) {
+	tx := &clusterTx{clusterRow{cluster: cluster}, db}
+	if err := cmp.Or(tx.lock(ctx, db, s.dialect.lock), db.flush(ctx)); err != nil {
 		return nil, err
 	}
-	if !now.Valid {
+	if !tx.locked {
 		return nil, queue.NoCluster(cluster)
 	}
-	tx.now = time.UnixMicro(now.Int64)
 	return tx, nil
 }
 
-func (tx *clusterTx) read(ctx context.Context, selection queue.Selection) error {
-	gather, into := tx.session.gather, &tx.selected
+// queueTx implements queue.Tx. It only collects its writes, so that one which
+// is given up leaves nothing behind in the commit that it shares with others.
+type queueTx struct {
+	clusterRow
+	selected, suspects queue.Page
+	// inserted is written last, as it is by then, so that creating and leasing an action is one statement.
+	inserted *queue.Record
+	writes   []statement
+}
+
+type statement struct {
+	text string
+	args []any
+}
+
+func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, selection queue.Selection) error {
 	switch {
 	case selection.Claimable:
-		return fillPage(ctx, gather, into, selection.Limit, `
-			WHERE cluster = $1 AND state = 1 AND position = (
-				SELECT min(position) FROM actions AS line
-				WHERE line.cluster = actions.cluster AND line.node = actions.node AND line.state <= 2)
-			ORDER BY position`, params{tx.cluster})
-	case !selection.DueBy.IsZero():
-		return fillPage(ctx, gather, into, selection.Limit,
-			`WHERE cluster = $1 AND state IN (1, 2) AND due_at + 0 <= $2`, params{tx.cluster, selection.DueBy.UnixMicro()})
+		return cmp.Or(
+			fillPage(ctx, gather, &tx.selected, selection.Limit, `WHERE cluster || '' = $1 AND `+claimable+` ORDER BY position`, params{cluster}),
+			fillPage(ctx, gather, &tx.suspects, queue.SuspectsAtOnce,
+				`WHERE cluster || '' = $1 AND `+suspect+` ORDER BY state DESC, lapses DESC, position`, params{cluster}))
 	case selection.RequestID != "":
-		return gather(ctx, appendTo(into), selectRecords+`WHERE cluster = $1 AND request_id = $2 AND request_id <> ''`, tx.cluster, selection.RequestID)
+		return gather(ctx, appendTo(&tx.selected), selectRecords+`WHERE cluster = $1 AND request_id = $2 AND request_id <> ''`, cluster, selection.RequestID)
 	}
 	for _, id := range selection.IDs {
-		if err := gather(ctx, appendTo(into), selectRecords+`WHERE id = $1 AND cluster || '' = $2`, id, tx.cluster); err != nil {
+		if err := gather(ctx, appendTo(&tx.selected), selectRecords+`WHERE id = $1 AND cluster || '' = $2`, id, cluster); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (tx *clusterTx) Now() time.Time       { return tx.now }
-func (tx *clusterTx) Unfinished() int      { return tx.unfinished }
-func (tx *clusterTx) Selected() queue.Page { return tx.selected }
+func (tx *queueTx) Now() time.Time            { return tx.now }
+func (tx *queueTx) Unfinished() int           { return tx.unfinished }
+func (tx *queueTx) Selected() queue.Page      { return tx.selected }
+func (tx *queueTx) Suspects() []*queue.Record { return tx.suspects.Records }
+func (tx *queueTx) HeldBackAt() time.Time     { return time.UnixMicro(tx.heldBackAt.Int64) }
+func (tx *queueTx) SetHeldBackAt(t time.Time) { tx.heldBackAt = micros(t) }
 
-func (tx *clusterTx) Insert(ctx context.Context, r *queue.Record) error {
-	a := r.Action
-	specBytes, specErr := proto.Marshal(a.GetSpec())
-	status, statusErr := proto.Marshal(a.GetStatus())
-	if err := cmp.Or(specErr, statusErr); err != nil {
-		return err
-	}
+func (tx *queueTx) Insert(r *queue.Record) {
 	tx.revision++
 	tx.unfinished++
-	r.Position, a.Revision = tx.revision, tx.revision
-	return tx.session.exec(ctx, `
-		INSERT INTO actions (id, cluster, position, revision, request_id, node, kind, dry_run,
-			created_by, created_at, expires_at, due_at, state, spec, status)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
-		a.GetId(), tx.cluster, r.Position, a.GetRevision(), r.RequestID, a.GetSpec().GetNodeName(), spec.Kind(a.GetSpec()), a.GetSpec().GetDryRun(),
-		a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), micros(r.Due()), int32(a.GetStatus().GetState()), specBytes, status)
+	r.Position, r.Action.Revision, tx.inserted = tx.revision, tx.revision, r
 }
 
-func (tx *clusterTx) Save(ctx context.Context, r *queue.Record) error {
-	a := r.Action
-	status, err := proto.Marshal(a.GetStatus())
-	if err != nil {
-		return err
-	}
+func (tx *queueTx) Save(r *queue.Record) error {
 	tx.revision++
-	a.Revision = tx.revision
-	if spec.Final(a.GetStatus().GetState()) {
+	r.Action.Revision = tx.revision
+	if spec.Final(r.Action.GetStatus().GetState()) {
 		tx.unfinished--
 	}
-	return tx.session.exec(ctx, `
-		UPDATE actions SET revision = $2, state = $3, safe_to_power_off = $4, cancel_requested = $5, attempts = $6,
-			lapses = $7, lease_token = $8, sequence = $9, deadline = $10, due_at = $11, started_at = $12, finished_at = $13, status = $14
-		WHERE id = $1`,
-		a.GetId(), a.GetRevision(), int32(a.GetStatus().GetState()), a.GetStatus().GetSafeToPowerOff(), a.GetCancelRequested(), a.GetAttempts(),
-		r.Lapses, r.Token, r.Sequence, micros(r.Deadline), micros(r.Due()), stampMicros(a.GetStartTime()), stampMicros(a.GetFinishTime()), status)
+	if r == tx.inserted {
+		return nil
+	}
+	args, err := changingColumns(r)
+	tx.writes = append(tx.writes, statement{`
+		UPDATE actions SET revision = $2, state = $3, safe_to_power_off = $4, cancel_requested = $5, attempts = $6, lapses = $7, lasted = $8,
+			lease_token = $9, sequence = $10, deadline = $11, due_at = $12, started_at = $13, finished_at = $14, status = $15, work_done = $16
+		WHERE id = $1`, args})
+	return err
 }
 
-func (tx *clusterTx) Renew(ctx context.Context, r *queue.Record) error {
-	return tx.session.exec(ctx, `UPDATE actions SET sequence = $2, deadline = $3, due_at = $4, lapses = $5 WHERE id = $1`,
-		r.Action.GetId(), r.Sequence, micros(r.Deadline), micros(r.Due()), r.Lapses)
+func (tx *queueTx) Renew(r *queue.Record) {
+	tx.writes = append(tx.writes, statement{`UPDATE actions SET sequence = $2, deadline = $3, due_at = $4, lapses = $5, lasted = $6 WHERE id = $1`,
+		params{r.Action.GetId(), r.Sequence, micros(r.Deadline), micros(r.Due()), r.Lapses, r.Lasted.Microseconds()}})
+}
+
+// close completes the list of writes.
+func (tx *queueTx) close() error {
+	r := tx.inserted
+	if r == nil {
+		return nil
+	}
+	a := r.Action
+	args, statusErr := changingColumns(r)
+	specBytes, specErr := proto.Marshal(a.GetSpec())
+	tx.writes = append(tx.writes, statement{`
+		INSERT INTO actions (id, revision, state, safe_to_power_off, cancel_requested, attempts, lapses, lasted,
+			lease_token, sequence, deadline, due_at, started_at, finished_at, status, work_done,
+			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)`,
+		append(args, tx.cluster, r.Position, r.RequestID, a.GetSpec().GetNodeName(), spec.Kind(a.GetSpec()), a.GetSpec().GetDryRun(),
+			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes)})
+	return cmp.Or(statusErr, specErr)
+}
+
+// changingColumns returns a record's id, and the values that may change during its life.
+func changingColumns(r *queue.Record) (params, error) {
+	a := r.Action
+	status, err := proto.Marshal(a.GetStatus())
+	return params{
+		a.GetId(), a.GetRevision(), int32(a.GetStatus().GetState()), a.GetStatus().GetSafeToPowerOff(), a.GetCancelRequested(), a.GetAttempts(),
+		r.Lapses, r.Lasted.Microseconds(),
+		r.Token, r.Sequence, micros(r.Deadline), micros(r.Due()), stampMicros(a.GetStartTime()), stampMicros(a.GetFinishTime()), status, r.WorkDone,
+	}, err
 }

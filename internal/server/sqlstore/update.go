@@ -1,0 +1,201 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/sluice/sluice/internal/server/queue"
+)
+
+const (
+	// turnTimeout turns a database that has gone silent into an error for the updates that wait to begin.
+	turnTimeout = 30 * time.Second
+	// lockRetry is how soon a locked cluster is tried again, if no connection can be spared to wait for it.
+	lockRetry = 20 * time.Millisecond
+)
+
+var errNoTurn = errors.New("earlier writes to the database did not finish in time")
+
+// An update is one call of Update.
+type update struct {
+	selection queue.Selection
+	fn        func(queue.Tx) error
+	// abandoned returns why the caller no longer waits, if so.
+	abandoned func() error
+
+	tx   queueTx
+	err  error
+	done chan error
+}
+
+// Update implements queue.Store. Updates that arrive together share a transaction, and so its round trips and its commit.
+func (s *Store) Update(ctx context.Context, cluster string, selection queue.Selection, fn func(queue.Tx) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	waiting, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	u := &update{selection: selection, fn: fn, done: make(chan error, 1), abandoned: func() error {
+		if waiting.Err() == nil {
+			return nil
+		}
+		return cmp.Or(ctx.Err(), errNoTurn)
+	}}
+	s.scheduler.add(cluster, u)
+	select {
+	case err := <-u.done:
+		return repanic(err)
+	case <-waiting.Done():
+		if s.scheduler.withdraw(cluster, u) {
+			return u.abandoned()
+		}
+		return repanic(<-u.done)
+	}
+}
+
+// commit does not wait for a cluster that another replica has locked, since all the others would wait with it.
+func (s *Store) commit(shares []*share) {
+	ctx := context.Background()
+	for _, sh := range s.commitShares(ctx, shares, s.dialect.tryLock) {
+		go s.commitAlone(ctx, sh)
+	}
+}
+
+// commitAlone waits for a cluster's lock. Only a few do so at once: a frozen replica
+// may hold many locks, and waiting for each would use up the connections.
+func (s *Store) commitAlone(ctx context.Context, sh *share) {
+	if !s.lockWaits.TryAcquire(1) {
+		time.Sleep(lockRetry)
+		s.scheduler.release(sh.cluster, sh.updates...)
+		return
+	}
+	defer s.lockWaits.Release(1)
+	if missing := s.commitShares(ctx, []*share{sh}, s.dialect.lock); len(missing) > 0 {
+		s.answer(sh, queue.NoCluster(sh.cluster))
+	}
+}
+
+// commitShares answers the updates of the clusters that it could lock, and returns the other shares.
+func (s *Store) commitShares(ctx context.Context, shares []*share, lockClause string) (unlocked []*share) {
+	rows := make([]clusterRow, len(shares))
+	err := catchPanic(func() error {
+		return s.transact(ctx, func(ctx context.Context, db session) error {
+			for i, sh := range shares {
+				rows[i].cluster = sh.cluster
+				if err := rows[i].lock(ctx, db, lockClause); err != nil {
+					return err
+				}
+			}
+			return applyShares(ctx, db, shares, rows)
+		})
+	})
+	for i, sh := range shares {
+		if err == nil && !rows[i].locked {
+			unlocked = append(unlocked, sh)
+		} else {
+			s.answer(sh, err)
+		}
+	}
+	return unlocked
+}
+
+func (s *Store) answer(sh *share, commitErr error) {
+	s.scheduler.release(sh.cluster)
+	for _, u := range sh.updates {
+		// The commit's error comes first: a refusal may rest on a neighbour's lost write.
+		u.done <- cmp.Or(commitErr, u.err)
+	}
+}
+
+// applyShares works in rounds, each with the next update of every cluster. A round takes one
+// round trip, which carries its reads behind the writes of the round before, or behind the locks.
+func applyShares(ctx context.Context, db session, shares []*share, rows []clusterRow) error {
+	changed := make([]bool, len(shares))
+	for round := 0; ; round++ {
+		var active []int
+		for i, sh := range shares {
+			if round < len(sh.updates) && (round == 0 || rows[i].locked) {
+				active = append(active, i)
+				if err := sh.updates[round].read(ctx, db, sh.cluster); err != nil {
+					return err
+				}
+			}
+		}
+		if len(active) == 0 {
+			break
+		}
+		if err := db.flush(ctx); err != nil {
+			return err
+		}
+		for _, i := range active {
+			u := shares[i].updates[round]
+			if !rows[i].locked || !u.run(rows[i]) {
+				continue
+			}
+			changed[i] = changed[i] || rows[i] != u.tx.clusterRow
+			rows[i] = u.tx.clusterRow
+			for _, w := range u.tx.writes {
+				if err := db.exec(ctx, w.text, w.args...); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	for i := range rows {
+		if !changed[i] {
+			continue
+		}
+		if err := rows[i].write(ctx, db); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// read keeps the error for a record that cannot be decoded to this update, so that it does not fail the others.
+func (u *update) read(ctx context.Context, db session, cluster string) error {
+	u.tx, u.err = queueTx{}, nil // It may have been read before, without the lock.
+	return u.tx.read(ctx, func(ctx context.Context, each func(row) error, text string, args ...any) error {
+		return db.gather(ctx, func(r row) error {
+			err := each(r)
+			if err != nil && !errors.Is(err, errEnough) {
+				u.err, err = err, errEnough
+			}
+			return err
+		}, text, args...)
+	}, cluster, u.selection)
+}
+
+// run reports whether the update's writes are to be stored.
+func (u *update) run(cluster clusterRow) bool {
+	u.tx.clusterRow = cluster
+	if u.err = cmp.Or(u.err, u.abandoned()); u.err == nil {
+		u.err = catchPanic(func() error { return cmp.Or(u.fn(&u.tx), u.tx.close()) })
+	}
+	return u.err == nil
+}
+
+// A panicError carries a panic from the goroutine that commits to the caller that it belongs to.
+type panicError struct{ text string }
+
+func (p panicError) Error() string { return p.text }
+
+func catchPanic(fn func() error) (err error) {
+	defer func() {
+		if problem := recover(); problem != nil {
+			err = panicError{fmt.Sprintf("%v\n%s", problem, debug.Stack())}
+		}
+	}()
+	return fn()
+}
+
+func repanic(err error) error {
+	if panicked, ok := errors.AsType[panicError](err); ok {
+		panic(panicked)
+	}
+	return err
+}
