@@ -45,6 +45,7 @@ func (e *explainer) query(ctx context.Context, _ func(row) error, text string, a
 func TestNoQueryWalksTheHistory(t *testing.T) {
 	postgres.OnBoth(t, func(t *testing.T, database string) {
 		s, _ := open(t, database)
+		fillBacklog(t, s.run, "backlog", 2000, `'n' || (n % 100)`)
 		e := &explainer{engine: s.engine, prefix: "EXPLAIN QUERY PLAN "}
 		if _, ok := s.engine.(*postgresEngine); ok {
 			e.prefix = "EXPLAIN "

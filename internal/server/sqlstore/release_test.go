@@ -46,11 +46,8 @@ func TestDatabasesOfEarlierReleasesStillWork(t *testing.T) {
 	})
 }
 
-func resume(t *testing.T, base string) {
-	var want contents
-	text, err := os.ReadFile(base + ".json")
-	check(t, err)
-	check(t, json.Unmarshal(text, &want))
+// restore returns a new database with the contents of a saved one.
+func restore(t *testing.T, base string) string {
 	dump, err := os.ReadFile(base + ".dump")
 	check(t, err)
 	database := filepath.Join(t.TempDir(), "sluice.db")
@@ -60,8 +57,16 @@ func resume(t *testing.T, base string) {
 	} else {
 		check(t, os.WriteFile(database, dump, 0o600))
 	}
+	return database
+}
 
-	s, q := open(t, database)
+func resume(t *testing.T, base string) {
+	var want contents
+	text, err := os.ReadFile(base + ".json")
+	check(t, err)
+	check(t, json.Unmarshal(text, &want))
+
+	s, q := open(t, restore(t, base))
 	for i, got := range read(t, s) {
 		expected := got.ProtoReflect().New().Interface()
 		check(t, protojson.Unmarshal([]json.RawMessage{want.Actions, want.Clusters, want.Tokens}[i], expected))
@@ -106,6 +111,7 @@ func populate(t *testing.T, s *Store, q *queue.Queue) string {
 	for _, node := range []string{"running", "succeeded", "canceled", "pending"} {
 		check(t, only(q.Create(ctx, drain(node, node), "tester")))
 	}
+	check(t, only(q.Create(ctx, drain("running", "blocked"), "tester")))
 	leases, err := q.Poll(ctx, "a", 3, 0)
 	check(t, err)
 	for _, lease := range leases[:2] {
