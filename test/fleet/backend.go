@@ -24,15 +24,21 @@ type backend struct {
 	operator sluicev1.OperatorServiceClient
 }
 
-func startBackend(t harness.TB, database string) *backend {
+func startBackend(t harness.TB, program, database string, flags ...string) *backend {
 	dir, secret := t.TempDir(), rand.Text()
 	tokenFile := filepath.Join(dir, "admin.token")
 	harness.Check(t, os.WriteFile(tokenFile, []byte(secret), 0o600))
 	ca := certs.NewCA(t)
 	pair := ca.Issue(t, "127.0.0.1")
-	b := &backend{caFile: ca.CertFile, Server: harness.StartServer(t, harness.ServerOptions{Database: database, Secure: true, Args: []string{
+	b := &backend{caFile: ca.CertFile, Server: &harness.Server{Addr: harness.FreeAddr(t), Database: database}}
+	httpAddr := harness.FreeAddr(t)
+	b.Program = harness.NewProgram(t, program, append([]string{
+		"--listen", b.Addr, "--http-listen", httpAddr, "--database", database,
 		"--tls-cert-file", pair.CertFile, "--tls-key-file", pair.KeyFile, "--admin-token-file", tokenFile, "--max-request-rate", "100000",
-	}})}
+	}, flags...), nil)
+	b.HTTPAddr = httpAddr
+	b.Start(t)
+	b.AwaitReady(t)
 	conn := b.dial(t, secret)
 	b.admin, b.operator = sluicev1.NewAdminServiceClient(conn), sluicev1.NewOperatorServiceClient(conn)
 	return b
@@ -47,11 +53,16 @@ func (b *backend) dial(t harness.TB, secret string) *grpc.ClientConn {
 
 // enrol adds a cluster, and connects as its agent.
 func (b *backend) enrol(t harness.TB, cluster string) sluicev1.ActionServiceClient {
+	return sluicev1.NewActionServiceClient(b.dial(t, b.addCluster(t, cluster)))
+}
+
+// addCluster returns the token for the cluster's agent.
+func (b *backend) addCluster(t harness.TB, cluster string) string {
 	_, err := b.admin.CreateCluster(t.Context(), &sluicev1.CreateClusterRequest{Name: cluster})
 	harness.Check(t, err)
 	token, err := b.admin.CreateToken(t.Context(), &sluicev1.CreateTokenRequest{Role: sluicev1.Role_ROLE_AGENT, Clusters: []string{cluster}})
 	harness.Check(t, err)
-	return sluicev1.NewActionServiceClient(b.dial(t, token.GetSecret()))
+	return token.GetSecret()
 }
 
 func drain(cluster, node, requestID string) *sluicev1.CreateActionRequest {

@@ -38,7 +38,7 @@ var calls = []string{"create", "poll", "list", "list by node", "list by state", 
 
 // measureHistory alternates between two servers, so that the machine's noise falls on both.
 func measureHistory(t harness.TB, s settings, db database, out io.Writer) {
-	small, large := startArchive(t, db, smallHistory), startArchive(t, db, s.history)
+	small, large := startArchive(t, s, db, smallHistory), startArchive(t, s, db, s.history)
 	for range s.samples {
 		small.round(t)
 		large.round(t)
@@ -50,8 +50,8 @@ func measureHistory(t harness.TB, s settings, db database, out io.Writer) {
 	}
 }
 
-func startArchive(t harness.TB, db database, finished int) *archive {
-	a := &archive{backend: startBackend(t, db.create(t)), times: map[string][]time.Duration{}}
+func startArchive(t harness.TB, s settings, db database, finished int) *archive {
+	a := &archive{backend: startBackend(t, s.server, db.create(t)), times: map[string][]time.Duration{}}
 	a.agent = a.enrol(t, historyCluster)
 	a.Stop(t)
 	fill(t, db, a.Database, finished)

@@ -31,6 +31,7 @@ const (
 // fleet is the simulated agents, and the actions on their way to them.
 type fleet struct {
 	*backend
+	db       database
 	clusters int
 	nodes    atomic.Int64
 	trips    sync.Map // Node name to *trip.
@@ -43,39 +44,33 @@ type trip struct {
 	done      chan struct{}
 }
 
-func measureLoad(t harness.TB, s settings, db database, out io.Writer) {
+func startFleet(t harness.TB, s settings, program string, db database) (context.Context, *fleet) {
 	ctx, fail := context.WithCancelCause(t.Context())
-	defer fail(nil)
-	f := &fleet{backend: startBackend(t, db.create(t)), clusters: s.clusters, fail: fail}
-	f.connect(ctx, t, min(pollWait, s.idle/2))
-	pid := f.Process().PID()
-	// measure runs a phase, and describes the CPU that it took.
-	measure := func(phase func()) string {
-		used := func() (server, database time.Duration) {
-			if db.postgres != nil {
-				database = cpuTime(db.postgres.PID())
-			}
-			return cpuTime(pid), database
-		}
-		// Real agents do not share a collector. Go runs one every two minutes, which would stall them all mid-phase.
-		runtime.GC()
-		server, database := used()
-		start := time.Now()
-		phase()
-		percent := 100 / time.Since(start).Seconds()
-		serverAfter, databaseAfter := used()
-		harness.Check(t, context.Cause(ctx))
-		text := fmt.Sprintf("server %.1f%% of a core, peak %.0f MiB", (serverAfter-server).Seconds()*percent, peakMiB(t, pid))
-		if db.postgres != nil {
-			text += fmt.Sprintf("; PostgreSQL %.1f%%", (databaseAfter-database).Seconds()*percent)
-		}
-		return text
-	}
+	f := &fleet{backend: startBackend(t, program, db.create(t)), db: db, clusters: s.clusters, fail: fail}
+	t.Cleanup(func() { fail(nil) })
+	f.connect(ctx, t, min(pollWait, s.idle))
+	return ctx, f
+}
 
-	fmt.Fprintf(out, "  %d clusters idle: %s\n", s.clusters, measure(func() { sleep(ctx, s.idle) }))
+// measure runs a phase, and describes the CPU that it took.
+func (f *fleet) measure(ctx context.Context, t harness.TB, phase func()) string {
+	// Real agents do not share a collector. Go runs one every two minutes, which would stall them all mid-phase.
+	runtime.GC()
+	used := f.db.cpuDuring(f.backend, phase)
+	harness.Check(t, context.Cause(ctx))
+	text := fmt.Sprintf("server %.1f%% of a core, peak %.0f MiB", used.percent(used.server), peakMiB(t, f.Process().PID()))
+	if f.db.postgres != nil {
+		text += fmt.Sprintf("; PostgreSQL %.1f%%", used.percent(used.database))
+	}
+	return text
+}
+
+func measureLoad(t harness.TB, s settings, db database, out io.Writer) {
+	ctx, f := startFleet(t, s, s.server, db)
+	fmt.Fprintf(out, "  %d clusters idle: %s\n", s.clusters, f.measure(ctx, t, func() { sleep(ctx, s.idle) }))
 	for rate, span := s.rate, s.load; span > 0; rate, span = rate+s.rate, s.step {
 		var delays []time.Duration
-		usage := measure(func() { delays = f.atRate(ctx, rate, span) })
+		usage := f.measure(ctx, t, func() { delays = f.atRate(ctx, rate, span) })
 		p99 := percentile(delays, 0.99)
 		fmt.Fprintf(out, "  %4d actions/s: create to delivery p50 %.1f ms, p99 %.1f ms, max %.0f ms; %s\n",
 			rate, percentile(delays, 0.5), p99, percentile(delays, 1), usage)
@@ -83,11 +78,15 @@ func measureLoad(t harness.TB, s settings, db database, out io.Writer) {
 			break
 		}
 	}
-	if s.step > 0 {
-		var rate float64
-		usage := measure(func() { rate = f.flatOut(ctx, s.step) })
-		fmt.Fprintf(out, "  flat out, %d at a time: %.0f actions/s; %s\n", closedLoop, rate, usage)
+	if s.flatOut > 0 {
+		f.measureFlatOut(ctx, t, "flat out", s.flatOut, out)
 	}
+}
+
+func (f *fleet) measureFlatOut(ctx context.Context, t harness.TB, label string, span time.Duration, out io.Writer) (perSecond float64) {
+	usage := f.measure(ctx, t, func() { perSecond = f.flatOut(ctx, span) })
+	fmt.Fprintf(out, "  %s, %d at a time: %.0f actions/s; %s\n", label, closedLoop, perSecond, usage)
+	return perSecond
 }
 
 func clusterName(i int) string { return fmt.Sprintf("c%05d", i) }

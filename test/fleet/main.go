@@ -19,31 +19,64 @@ import (
 )
 
 type settings struct {
-	databases, parts []string
-	clusters, rate   int
-	idle, load, step time.Duration
-	history, samples int
+	// server is the program to measure, and against names another to compare it with.
+	server, against           string
+	databases, parts          []string
+	clusters, rate            int
+	idle, load, step, flatOut time.Duration
+	history, samples          int
+	backlog                   backlogSettings
+}
+
+var parts = map[string]func(harness.TB, settings, database, io.Writer){
+	"load": measureLoad, "history": measureHistory, "compare": measureRatio, "backlog": measureBacklog,
 }
 
 func main() {
-	var s settings
+	s := settings{backlog: fullBacklog}
+	flag.Usage = func() {
+		fmt.Fprint(flag.CommandLine.Output(), "Usage: fleet [flags] [load | history | compare | backlog]...\n"+
+			"With no measurement named, it makes those of -parts.\n")
+		flag.PrintDefaults()
+	}
 	databases := flag.String("databases", "sqlite,postgres", "which databases to measure")
-	parts := flag.String("parts", "load,history", "which measurements to make")
+	named := flag.String("parts", "load,history", "which measurements to make; -against adds compare")
+	flag.StringVar(&s.server, "server", "", "the sluice-server to measure, as a program's path or a git revision (default: this checkout's)")
+	flag.StringVar(&s.against, "against", "", "another sluice-server, as a program's path or a git revision, whose throughput to compare with")
 	flag.IntVar(&s.clusters, "clusters", 10_000, "long-polling clusters, each on its own TLS connection")
 	flag.IntVar(&s.rate, "rate", 200, "actions a second")
 	flag.DurationVar(&s.idle, "idle", 50*time.Second, "how long to measure the idle fleet; two polls store each agent's last-seen time once")
 	flag.DurationVar(&s.load, "load", 90*time.Second, "how long to hold -rate; it should span several garbage collections")
 	flag.DurationVar(&s.step, "step", 8*time.Second, "how long to hold each higher rate; 0 tries none")
+	flag.DurationVar(&s.flatOut, "flat-out", 30*time.Second, "how long to send as many actions as the server takes")
 	flag.IntVar(&s.history, "history", 1_000_000, "finished actions to compare with 1,000")
 	flag.IntVar(&s.samples, "samples", 500, "calls of each kind in that comparison")
 	flag.Parse()
-	s.databases, s.parts = strings.Split(*databases, ","), strings.Split(*parts, ",")
+	s.databases, s.parts = strings.Split(*databases, ","), flag.Args()
+	if len(s.parts) == 0 {
+		s.parts = strings.Split(*named, ",")
+	}
+	if s.against != "" && !slices.Contains(s.parts, "compare") {
+		s.parts = append(s.parts, "compare")
+	}
 	// The simulated fleet shares the machine, so its collector should keep out of the figures.
 	debug.SetGCPercent(400)
 	os.Exit(harness.Main(func(t harness.TB) { run(t, s, os.Stdout) }))
 }
 
 func run(t harness.TB, s settings, out io.Writer) {
+	for _, part := range s.parts {
+		switch {
+		case parts[part] == nil:
+			t.Fatalf("%q is not load, history, compare or backlog; flags go before those names", part)
+		case part == "compare" && (s.against == "" || s.flatOut <= 0):
+			t.Fatalf("compare needs -against, and a -flat-out above 0")
+		}
+	}
+	s.server = serverProgram(t, s.server)
+	if s.against != "" {
+		s.against = serverProgram(t, s.against)
+	}
 	fmt.Fprintf(out, "Machine: %d cores, %.0f GiB, %s/%s, shared by the server, the database and the simulated fleet\n",
 		runtime.NumCPU(), procKiB(t, "/proc/meminfo", "MemTotal")/(1<<20), runtime.GOOS, runtime.GOARCH)
 	for _, name := range s.databases {
@@ -51,14 +84,7 @@ func run(t harness.TB, s settings, out io.Writer) {
 			harness.Scope(t, func(t harness.TB) {
 				db := startDatabase(t, name)
 				fmt.Fprintf(out, "\n%s, %s\n", name, part)
-				switch part {
-				case "load":
-					measureLoad(t, s, db, out)
-				case "history":
-					measureHistory(t, s, db, out)
-				default:
-					t.Fatalf("-parts: %q is neither load nor history", part)
-				}
+				parts[part](t, s, db, out)
 			})
 		}
 	}
@@ -95,4 +121,11 @@ func (d database) create(t harness.TB) string {
 func percentile(samples []time.Duration, share float64) float64 {
 	sorted := slices.Sorted(slices.Values(samples))
 	return sorted[min(int(share*float64(len(sorted))), len(sorted)-1)].Seconds() * 1000
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "missed"
 }

@@ -29,6 +29,26 @@ func peakMiB(t harness.TB, pid int) float64 {
 	return procKiB(t, fmt.Sprintf("/proc/%d/status", pid), "VmHWM") / 1024
 }
 
+// usage is the CPU time that a phase took.
+type usage struct{ elapsed, server, database time.Duration }
+
+func (u usage) percent(cpu time.Duration) float64 { return 100 * cpu.Seconds() / u.elapsed.Seconds() }
+
+func (d database) cpuDuring(b *backend, phase func()) usage {
+	used := func() (server, database time.Duration) {
+		if d.postgres != nil {
+			database = cpuTime(d.postgres.PID())
+		}
+		return cpuTime(b.Process().PID()), database
+	}
+	server, database := used()
+	start := time.Now()
+	phase()
+	elapsed := time.Since(start)
+	serverAfter, databaseAfter := used()
+	return usage{elapsed, serverAfter - server, databaseAfter - database}
+}
+
 // cpuTime returns what a process and its children, living or dead, have used.
 func cpuTime(pid int) (total time.Duration) {
 	files, _ := filepath.Glob("/proc/[0-9]*/stat")
