@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,10 +92,7 @@ func simulate(r *rig, cluster string, jobs []job) {
 
 func TestOnlyActionsThatKillTheAgentFail(t *testing.T) {
 	long := job{takes: 30, starts: true}
-	crowd := make([]job, 3*queue.SuspectsAtOnce)
-	for i := range crowd {
-		crowd[i] = long
-	}
+	crowd := slices.Repeat([]job{long}, 3*queue.SuspectsAtOnce)
 	for name, jobs := range map[string][]job{
 		"at once":              {long, {killer: true, starts: true}, long},
 		"before it starts":     {long, {killer: true}, long},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/server/queue"
@@ -114,39 +115,26 @@ func (s *Store) answer(sh *share, commitErr error) {
 // applyShares works in rounds, each with the next update of every cluster. A round takes one
 // round trip, which carries its reads behind the writes of the round before, or behind the locks.
 func applyShares(ctx context.Context, db session, shares []*share, rows []clusterRow) error {
-	changed := make([]bool, len(shares))
+	var stored []clusterRow
 	for round := 0; ; round++ {
-		var active []int
-		for i, sh := range shares {
-			if round < len(sh.updates) && (round == 0 || rows[i].locked) {
-				active = append(active, i)
-				if err := sh.updates[round].read(ctx, db, sh.cluster); err != nil {
-					return err
-				}
-			}
+		active, err := readRound(ctx, db, shares, rows, round)
+		if err != nil {
+			return err
 		}
 		if len(active) == 0 {
 			break
 		}
-		if err := db.flush(ctx); err != nil {
-			return err
+		if round == 0 {
+			stored = slices.Clone(rows)
 		}
 		for _, i := range active {
-			u := shares[i].updates[round]
-			if !rows[i].locked || !u.run(rows[i]) {
-				continue
-			}
-			changed[i] = changed[i] || rows[i] != u.tx.clusterRow
-			rows[i] = u.tx.clusterRow
-			for _, w := range u.tx.writes {
-				if err := db.exec(ctx, w.text, w.args...); err != nil {
-					return err
-				}
+			if err := shares[i].updates[round].apply(ctx, db, &rows[i]); err != nil {
+				return err
 			}
 		}
 	}
 	for i := range rows {
-		if !changed[i] {
+		if rows[i] == stored[i] {
 			continue
 		}
 		if err := rows[i].write(ctx, db); err != nil {
@@ -154,6 +142,23 @@ func applyShares(ctx context.Context, db session, shares []*share, rows []cluste
 		}
 	}
 	return nil
+}
+
+// readRound returns the indexes of the shares that have an update in this round.
+func readRound(ctx context.Context, db session, shares []*share, rows []clusterRow, round int) (active []int, err error) {
+	for i, sh := range shares {
+		// Whether a lock was taken is known only after the first round.
+		if round < len(sh.updates) && (round == 0 || rows[i].locked) {
+			active = append(active, i)
+			if err := sh.updates[round].read(ctx, db, sh.cluster); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(active) == 0 {
+		return nil, nil // The last writes go with the commit.
+	}
+	return active, db.flush(ctx)
 }
 
 // read keeps the error for a record that cannot be decoded to this update, so that it does not fail the others.
@@ -170,13 +175,24 @@ func (u *update) read(ctx context.Context, db session, cluster string) error {
 	}, cluster, u.selection)
 }
 
-// run reports whether the update's writes are to be stored.
-func (u *update) run(cluster clusterRow) bool {
-	u.tx.clusterRow = cluster
+// apply returns only the database's errors. The update's own goes to u.err, and leaves nothing written.
+func (u *update) apply(ctx context.Context, db session, cluster *clusterRow) error {
+	if !cluster.locked {
+		return nil
+	}
+	u.tx.clusterRow = *cluster
 	if u.err = cmp.Or(u.err, u.abandoned()); u.err == nil {
 		u.err = catchPanic(func() error { return cmp.Or(u.fn(&u.tx), u.tx.close()) })
 	}
-	return u.err == nil
+	if u.err == nil {
+		*cluster = u.tx.clusterRow
+		for _, w := range u.tx.writes {
+			if err := db.exec(ctx, w.text, w.args...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // A panicError carries a panic from the goroutine that commits to the caller that it belongs to.

@@ -148,9 +148,9 @@ func TestClustersThatAnotherReplicaHasLockedHoldUpNoOther(t *testing.T) {
 					t.Error(err)
 				}
 			})
-		}
-		for range 20 {
-			check(t, only(q.Create(ctx, drain("n1", ""), "tester")))
+			for range 2 {
+				check(t, only(q.Create(ctx, drain("n1", ""), "tester")))
+			}
 		}
 		return nil
 	}))
