@@ -62,7 +62,7 @@ func (f *fleet) measure(ctx context.Context, t harness.TB, phase func()) string 
 	if f.db.postgres != nil {
 		text += fmt.Sprintf("; PostgreSQL %.1f%%", used.percent(used.database))
 	}
-	return text
+	return text + fmt.Sprintf("; other programs %.0f%%", used.percent(used.others))
 }
 
 func measureLoad(t harness.TB, s settings, db database, out io.Writer) {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sluice/sluice/test/harness"
@@ -30,23 +31,42 @@ func peakMiB(t harness.TB, pid int) float64 {
 }
 
 // usage is the CPU time that a phase took.
-type usage struct{ elapsed, server, database time.Duration }
+type usage struct {
+	elapsed, server, database time.Duration
+	// others is what the machine spent on anything but the benchmark, or lost to its hypervisor.
+	others time.Duration
+}
 
 func (u usage) percent(cpu time.Duration) float64 { return 100 * cpu.Seconds() / u.elapsed.Seconds() }
 
 func (d database) cpuDuring(b *backend, phase func()) usage {
-	used := func() (server, database time.Duration) {
-		if d.postgres != nil {
-			database = cpuTime(d.postgres.PID())
-		}
-		return cpuTime(b.Process().PID()), database
-	}
-	server, database := used()
 	start := time.Now()
+	used := func() usage {
+		u := usage{elapsed: time.Since(start), server: cpuTime(b.Process().PID()), others: machineTime() - ownTime()}
+		if d.postgres != nil {
+			u.database = cpuTime(d.postgres.PID())
+		}
+		u.others -= u.server + u.database
+		return u
+	}
+	before := used()
 	phase()
-	elapsed := time.Since(start)
-	serverAfter, databaseAfter := used()
-	return usage{elapsed, serverAfter - server, databaseAfter - database}
+	after := used()
+	return usage{after.elapsed - before.elapsed, after.server - before.server, after.database - before.database, max(after.others-before.others, 0)}
+}
+
+// machineTime returns how long all cores together have been busy.
+func machineTime() time.Duration {
+	content, _ := os.ReadFile("/proc/stat")
+	var user, nice, system, idle, waiting, interrupts, softInterrupts, stolen int64
+	_, _ = fmt.Sscanf(string(content), "cpu %d %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &softInterrupts, &stolen)
+	return time.Duration(user+nice+system+interrupts+softInterrupts+stolen) * tick
+}
+
+func ownTime() time.Duration {
+	var own syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own) // It fails only on a bad argument.
+	return time.Duration(own.Utime.Nano() + own.Stime.Nano())
 }
 
 // cpuTime returns what a process and its children, living or dead, have used.
