@@ -40,7 +40,7 @@ type engine struct {
 	node         *kube.WatchCache[*corev1.Node, *corev1.Node]
 	pods         *kube.WatchCache[*corev1.Pod, *model.Pod]
 	pdbCache     *pdbCache
-	volumes      *Volumes // Nil until the plan asks for them.
+	volumes      *Volumes // Not opened until the plan asks for them.
 	replacements *replace.Replacements
 	// networkPolicies is also used by requests in flight.
 	networkPolicies *replace.NetworkPolicies
@@ -63,6 +63,7 @@ func newEngine(d *Drainer, job Job) *engine {
 		answers:         make(chan answered, maxInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
+		volumes:         d.Volumes(job.Node, job.Last != nil),
 		replacements:    replace.NewReplacements(job.API, changed.Raise),
 		networkPolicies: replace.NewNetworkPolicies(job.API),
 		denials:         map[types.UID]kube.Denial{},
@@ -79,7 +80,7 @@ func (e *engine) open(ctx context.Context) error {
 	api := e.api()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		e.pdbCache, err = e.pdbs.Open(ctx, api)
+		e.pdbCache, err = e.pdbs.OpenCurrent(ctx, api)
 		return err
 	})
 	group.Go(func() error {
@@ -120,7 +121,7 @@ func (e *engine) run(ctx, requests context.Context) error {
 		case plan.NeedsConfirmation:
 			err = e.confirmFallback(ctx)
 		case plan.NeedsVolumes:
-			e.volumes, err = e.OpenVolumes(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)), e.Node, e.changed)
+			err = e.volumes.Open(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)), e.changed)
 		case plan.Failed:
 			return e.failure()
 		case plan.Drained:
@@ -161,13 +162,14 @@ func (e *engine) observe(ctx context.Context) error {
 		return err
 	}
 	e.podCount = len(pods)
+	e.volumes.NotePods(pods)
 	if e.state.Observe(pods, time.Now()) {
 		e.arrivals = true
 	}
 	if e.state.Options.ReplaceFirst {
 		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
-	if e.volumes == nil {
+	if !e.volumes.Opened() {
 		return nil
 	}
 	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
@@ -181,6 +183,7 @@ func (e *engine) check(node *corev1.Node) error {
 		return err
 	}
 	e.Node = node
+	e.volumes.NoteNode(node)
 	e.state.Unreachable = model.Unreachable(node)
 	return nil
 }

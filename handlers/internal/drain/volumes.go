@@ -2,6 +2,8 @@ package drain
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -20,52 +22,85 @@ func volumeName(attachment *storagev1.VolumeAttachment) (string, bool) {
 	return ptr.Deref(attachment.Spec.Source.PersistentVolumeName, attachment.Name), true
 }
 
-// Volumes is one node's part of the shared watch on VolumeAttachments. Err, Forbidden and Close accept nil.
+// Volumes is one node's part of the shared watch on VolumeAttachments.
+//
+// A watch that lags shows a volume as attached for too long, which is safe. But it could also miss one. So
+// each volume that the node's status has named is looked up live if the watch does not show it, and where that
+// status may not tell all, the VolumeAttachments are listed again.
 type Volumes struct {
-	node  string
+	shared *sharedAttachments
+	node   string
+	// named holds the names of those volumes' VolumeAttachments.
+	named  map[string]bool
+	unsure bool
+	// cache and stop are set by Open.
 	cache *kube.WatchCache[*storagev1.VolumeAttachment, string]
 	stop  func()
 	// bound remembers the volume behind each claim, by namespace/name.
 	bound map[string]string
 }
 
-// OpenVolumes follows the volumes that are attached to a node, and raises changed, until Close.
-//
-// A watch that lags shows a volume as attached for too long, which is safe, but could also miss one that was
-// attached a moment ago. The node's own status names its CSI volumes, so if that has more, they are listed again.
-func (d *Drainer) OpenVolumes(ctx context.Context, api *kube.Client, node *corev1.Node, changed wake.Signal) (*Volumes, error) {
-	stop := d.attachments.Listen(changed)
-	cache, err := d.attachments.OpenCurrent(ctx, api)
-	if err == nil && len(cache.In(node.Name)) < csiVolumes(node) {
-		d.attachments.Doubt()
-		cache, err = d.attachments.Open(ctx, api)
-	}
-	if err != nil {
-		stop()
-		return nil, err
-	}
-	return &Volumes{node: node.Name, cache: cache, stop: stop, bound: map[string]string{}}, nil
+// Volumes makes no request. The node must be as it was before any pod was removed, or else unsure be set:
+// a volume leaves the node's status before it is detached.
+func (d *Drainer) Volumes(node *corev1.Node, unsure bool) *Volumes {
+	v := &Volumes{shared: d.attachments, node: node.Name, named: map[string]bool{}, unsure: unsure, bound: map[string]string{}}
+	v.NoteNode(node)
+	return v
 }
 
-func csiVolumes(node *corev1.Node) (count int) {
+// NoteNode takes in a later version of the node.
+func (v *Volumes) NoteNode(node *corev1.Node) {
 	for _, volume := range node.Status.VolumesAttached {
-		if strings.HasPrefix(string(volume.Name), "kubernetes.io/csi/") {
-			count++
+		if name, csi := strings.CutPrefix(string(volume.Name), "kubernetes.io/csi/"); csi {
+			driver, handle, _ := strings.Cut(name, "^")
+			v.named[fmt.Sprintf("csi-%x", sha256.Sum256([]byte(handle+driver+node.Name)))] = true // As Kubernetes names it.
 		}
 	}
-	return count
 }
+
+// NotePods takes in the node's pods. The node's status lacks a volume that is still being attached.
+func (v *Volumes) NotePods(pods []*model.Pod) {
+	v.unsure = v.unsure || slices.ContainsFunc(pods, func(pod *model.Pod) bool { return pod.Pending && len(pod.Claims) > 0 })
+}
+
+// Open follows the node's volumes, and raises changed, until Close.
+func (v *Volumes) Open(ctx context.Context, api *kube.Client, changed wake.Signal) error {
+	if v.stop = v.shared.Listen(changed); v.unsure {
+		v.shared.Doubt()
+	}
+	cache, err := v.shared.OpenCurrent(ctx, api)
+	if err != nil {
+		return err
+	}
+	for name := range v.named {
+		if cache.Get(v.node, name) != "" {
+			continue
+		}
+		missed, err := kube.List(ctx, api, api.AttachmentNamed(name), kube.Whole[*storagev1.VolumeAttachment])
+		if err != nil {
+			return err
+		}
+		for _, attachment := range missed {
+			cache.Learn(attachment)
+		}
+	}
+	v.cache = cache
+	return nil
+}
+
+// Opened reports whether Open has succeeded.
+func (v *Volumes) Opened() bool { return v.cache != nil }
 
 // Close ends the node's part in the watch.
 func (v *Volumes) Close() {
-	if v != nil {
+	if v.stop != nil {
 		v.stop()
 	}
 }
 
 // Err says why the view is not being kept current, or is nil.
 func (v *Volumes) Err() error {
-	if v == nil {
+	if !v.Opened() {
 		return nil
 	}
 	return v.cache.Err()
@@ -73,7 +108,7 @@ func (v *Volumes) Err() error {
 
 // Forbidden is Err if that is a missing right, and otherwise nil.
 func (v *Volumes) Forbidden() error {
-	if v == nil {
+	if !v.Opened() {
 		return nil
 	}
 	return v.cache.Forbidden()

@@ -70,15 +70,15 @@ func (w *Waiter) GiveUp() {
 	g := w.gate
 	g.mu.Lock()
 	w.gaveUp = true
-	g.dequeue(func(other *Waiter) bool { return other == w })
+	g.dequeue()
 	ticket := w.ticket
 	g.mu.Unlock()
 	ticket.Release()
 }
 
-// dequeue needs g.mu.
-func (g *Gate) dequeue(leaves func(*Waiter) bool) {
-	g.queue = slices.DeleteFunc(g.queue, leaves)
+// dequeue removes the waiters that are done. It needs g.mu.
+func (g *Gate) dequeue() {
+	g.queue = slices.DeleteFunc(g.queue, (*Waiter).done)
 	if len(g.queue) == 0 && g.admissionLoop != nil {
 		g.admissionLoop.stop()
 		g.admissionLoop = nil
@@ -137,7 +137,7 @@ func (l *admissionLoop) round(ctx context.Context, waiters []*Waiter) (next time
 	err := g.judge(ctx, g.api.WithRetryTimeout(listTimeout), countNodes, func(t *tally) {
 		now := time.Now()
 		for _, w := range waiters {
-			if w.gaveUp {
+			if w.done() {
 				continue
 			}
 			o := t.obstacle(p, w.need, now)
@@ -153,7 +153,7 @@ func (l *admissionLoop) round(ctx context.Context, waiters []*Waiter) (next time
 			}
 			w.tell(o.why, err)
 		}
-		g.dequeue(func(w *Waiter) bool { return w.ticket != nil || w.err != nil })
+		g.dequeue()
 	}, needs...)
 	if err == nil || ctx.Err() != nil {
 		return next
@@ -167,11 +167,17 @@ func (l *admissionLoop) round(ctx context.Context, waiters []*Waiter) (next time
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, w := range waiters {
-		w.tell(why, err)
+		if !w.done() {
+			w.tell(why, err)
+		}
 	}
-	g.dequeue(func(w *Waiter) bool { return w.err != nil })
+	g.dequeue()
 	return time.Now()
 }
+
+// done needs g.mu. A loop that is ending can judge once more, beside its successor, and must not give a
+// waiter a second ticket.
+func (w *Waiter) done() bool { return w.gaveUp || w.ticket != nil || w.err != nil }
 
 func (w *Waiter) tell(why string, err error) {
 	if w.ticket != nil || err != nil || why != w.why {

@@ -1,11 +1,13 @@
 package kube_test
 
 import (
+	"net/http"
 	"slices"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/test/harness"
@@ -55,6 +57,35 @@ func TestWhatIsLearntShowsAtOnceAndOlderEventsDoNotUndoIt(t *testing.T) {
 	if shown = slices.Compact(shown); !slices.Equal(shown, []string{"2", "3"}) {
 		t.Errorf("the view went through steps %q", shown)
 	}
+}
+
+// cutWatches ends every watch as it is opened, which client-go does not report as an error.
+type cutWatches struct{ http.RoundTripper }
+
+func (c cutWatches) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Query().Has("watch") {
+		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: http.NoBody}, nil
+	}
+	return c.RoundTripper.RoundTrip(request)
+}
+
+func TestAWatchThatKeepsEndingInSilenceIsNotTakenForCurrent(t *testing.T) {
+	api, f := setUp(t)
+	config := rest.CopyConfig(harness.SharedCluster(t).Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return cutWatches{next} })
+	cut, err := kube.New(config)
+	harness.Check(t, err)
+	node, shared := f.GetNode(f.Node("a")), kube.NewSharedWatch(cut.Nodes(f.NodeSelector), step)
+	defer shared.Hold()()
+	_, err = shared.Open(t.Context(), api)
+	harness.Check(t, err)
+
+	setStep(t, api, node, "1")
+
+	harness.Eventually(t, "a new list", func() bool {
+		cache, err := shared.OpenCurrent(t.Context(), api)
+		return err == nil && cache.Get("", node.Name) == "1"
+	})
 }
 
 func TestASharedWatchListsOnceWhileItIsHeld(t *testing.T) {

@@ -100,6 +100,13 @@ func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
 	return source
 }
 
+// AttachmentNamed selects whichever VolumeAttachment has this name. The agent has no right to get one.
+func (c *Client) AttachmentNamed(name string) Source[*storagev1.VolumeAttachment] {
+	source := c.Attachments()
+	source.options = metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+	return source
+}
+
 // Cached makes lists cheap for the API server, and no longer consistent.
 func (s Source[T]) Cached() Source[T] {
 	s.options.ResourceVersion, s.options.Limit = "0", 0

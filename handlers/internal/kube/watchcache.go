@@ -37,6 +37,8 @@ type WatchCache[T metav1.Object, V any] struct {
 	shown string
 	ahead map[key]learnt[V]
 	err   error
+	// adrift is set from when a watch has ended with no sign of life, or expired, until the next list or event.
+	adrift bool
 	// forbidden is set once RBAC has refused for too long for a starting API server to explain it.
 	forbidden bool
 }
@@ -143,6 +145,19 @@ func (w *WatchCache[T, V]) Forbidden() error {
 	return nil
 }
 
+// current reports whether the view is being kept current, as far as can be told.
+func (w *WatchCache[T, V]) current() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err == nil && !w.adrift
+}
+
+func (w *WatchCache[T, V]) setAdrift(adrift bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.adrift = adrift
+}
+
 func (w *WatchCache[T, V]) setErr(err error, forbidden bool) {
 	w.mu.Lock()
 	w.err, w.forbidden = err, forbidden
@@ -169,7 +184,7 @@ func (w *WatchCache[T, V]) relist(ctx context.Context, progressed func()) error 
 	for k, l := range w.ahead {
 		set(items, k, l.value, l.keep)
 	}
-	w.items, w.shown, w.err = items, version, nil
+	w.items, w.shown, w.err, w.adrift = items, version, nil, false
 	return nil
 }
 
@@ -221,7 +236,12 @@ func (w *WatchCache[T, V]) catchUp(ctx context.Context) error {
 		}
 		w.changed()
 	}
+	from := w.version
 	err := w.watch(ctx)
+	if ctx.Err() == nil {
+		// client-go reports a connection that was cut while the watch was being opened as an empty watch.
+		w.setAdrift(err != nil || w.version == from)
+	}
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
@@ -247,6 +267,7 @@ func (w *WatchCache[T, V]) watch(ctx context.Context) error {
 			return apierrors.FromObject(event.Object)
 		}
 		w.version = object.GetResourceVersion()
+		w.setAdrift(false)
 		if event.Type != watch.Bookmark && w.apply(event.Type, object) {
 			w.changed()
 		}

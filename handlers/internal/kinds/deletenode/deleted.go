@@ -116,11 +116,12 @@ func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model
 
 // attachedVolumes names the volumes that are attached for other pods than those that may stay.
 func attachedVolumes(ctx context.Context, a *action.Attempt, pods []*model.Pod) ([]string, error) {
-	volumes, err := a.Drainer.OpenVolumes(ctx, a.API, a.NodeOrName(), wake.New())
-	if err != nil {
+	volumes := a.Drainer.Volumes(a.NodeOrName(), a.Resumed)
+	defer volumes.Close()
+	volumes.NotePods(pods)
+	if err := volumes.Open(ctx, a.API, wake.New()); err != nil {
 		return nil, err
 	}
-	defer volumes.Close()
 	return volumes.Attached(ctx, a.API, model.Where(pods, func(pod *model.Pod) bool { return !pod.Workload() && !pod.Finished }))
 }
 
