@@ -41,7 +41,7 @@ type engine struct {
 	node         *kube.WatchCache[*corev1.Node, *corev1.Node]
 	pods         *kube.WatchCache[*corev1.Pod, *model.Pod]
 	pdbCache     *pdbCache
-	volumes      *Volumes // Nil until the plan asks for them.
+	volumes      *Volumes // Not opened until the plan asks for them.
 	replacements *replace.Replacements
 	workloads    *workload.Tracker
 	// networkPolicies is also used by requests in flight.
@@ -69,6 +69,7 @@ func newEngine(d *Drainer, job Job) *engine {
 		answers:         make(chan answered, maxInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
+		volumes:         d.Volumes(job.Node, job.Last != nil),
 		replacements:    replace.NewReplacements(job.API, changed.Raise),
 		workloads:       workload.NewTracker(job.API, d.unscheduled, job.Node.Name, job.Last.GetWorkloads(), changed),
 		networkPolicies: replace.NewNetworkPolicies(job.API),
@@ -86,7 +87,7 @@ func (e *engine) open(ctx context.Context) error {
 	api := e.api()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		e.pdbCache, err = e.pdbs.Open(ctx, api)
+		e.pdbCache, err = e.pdbs.OpenCurrent(ctx, api)
 		return err
 	})
 	group.Go(func() error {
@@ -128,7 +129,7 @@ func (e *engine) run(ctx, requests context.Context) error {
 		case plan.NeedsConfirmation:
 			err = e.confirmFallback(ctx)
 		case plan.NeedsVolumes:
-			e.volumes, err = e.OpenVolumes(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)), e.Node, e.changed)
+			err = e.volumes.Open(ctx, e.API.WithRetryTimeout(max(e.state.Options.VolumeTimeout, MinRetryTimeout)), e.changed)
 		case plan.Failed:
 			return e.failure()
 		case plan.Drained:
@@ -169,13 +170,14 @@ func (e *engine) observe(ctx context.Context) error {
 		return err
 	}
 	e.podCount = len(pods)
+	e.volumes.NotePods(pods)
 	if e.state.Observe(pods, time.Now()) {
 		e.arrivals = true
 	}
 	if e.state.Options.ReplaceFirst {
 		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
-	if err := e.observeWorkloads(ctx, pods); err != nil || e.volumes == nil {
+	if err := e.observeWorkloads(ctx, pods); err != nil || !e.volumes.Opened() {
 		return err
 	}
 	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
@@ -201,6 +203,7 @@ func (e *engine) check(node *corev1.Node) error {
 		return err
 	}
 	e.Node = node
+	e.volumes.NoteNode(node)
 	e.state.Unreachable = model.Unreachable(node)
 	return nil
 }
