@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,7 +56,9 @@ type Session = interface {
 	// live, so that it can restore what it changed and return STATE_CANCELED.
 	Canceled() <-chan struct{}
 	// TryLock takes another node's lock if no action holds or awaits it. The lock
-	// of the spec's own node is held already. Locks end with Handle at the latest.
+	// of the spec's node_name is held already. Locks end with Handle at the latest.
+	// An action that has only a provider id takes its node's lock in this way too; it
+	// then has a place in the node's queue, and keeps the lock until its result is stored.
 	TryLock(node string) (unlock func(), ok bool)
 }
 
@@ -77,7 +80,8 @@ type Options struct {
 	ID, Version string
 
 	// MaxActions is the number of running actions at which the agent stops asking
-	// for more. Actions that wait for the policy's limit or for their node do not count.
+	// for more. Actions that wait for the policy's limit or for their node do not count,
+	// and nor does WaitForNodes. A few actions that change nothing may run beyond it.
 	MaxActions int
 	// PollWait is how long a poll asks the backend to wait for work.
 	PollWait time.Duration
@@ -106,6 +110,8 @@ type Agent struct {
 	metrics  *metrics
 
 	deliveries sync.WaitGroup
+	// readOnlyPolls is whether the backend's last answer offered them.
+	readOnlyPolls atomic.Bool
 }
 
 // New checks the options. It does not connect.
@@ -173,7 +179,8 @@ func (a *Agent) Run(ctx context.Context) error {
 
 // A term is one period of polling and handling: all of Run, or one term as the leader.
 type term struct {
-	handlers sync.WaitGroup
+	handlers  sync.WaitGroup
+	accepting sync.Mutex
 	// polled is closed once the term's last poll has ended.
 	polled chan struct{}
 }
@@ -181,7 +188,11 @@ type term struct {
 // work takes actions until ctx ends, and returns when their handlers have.
 func (a *Agent) work(ctx, acking context.Context) {
 	t := &term{polled: make(chan struct{})}
-	a.poll(ctx, func(lease *sluicev1.Lease) bool { return a.accept(ctx, acking, t, lease) })
+	accept := func(lease *sluicev1.Lease, lane lane) bool { return a.accept(ctx, acking, t, lease, lane) }
+	var reads sync.WaitGroup
+	reads.Go(func() { a.pollReadOnly(ctx, accept) })
+	a.poll(ctx, accept)
+	reads.Wait()
 	close(t.polled)
 	t.handlers.Wait()
 }

@@ -30,9 +30,10 @@ type delivery struct {
 	action   string
 	received time.Time
 	log      logrus.FieldLogger
-	ticket   *nodelock.Ticket
+	claim    *nodelock.Claim
 	session  *session
 	reporter *reporter
+	lane     lane
 
 	// lose stops the handler and the heartbeats. A result is still delivered, or handed back.
 	lose context.CancelCauseFunc
@@ -42,31 +43,34 @@ type delivery struct {
 	handled chan struct{}
 }
 
-// accept starts work on a lease, unless it is unusable or a repeat. Only the poll
-// loop calls it, which is what orders each node's queue.
-func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lease) bool {
+// accept starts work on a lease, unless it is unusable or a repeat. The order of
+// the calls is that of each node's queue.
+func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lease, lane lane) bool {
+	t.accepting.Lock()
+	defer t.accepting.Unlock()
 	d := &delivery{
 		agent:    a,
 		lease:    lease,
+		lane:     lane,
 		action:   cmp.Or(lease.GetActionId(), lease.GetToken()),
 		received: time.Now(),
-		log:      a.log.WithFields(logrus.Fields{"action": lease.GetActionId(), "node": lease.GetSpec().GetNodeName()}),
+		log:      a.log.WithFields(logrus.Fields{"action": lease.GetActionId(), "node": cmp.Or(lease.GetSpec().GetNodeName(), lease.GetSpec().GetProviderId())}),
 		handled:  make(chan struct{}),
 	}
 	if lease.GetToken() == "" {
 		d.log.Error("Ignoring a lease that has no token")
 		return false
 	}
-	var earlierTicket *nodelock.Ticket
+	var earlierClaim *nodelock.Claim
 	var earlierHandled <-chan struct{}
 	earlier := a.leases.find(d.action)
 	if earlier != nil {
 		if earlier.lease.GetToken() == lease.GetToken() {
 			return false
 		}
-		earlierTicket, earlierHandled = earlier.ticket, earlier.handled
+		earlierClaim, earlierHandled = earlier.claim, earlier.handled
 	}
-	d.ticket = a.locks.Enqueue(lease.GetSpec().GetNodeName(), earlierTicket)
+	d.claim = a.locks.Claim(d.action, spec.LockKey(lease.GetSpec()), lease, earlierClaim)
 	if earlier != nil {
 		// Its result, if it has one, is dropped and not passed on under the new token:
 		// another agent may have held the action in between, and restored the node.
@@ -81,7 +85,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		endLease(cause)
 		stopHandler(cause)
 	}
-	d.session = newSession(lease.GetLastStatus(), handling.Done(), &a.locks, func(running bool) { a.leases.setRunning(d, running) })
+	d.session = newSession(lease.GetLastStatus(), handling.Done(), d.claim, func(running bool) { a.leases.setRunning(d, running) })
 	d.reporter = newReporter(lease, a.acks, d.log)
 	a.leases.add(d)
 	t.handlers.Add(1)
@@ -89,7 +93,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		defer a.leases.remove(d)
 		// The lock outlasts the handler. If the node's next action ran before
 		// this one's result is stored, a redelivery of this one could undo it.
-		defer d.ticket.Release()
+		defer d.claim.Release()
 		defer d.abandon()
 		result, lost := d.run(handling, leased, earlierHandled)
 		close(d.handled)
@@ -116,34 +120,41 @@ func (d *delivery) run(ctx, leased context.Context, earlierHandled <-chan struct
 	lost = context.Cause(leased)
 	d.lose(context.Canceled)
 	heartbeats.Wait()
-	d.session.unlockAll()
+	d.claim.ReleaseOthers()
 	return result, lost
 }
 
 // awaitNode waits for the node's lock. If the action ends first, it returns how.
 func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, ready bool) {
 	select {
-	case <-d.ticket.Granted:
+	case <-d.claim.Granted():
 		return nil, ctx.Err() == nil
 	default:
 	}
 	// An action that has started may have something to restore, so only its handler can end it.
 	var canceled <-chan struct{}
-	var expired <-chan time.Time
+	var expired, recheck <-chan time.Time
 	startWithin := spec.DurationOr(d.lease.GetStartWithin(), spec.DefaultStartWithin)
 	if !spec.Starts(inState(d.lease.GetLastStatus(), sluicev1.State_STATE_RUNNING)) {
-		canceled, expired = d.session.Canceled(), time.After(startWithin)
-		d.session.Report(&sluicev1.Status{Message: "Waiting for an earlier action on this node."})
+		canceled, expired, recheck = d.session.Canceled(), time.After(startWithin), time.Tick(slowestHeartbeat)
 	}
 	d.agent.leases.setRunning(d, false)
-	select {
-	case <-d.ticket.Granted:
-	case <-canceled:
-		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for an earlier action on this node."}, false
-	case <-expired:
-		return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "An earlier action on this node did not end in time."}, false
-	case <-ctx.Done():
-		return nil, false
+	for granted := false; !granted; {
+		holder := d.claim.WaitsFor()
+		if recheck != nil {
+			d.session.wait("Waiting for action " + holder + ", which is at work on this node.")
+		}
+		select {
+		case <-d.claim.Granted():
+			granted = true
+		case <-recheck:
+		case <-canceled:
+			return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for action " + holder + " on this node."}, false
+		case <-expired:
+			return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "Action " + holder + " on this node did not end in time."}, false
+		case <-ctx.Done():
+			return nil, false
+		}
 	}
 	d.agent.leases.setRunning(d, true)
 

@@ -26,9 +26,11 @@ const (
 	minPollGrace, maxPollGrace = 2 * time.Second, 10 * time.Second
 )
 
+type acceptFunc func(*sluicev1.Lease, lane) bool
+
 // poll asks for work until ctx ends. No error stops it: proxies report a cut in
 // many ways, and even a refused token may be replaced in a moment.
-func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
+func (a *Agent) poll(ctx context.Context, accept acceptFunc) {
 	defer func() { _ = a.link.setFault(errNotPolling) }()
 	retry := transport.NewBackoff()
 	for probing := true; ; {
@@ -37,7 +39,7 @@ func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
 			return
 		}
 		began := time.Now()
-		accepted, err := a.pollOnce(ctx, free, probing, accept)
+		accepted, err := a.pollOnce(ctx, ordinary, free, probing, accept)
 		if ctx.Err() != nil {
 			return
 		}
@@ -70,8 +72,33 @@ func (a *Agent) poll(ctx context.Context, accept func(*sluicev1.Lease) bool) {
 	}
 }
 
+// pollReadOnly asks for actions that change nothing while the ordinary slots are full, so that
+// a backlog does not keep anyone from seeing the cluster. An idle agent has only one poll open.
+func (a *Agent) pollReadOnly(ctx context.Context, accept acceptFunc) {
+	retry := transport.NewBackoff()
+	for {
+		free, err := a.leases.awaitOverflow(ctx)
+		if err != nil {
+			return
+		}
+		if !a.readOnlyPolls.Load() {
+			continue
+		}
+		began := time.Now()
+		switch accepted, err := a.pollOnce(ctx, readOnly, free, false, accept); {
+		case err != nil && time.Since(began) < briefPoll:
+			a.log.WithError(err).Debug("Cannot poll for read-only actions; retrying")
+			_ = clock.Sleep(ctx, retry.NextBackOff())
+		case !accepted:
+			retry.Reset()
+			_ = clock.Sleep(ctx, briefPoll-time.Since(began))
+		}
+		a.leases.recheck()
+	}
+}
+
 // pollOnce reports whether it brought a lease that was accepted.
-func (a *Agent) pollOnce(ctx context.Context, free int, probing bool, accept func(*sluicev1.Lease) bool) (bool, error) {
+func (a *Agent) pollOnce(ctx context.Context, lane lane, free int, probing bool, accept acceptFunc) (bool, error) {
 	wait := a.options.PollWait
 	grace := min(max(wait, minPollGrace), maxPollGrace)
 	if probing {
@@ -92,15 +119,19 @@ func (a *Agent) pollOnce(ctx context.Context, free int, probing bool, accept fun
 		AgentVersion: a.options.Version,
 		MaxActions:   int32(free),
 		Wait:         durationpb.New(wait),
+		ReadOnly:     lane == readOnly,
 	}, grpc.MaxCallRecvMsgSize(transport.MaxResponseBytes))
 	if status.Code(err) == codes.DeadlineExceeded {
 		a.link.drop(conn)
 	} else if err != nil {
 		a.link.dropIfFailed(conn)
 	}
+	if err == nil {
+		a.readOnlyPolls.Store(response.GetSupportsReadOnly())
+	}
 	accepted := false
 	for _, lease := range response.GetLeases() {
-		accepted = accept(lease) || accepted
+		accepted = accept(lease, lane) || accepted
 	}
 	return accepted, err
 }

@@ -19,7 +19,7 @@ var (
 // session is the Session of one delivery: a mailbox between its handler and its reporter.
 type session struct {
 	stopped    <-chan struct{} // closed when the handler must stop
-	locks      *nodelock.Locks
+	claim      *nodelock.Claim
 	setRunning func(bool)
 
 	changed  chan struct{} // there is progress to send
@@ -30,21 +30,19 @@ type session struct {
 	mu       sync.Mutex
 	status   *sluicev1.Status
 	confirms []chan struct{} // not yet covered by an ack; each is closed to grant it
-	tickets  map[*nodelock.Ticket]struct{}
 }
 
 // newSession starts from the last delivery's status, so that an early heartbeat
 // overwrites nothing that the backend knows.
-func newSession(last *sluicev1.Status, stopped <-chan struct{}, locks *nodelock.Locks, setRunning func(bool)) *session {
+func newSession(last *sluicev1.Status, stopped <-chan struct{}, claim *nodelock.Claim, setRunning func(bool)) *session {
 	s := &session{
 		stopped:    stopped,
-		locks:      locks,
+		claim:      claim,
 		setRunning: setRunning,
 		changed:    make(chan struct{}, 1),
 		asked:      make(chan struct{}, 1),
 		canceled:   make(chan struct{}),
 		status:     proto.CloneOf(last),
-		tickets:    map[*nodelock.Ticket]struct{}{},
 	}
 	s.cancel = sync.OnceFunc(func() { close(s.canceled) })
 	return s
@@ -54,6 +52,16 @@ func (s *session) Report(status *sluicev1.Status) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.set(status)
+}
+
+// wait is Report for an action whose handler has not been called, and which takes no slot.
+func (s *session) wait(message string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.status.GetMessage() != message {
+		s.status = &sluicev1.Status{Message: message}
+		signal(s.changed)
+	}
 }
 
 func (s *session) set(status *sluicev1.Status) {
@@ -97,33 +105,14 @@ func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
 func (s *session) Canceled() <-chan struct{} { return s.canceled }
 
 func (s *session) TryLock(node string) (unlock func(), ok bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if isClosed(s.stopped) {
 		return nil, false
 	}
-	t := s.locks.Try(node)
-	if t == nil {
-		return nil, false
-	}
-	s.tickets[t] = struct{}{}
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.tickets, t)
-		t.Release()
-	}, true
+	return s.claim.TryLock(node)
 }
 
-// unlockAll frees the locks that a handler left behind, as one that panics does.
-func (s *session) unlockAll() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for t := range s.tickets {
-		t.Release()
-	}
-	clear(s.tickets)
-}
+// LockHolder is not part of Session, which other programs implement. Handlers look for it.
+func (s *session) LockHolder(node string) (action string) { return s.claim.Holder(node) }
 
 func (s *session) latest() *sluicev1.Status {
 	s.mu.Lock()

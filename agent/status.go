@@ -15,6 +15,7 @@ const (
 	maxStatusBytes = 512 << 10
 	maxPods        = 250
 	maxNodes       = 1000
+	maxMoves       = 2000
 	maxWarnings    = 50
 	maxBlockers    = 16
 	maxTextBytes   = 1024
@@ -59,6 +60,8 @@ func essentials(status *sluicev1.Status) *sluicev1.Status {
 		Reason:     status.GetReason(),
 		NodeUid:    status.GetNodeUid(),
 		ProviderId: status.GetProviderId(),
+		NodeName:   status.GetNodeName(),
+		BootId:     status.GetBootId(),
 	}
 	if !spec.Final(status.GetState()) {
 		// A pool's identity is its nodes: they start it, and the next delivery resumes from them.
@@ -75,7 +78,7 @@ func essentials(status *sluicev1.Status) *sluicev1.Status {
 // so they lose their tails; the counts stay exact.
 func bounded(status *sluicev1.Status) *sluicev1.Status {
 	clip(maxTextBytes, &status.Message)
-	clip(maxNameBytes, &status.NodeUid, &status.ProviderId)
+	clip(maxNameBytes, &status.NodeUid, &status.ProviderId, &status.NodeName, &status.BootId)
 	status.Warnings = clipList(status.GetWarnings(), maxWarnings, maxTextBytes)
 	status.Pods = head(status.GetPods(), maxPods)
 	for _, pod := range status.GetPods() {
@@ -88,22 +91,55 @@ func bounded(status *sluicev1.Status) *sluicev1.Status {
 		clip(maxTextBytes, &node.Message)
 		clip(maxNameBytes, &node.Name, &node.Uid, &node.ProviderId)
 	}
+	boundAnswers(status)
 
 	for proto.Size(status) > maxStatusBytes {
-		switch {
+		switch plan := status.GetPlan(); {
+		case len(plan.GetMoves()) > maxPods: // Enough of them stay to show those with nowhere to go.
+			plan.Moves = plan.GetMoves()[:len(plan.GetMoves())*3/4]
 		case len(status.GetPods()) > 0:
 			status.Pods = status.GetPods()[:len(status.GetPods())/2]
+		case len(plan.GetMoves()) > 0:
+			plan.Moves = plan.GetMoves()[:len(plan.GetMoves())/2]
 		case slices.ContainsFunc(status.GetNodes(), func(n *sluicev1.NodeReport) bool { return n.GetMessage() != "" }):
 			for _, node := range status.GetNodes() {
 				node.Message = ""
 			}
 		case len(status.GetNodes()) > 1:
 			status.Nodes = status.GetNodes()[:len(status.GetNodes())/2]
+		case status.GetNodePage() != nil: // A page that was cut would pass for a whole one.
+			return &sluicev1.Status{
+				State: sluicev1.State_STATE_FAILED, Reason: sluicev1.Reason_REASON_INTERNAL,
+				Message: "The page of nodes is too large to send; ask for a smaller page_size.",
+			}
 		default: // Only fields from a later release, repeated from last_status, are left to be this large.
 			return essentials(status)
 		}
 	}
 	return status
+}
+
+// boundAnswers covers the text that plans and listings quote from the cluster, which may have been cut mid-character.
+func boundAnswers(status *sluicev1.Status) {
+	if plan := status.GetPlan(); plan != nil {
+		plan.NotModeled = clipList(plan.GetNotModeled(), maxWarnings, maxTextBytes)
+		plan.Moves, plan.Outages = head(plan.GetMoves(), maxMoves), head(plan.GetOutages(), maxPods)
+		for _, move := range plan.GetMoves() {
+			clip(maxTextBytes, &move.Obstacle)
+			move.Preempts = clipList(move.GetPreempts(), maxBlockers, maxNameBytes)
+		}
+	}
+	if unschedulable := status.GetUnschedulable(); unschedulable != nil {
+		clip(maxTextBytes, &unschedulable.Example, &unschedulable.Message)
+	}
+	if page := status.GetNodePage(); page != nil {
+		page.NotModeled = clipList(page.GetNotModeled(), maxWarnings, maxTextBytes)
+		for _, node := range page.GetNodes() {
+			if verdict := node.GetRemovability(); verdict != nil {
+				clip(maxTextBytes, &verdict.Blocker, &verdict.Remedy)
+			}
+		}
+	}
 }
 
 func clip(maxBytes int, texts ...*string) {

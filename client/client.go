@@ -1,5 +1,5 @@
-// Package client creates Sluice actions and waits for their results, retrying
-// through restarts of the server and network failures.
+// Package client reads a cluster's nodes, creates Sluice actions and waits for
+// their results, retrying through restarts of the server and network failures.
 //
 // An error from this package means that the outcome is unknown or the request
 // was refused; status.Code reads its gRPC code. An action that failed is not an
@@ -136,21 +136,30 @@ func (c *Client) watch(ctx context.Context, id string, see func(*sluicev1.Action
 	}
 }
 
-// call retries an RPC that is safe to repeat and answers with an action.
+// call is repeat for an RPC that answers with an action.
 func call[Request any, Response interface{ GetAction() *sluicev1.Action }](
 	ctx context.Context, c *Client, what string,
 	rpc func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
 ) (*sluicev1.Action, error) {
-	retry := c.newRetrier()
+	response, err := repeat(ctx, c, what, callTimeout, rpc, request)
+	return response.GetAction(), err
+}
+
+// repeat retries an RPC that is safe to send twice, and gives each attempt the timeout.
+func repeat[Request, Response any](
+	ctx context.Context, c *Client, what string, timeout time.Duration,
+	rpc func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
+) (Response, error) {
+	retrier := c.newRetrier()
 	for {
-		attempt, cancel := context.WithTimeout(ctx, callTimeout)
+		attempt, cancel := context.WithTimeout(ctx, timeout)
 		response, err := rpc(attempt, request)
 		cancel()
 		if err == nil {
-			return response.GetAction(), nil
+			return response, nil
 		}
-		if err := retry.pause(ctx, err); err != nil {
-			return nil, fmt.Errorf("%s: %w", what, err)
+		if err := retrier.pause(ctx, err); err != nil {
+			return response, fmt.Errorf("%s: %w", what, err)
 		}
 	}
 }

@@ -39,7 +39,8 @@ type Session = interface {
 	Confirm(context.Context, *sluicev1.Status) error
 	// Canceled is closed when the sender wants the action stopped and its changes restored.
 	Canceled() <-chan struct{}
-	// TryLock keeps other actions off a node of a pool, unless one is there already.
+	// TryLock keeps other actions off a node of a pool, or a node found by its provider id, unless one is there already.
+	// A session that also has a method LockHolder(node string) (action string) lets a wait name that action.
 	TryLock(node string) (unlock func(), ok bool)
 }
 

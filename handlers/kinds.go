@@ -7,8 +7,10 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainpool"
 	"github.com/sluice/sluice/handlers/internal/kinds/inspectnodes"
+	"github.com/sluice/sluice/handlers/internal/kinds/labelnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/taintnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/uncordonnode"
+	"github.com/sluice/sluice/handlers/internal/kinds/waitfornodes"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -21,5 +23,7 @@ var kinds = map[string]func(*sluicev1.ActionSpec) action.Handler{
 	spec.KindUncordon:  uncordonnode.New,
 	spec.KindDrainPool: drainpool.New,
 	spec.KindCordon:    cordonnode.New,
+	spec.KindLabel:     labelnode.New,
+	spec.KindWait:      waitfornodes.New,
 	spec.KindInspect:   inspectnodes.New,
 }

@@ -1,7 +1,9 @@
-// Command autoscaler shows how an autoscaler retires a node with Sluice: drain
-// it, check that it is safe to power off, switch the machine off, and delete
-// the Node.
+// Command autoscaler shows how an autoscaler scales a cluster down with Sluice, and
+// with no kubeconfig. It asks which nodes can go together. It then retires each: drain
+// it, check that it is safe to power off, switch the machine off, delete the Node, and
+// wait until that is gone. Given a node's name, it retires that node alone.
 //
+//	SLUICE_TOKEN=... go run ./examples/autoscaler -server sluice.example.com:443 -cluster prod -selector pool=blue -max 3
 //	SLUICE_TOKEN=... go run ./examples/autoscaler -server sluice.example.com:443 -cluster prod worker-7
 package main
 
@@ -12,6 +14,8 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -30,11 +34,14 @@ func run() error {
 	options := client.Options{Token: os.Getenv("SLUICE_TOKEN")}
 	flag.StringVar(&options.Server, "server", "", "host:port of the server")
 	flag.BoolVar(&options.Plaintext, "plaintext", false, "connect without TLS")
-	cluster := flag.String("cluster", "default", "the node's cluster")
-	timeout := flag.Duration("timeout", 10*time.Minute, "how long to evict for")
+	var s scaler
+	flag.StringVar(&s.cluster, "cluster", "default", "the nodes' cluster")
+	flag.DurationVar(&s.timeout, "timeout", 10*time.Minute, "how long to evict for")
+	selector := flag.String("selector", "", "retire those of the nodes with these labels that can go")
+	most := flag.Int("max", 1, "with -selector, the most nodes to retire")
 	flag.Parse()
-	if flag.NArg() != 1 {
-		return errors.New("name one node to retire")
+	if flag.NArg() > 1 || (flag.NArg() == 1) == (*selector != "") || *most < 1 {
+		return errors.New("name one node to retire, or give -selector and a -max of at least 1")
 	}
 
 	conn, err := client.Dial(options)
@@ -42,25 +49,70 @@ func run() error {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	sluice := client.New(conn)
-	sluice.OnRetry = func(err error) { log.Printf("retrying: %v", err) }
+	s.sluice = client.New(conn)
+	s.sluice.OnRetry = func(err error) { log.Printf("retrying: %v", err) }
 
-	ctx, cancel := context.WithTimeout(context.Background(), *timeout+15*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), s.timeout+30*time.Minute)
 	defer cancel()
-	return retire(ctx, sluice, *cluster, flag.Arg(0), *timeout)
+	if *selector == "" {
+		return s.retire(ctx, flag.Arg(0), "")
+	}
+	return s.scaleDown(ctx, *selector, *most)
 }
 
-func retire(ctx context.Context, sluice *client.Client, cluster, node string, timeout time.Duration) error {
-	drain, err := sluice.Run(ctx, &sluicev1.CreateActionRequest{
-		Cluster: cluster,
+type scaler struct {
+	sluice  *client.Client
+	cluster string
+	timeout time.Duration
+}
+
+// drainOptions are the same for the question and for the drain, or the answer would be about another drain.
+func (s scaler) drainOptions() *sluicev1.DrainNode {
+	return &sluicev1.DrainNode{
+		EvictionTimeout:  durationpb.New(s.timeout),
+		RestoreOnFailure: true, // A node that cannot be emptied goes back to work.
+	}
+}
+
+func (s scaler) scaleDown(ctx context.Context, selector string, most int) error {
+	page, err := s.sluice.InspectNodes(ctx, &sluicev1.InspectNodesRequest{
+		Cluster: s.cluster,
+		Query:   &sluicev1.InspectNodes{NodeSelector: selector, Removable: true, Drain: s.drainOptions()},
+	})
+	if err != nil {
+		return err
+	}
+	// Not every node that is removable: each of two may count on the other's capacity.
+	together := page.GetRemovableTogether()
+	together = together[:min(len(together), most)]
+
+	failures := make([]error, len(page.GetNodes()))
+	var retirements sync.WaitGroup
+	for i, node := range page.GetNodes() {
+		if slices.Contains(together, node.GetName()) {
+			retirements.Go(func() { failures[i] = s.retire(ctx, node.GetName(), node.GetUid()) })
+		} else if verdict := node.GetRemovability(); !verdict.GetRemovable() {
+			log.Printf("keeping %s: %q", node.GetName(), verdict.GetBlocker())
+		}
+	}
+	retirements.Wait()
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	fmt.Printf("removed %d of %d nodes\n", len(together), len(page.GetNodes()))
+	return nil
+}
+
+// retire removes one node. The UID, if it is known, keeps a new node that took the name from being drained.
+func (s scaler) retire(ctx context.Context, node, uid string) error {
+	drain, err := s.sluice.Run(ctx, &sluicev1.CreateActionRequest{
+		Cluster: s.cluster,
 		Ttl:     durationpb.New(5 * time.Minute), // After that, the decision to scale down is stale.
 		Spec: &sluicev1.ActionSpec{
 			NodeName: node,
+			NodeUid:  uid,
 			Note:     "scale-down",
-			Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: &sluicev1.DrainNode{
-				EvictionTimeout:  durationpb.New(timeout),
-				RestoreOnFailure: true, // A node that cannot be emptied goes back to work.
-			}},
+			Kind:     &sluicev1.ActionSpec_DrainNode{DrainNode: s.drainOptions()},
 		},
 	})
 	if err != nil {
@@ -76,8 +128,8 @@ func retire(ctx context.Context, sluice *client.Client, cluster, node string, ti
 	// running kubelet can register its Node again.
 	fmt.Printf("powering off %s (%q)\n", node, drained.GetProviderId())
 
-	deletion, err := sluice.Run(ctx, &sluicev1.CreateActionRequest{
-		Cluster: cluster,
+	deletion, err := s.sluice.Run(ctx, &sluicev1.CreateActionRequest{
+		Cluster: s.cluster,
 		Spec: &sluicev1.ActionSpec{
 			NodeName: node,
 			NodeUid:  drained.GetNodeUid(), // Never a new node that took the name.
@@ -92,6 +144,23 @@ func retire(ctx context.Context, sluice *client.Client, cluster, node string, ti
 	if deleted.GetState() != sluicev1.State_STATE_SUCCEEDED && deleted.GetReason() != sluicev1.Reason_REASON_NODE_NOT_FOUND {
 		return fmt.Errorf("deleting %s: %s: %q", node, deleted.GetState(), deleted.GetMessage())
 	}
+	if uid != "" { // The cluster has answered a question, so its agent is new enough to wait too.
+		if err := s.confirmGone(ctx, node); err != nil {
+			return err
+		}
+	}
 	fmt.Printf("retired %s\n", node)
 	return nil
+}
+
+// confirmGone goes by the name alone, and so also catches a machine that is still on and has registered again.
+func (s scaler) confirmGone(ctx context.Context, node string) error {
+	status, err := s.sluice.WaitForNodes(ctx, s.cluster, node, &sluicev1.WaitForNodes{
+		Condition: sluicev1.NodeCondition_NODE_CONDITION_GONE,
+		Timeout:   durationpb.New(time.Minute),
+	})
+	if err == nil && status.GetState() != sluicev1.State_STATE_SUCCEEDED {
+		err = fmt.Errorf("confirming that %s is gone: %s: %q", node, status.GetState(), status.GetMessage())
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"slices"
 	"sync"
@@ -32,6 +33,15 @@ type action struct {
 
 func (a *action) started() bool { return a.GetStartTime() != nil }
 func (a *action) final() bool   { return a.GetFinishTime() != nil }
+
+// line is the same for the actions that have to take turns. One that changes nothing has a line of its own.
+func (a *action) line() string {
+	s := a.GetSpec()
+	if s.GetDryRun() || s.GetInspectNodes() != nil || s.GetPlanRemoval() != nil || s.GetWaitForNodes() != nil {
+		return a.GetId()
+	}
+	return cmp.Or(s.GetNodeName(), s.GetProviderId())
+}
 
 // end keeps what the agent last said, such as that the node is cordoned.
 func (a *action) end(state sluicev1.State, reason sluicev1.Reason) {
@@ -124,7 +134,7 @@ func (q *queue) claim(limit int) ([]*sluicev1.Lease, <-chan struct{}) {
 	var leases []*sluicev1.Lease
 	busy := map[string]bool{}
 	for _, a := range q.actions {
-		node := a.GetSpec().GetNodeName()
+		node := a.line()
 		if a.final() || busy[node] {
 			continue
 		}

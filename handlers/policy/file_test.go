@@ -128,6 +128,7 @@ func TestNoSingleRuleLoosensBeforeTheFileRests(t *testing.T) {
 		"Minute: 1":       "Minute: 2",
 		"# Production":    "allowOutOfServiceTaint: true",
 		"paused: true":    "",
+		"# Production\n":  "writableLabelPrefixes: [example.com/]\n",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			path, file, _ := followText(t, strict)

@@ -97,6 +97,16 @@ var keys = []key{
 		func(p Policy) string { return strconv.FormatBool(p.AllowOutOfServiceTaint) },
 	},
 	{
+		"writableLabelPrefixes",
+		func(p *Policy, v yamlfile.Value) (err error) {
+			if !v.IsNull() { // As for protectedNamespaces.
+				p.WritableLabelPrefixes, err = readList(v, readLabelPrefix)
+			}
+			return err
+		},
+		func(p Policy) string { return writeList(p.WritableLabelPrefixes) },
+	},
+	{
 		"paused",
 		func(p *Policy, v yamlfile.Value) (err error) { p.Paused, err = v.Bool(); return err },
 		func(p Policy) string { return strconv.FormatBool(p.Paused) },
@@ -222,6 +232,21 @@ func readNamespace(v yamlfile.Value) (string, error) {
 		return "", v.Errorf("%q is not a namespace's name; list each in full, in lower case, as in [kube-system, storage]", spec.Clip(name, maxQuoted))
 	}
 	return name, nil
+}
+
+func readLabelPrefix(v yamlfile.Value) (string, error) {
+	prefix, err := v.Text()
+	switch {
+	case err != nil:
+		return "", err
+	case prefix == "":
+		return "", v.Errorf("an empty prefix would make every label writable; write [] for none")
+	case len(validation.IsQualifiedName(prefix)) > 0 && len(validation.IsQualifiedName(prefix+"x")) > 0:
+		return "", v.Errorf("%q is not the start of a label key; list each with no wildcard, as in [example.com/, team-]", spec.Clip(prefix, maxQuoted))
+	case strings.Contains(prefix, ".") && !strings.Contains(prefix, "/"):
+		return "", v.Errorf("%q looks like a domain; end it with a slash", prefix)
+	}
+	return prefix, nil
 }
 
 func readLimit(v yamlfile.Value) (Limit, error) {

@@ -13,7 +13,7 @@ import (
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const defaults = `actions: ["drain", "delete", "taint", "uncordon", "drainPool", "cordon"]
+const defaults = `actions: ["drain", "delete", "taint", "uncordon", "drainPool", "cordon", "label", "inspect", "plan", "wait"]
 protectedNodes: ["node-role.kubernetes.io/control-plane"]
 protectedNamespaces: []
 maxFallback: force-delete
@@ -22,6 +22,7 @@ maxConcurrentDrains: 10
 maxUnavailable: null
 noExecutePerZonePerMinute: 6
 allowOutOfServiceTaint: false
+writableLabelPrefixes: []
 paused: false
 `
 
@@ -34,6 +35,7 @@ maxConcurrentDrains: 3
 maxUnavailable: 10%
 noExecutePerZonePerMinute: 0
 allowOutOfServiceTaint: true
+writableLabelPrefixes: ["example.com/", "team-"]
 paused: true
 `
 
@@ -66,6 +68,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		"maxUnavailable":            p.MaxUnavailable.Of(59) == 5 && p.MaxUnavailable.Of(4) == 1,
 		"noExecutePerZonePerMinute": p.NoExecutePerZonePerMinute == 0,
 		"allowOutOfServiceTaint":    p.AllowOutOfServiceTaint,
+		"writableLabelPrefixes":     cmp.Equal(p.WritableLabelPrefixes, []string{"example.com/", "team-"}),
 		"paused":                    p.Paused,
 	} {
 		if !ok {

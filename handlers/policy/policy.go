@@ -42,6 +42,9 @@ type Policy struct {
 	// AllowOutOfServiceTaint permits node.kubernetes.io/out-of-service, which
 	// detaches volumes without unmounting them.
 	AllowOutOfServiceTaint bool
+	// WritableLabelPrefixes are the starts of the label keys that an action may set or remove. One
+	// without a slash covers only keys without one. Some labels are never writable, whatever is listed.
+	WritableLabelPrefixes []string
 	// Paused makes new actions wait.
 	Paused bool
 }
@@ -75,6 +78,7 @@ func (p Policy) within(outer Policy) bool {
 		limitWithin(p.MaxUnavailable, outer.MaxUnavailable) &&
 		p.NoExecutePerZonePerMinute <= outer.NoExecutePerZonePerMinute &&
 		(!p.AllowOutOfServiceTaint || outer.AllowOutOfServiceTaint) &&
+		subset(p.WritableLabelPrefixes, outer.WritableLabelPrefixes) &&
 		(p.Paused || !outer.Paused)
 }
 

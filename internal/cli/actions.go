@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/cli/view"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -55,13 +56,16 @@ sluice list --node worker-1 -o wide`),
 		Args:              needs("", 0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	node := command.Flags().String("node", "", "only the actions on the node of this `name`")
+	node := command.Flags().String("node", "", "only the actions on the node of this `name`, and the pools that picked it")
 	states := command.Flags().StringSlice("state", nil, "only those in these `states`: "+strings.Join(stateNames, ", "))
 	limit := command.Flags().Uint16("limit", 50, "the greatest `number` to list; 0 for all")
 	completeWith(command, "state", stateNames...)
 	r, format := addClusterRemote(command), addOutput(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		if spec.IsProviderID(*node) {
+			return usagef("--node takes a node's name, and also finds the actions that had only its provider id")
+		}
 		filter := &sluicev1.ListActionsRequest{NodeName: nodeName(*node), PageSize: int32(*limit)}
 		for _, name := range *states {
 			state := sluicev1.State_value["STATE_"+strings.TrimPrefix(strings.ToUpper(name), "STATE_")]

@@ -67,7 +67,8 @@ func (a *app) rootCommand() *cobra.Command {
 		Use:   "sluice",
 		Short: "Drain, taint and delete Kubernetes nodes",
 		Long: `Drain, taint and delete Kubernetes nodes, through a Sluice server or, with
---local, straight from a kubeconfig.
+--local, straight from a kubeconfig. A NODE is a name, or a provider id such as
+aws:///eu-west-1a/i-0abc.
 
 Every flag in this help also reads SLUICE_<FLAG> from the environment.
 Exit codes: 0 succeeded; 1 failed, canceled or expired; 2 bad usage; 3 skipped;
@@ -99,7 +100,8 @@ sluice drain worker-1`),
 			root.AddCommand(command)
 		}
 	}
-	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.cordonCommand(), a.uncordonCommand(), a.applyCommand())
+	group("See the cluster:", a.nodesCommand(), a.planCommand(), a.waitCommand())
+	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.labelCommand(), a.cordonCommand(), a.uncordonCommand(), a.applyCommand())
 	group("Follow actions:", a.getCommand(), a.listCommand(), a.watchCommand(), a.cancelCommand())
 	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.policyCommand(), a.conformanceCommand())
 	return root

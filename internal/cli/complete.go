@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -62,13 +63,15 @@ func (r *remote) completeActions(states []sluicev1.State) cobra.CompletionFunc {
 	})
 }
 
-// knownNodes returns the cluster's nodes or, since a server knows no others, those of recent actions.
-func (s *submission) knownNodes(ctx context.Context, _ string) ([]string, error) {
+// knownNodes returns the cluster's nodes or, since a prompt cannot wait for an agent, those of a server's recent actions.
+func (s *access) knownNodes(ctx context.Context, _ string) ([]string, error) {
 	if s.local.enabled {
 		return s.local.nodes(ctx)
 	}
 	actions, err := s.remote.recent(ctx, &sluicev1.ListActionsRequest{})
-	names := each(actions, func(action *sluicev1.Action) string { return action.GetSpec().GetNodeName() })
+	names := each(actions, func(action *sluicev1.Action) string {
+		return cmp.Or(action.GetSpec().GetNodeName(), action.GetStatus().GetNodeName())
+	})
 	slices.Sort(names)
 	return slices.Compact(names), err
 }

@@ -35,6 +35,7 @@ sluice drain -l pool=blue --max-unavailable 3`),
 	var selector, maxUnavailable string
 	command.Flags().StringVarP(&selector, "selector", "l", "", "drain a pool: the nodes that match this label `selector`")
 	command.Flags().StringVar(&maxUnavailable, "max-unavailable", "", "with -l, the `limit` on the cluster's cordoned or NotReady nodes: 3 or 10%")
+	includeUnavailable := command.Flags().Bool("include-unavailable", false, "with -l, also drain the nodes that are already cordoned or NotReady")
 	options, s := addDrainOptions(command), a.addNodeSubmission(command)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -42,20 +43,22 @@ sluice drain -l pool=blue --max-unavailable 3`),
 		switch {
 		case err != nil:
 			return err
-		case selector == "" && len(args) == 0:
+		case selector == "" && len(args) == 0 && !a.typed["provider-id"]:
 			return usagef("name a node, or a pool with -l SELECTOR")
 		case selector != "" && len(args) > 0:
 			return usagef("name nodes or give -l, not both")
 		case selector == "" && a.typed["max-unavailable"]:
 			return usagef("--max-unavailable only limits a pool; nodes that are named all drain at once")
+		case selector == "" && a.typed["include-unavailable"]:
+			return usagef("--include-unavailable only widens a pool; a node that is named is drained in any state")
 		case selector == "":
-			return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
+			return s.forTargets(command.Context(), args, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
 		case s.nodeUID+s.providerID != "":
 			return usagef("--node-uid and --provider-id identify one node, and -l selects a pool")
 		case maxUnavailable == "":
 			return usagef("-l needs --max-unavailable, such as 3 or 10%%; 100%% drains every matching node at once")
 		}
-		pool := &sluicev1.DrainPool{NodeSelector: selector, MaxUnavailable: maxUnavailable, Drain: drain}
+		pool := &sluicev1.DrainPool{NodeSelector: selector, MaxUnavailable: maxUnavailable, Drain: drain, IncludeUnavailable: *includeUnavailable}
 		return s.forNodes(command.Context(), []string{""}, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainPool{DrainPool: pool}})
 	}
 	return command
@@ -66,12 +69,13 @@ type drainOptions struct {
 	flags *pflag.FlagSet
 
 	timeout, deleteTimeout, volumeTimeout, loadBalancerHold time.Duration
-	settleTime, connectionDrain                             time.Duration
+	settleTime, connectionDrain, workloadTimeout            time.Duration
 	gracePeriod, skipWaitForDelete                          int32
 	fallback, podSelector                                   string
 
 	force, deleteEmptyDirData, disableEviction     bool
 	replaceFirst, restoreOnFailure, skipVolumeWait bool
+	waitForWorkloads                               bool
 }
 
 var fallbacks = map[string]sluicev1.Fallback{
@@ -95,6 +99,8 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 		flags.BoolVar(&o.replaceFirst, "replace-first", false, "start a replacement before evicting a Deployment's last ready pod")
 		flags.DurationVar(&o.settleTime, "settle-time", spec.DefaultSettleTime, "with --replace-first, how long proxies get to learn of a replacement")
 		flags.DurationVar(&o.connectionDrain, "connection-drain", 0, "with --replace-first, take the old pod out of its Services this long before evicting it")
+		flags.BoolVar(&o.waitForWorkloads, "wait-for-workloads", false, "succeed only once the moved pods' controllers are as ready as before")
+		flags.DurationVar(&o.workloadTimeout, "workload-timeout", spec.DefaultWorkloadTimeout, "how long --wait-for-workloads waits, once the node is empty")
 		flags.BoolVar(&o.restoreOnFailure, "restore-on-failure", false, "undo the cordon if the drain fails")
 		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach; unless given, 8m on an unreachable node")
 		flags.BoolVar(&o.skipVolumeWait, "skip-volume-wait", false, "do not wait for volumes to detach")
@@ -132,6 +138,8 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 		ReplaceFirst:             o.replaceFirst,
 		SettleTime:               o.ifSet("settle-time", o.settleTime),
 		ConnectionDrain:          o.ifSet("connection-drain", o.connectionDrain),
+		WaitForWorkloads:         o.waitForWorkloads,
+		WorkloadTimeout:          o.ifSet("workload-timeout", o.workloadTimeout),
 		RestoreOnFailure:         o.restoreOnFailure,
 		VolumeTimeout:            o.ifSet("volume-timeout", o.volumeTimeout),
 		SkipVolumeWait:           o.skipVolumeWait,

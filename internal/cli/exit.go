@@ -106,9 +106,13 @@ var kubectlNames = map[string]string{
 	"max_grace_period": "grace-period",
 	"node_selector":    "selector",
 	"skip_eviction":    "disable-eviction",
+	"condition":        "for",
 }
 
-var apiName = regexp.MustCompile(`(fallback )?FALLBACK_[A-Z_]+|[a-z]+(_[a-z]+)+`)
+var (
+	apiName = regexp.MustCompile(`(fallback )?FALLBACK_[A-Z_]+|NODE_CONDITION_[A-Z]+|[a-z]+(_[a-z]+)+`)
+	index   = regexp.MustCompile(`\[.*?\]`)
+)
 
 // flagError turns a validation error about a field of the API into one about the flag that set it.
 func flagError(err error, flags *pflag.FlagSet) error {
@@ -120,14 +124,18 @@ func flagError(err error, flags *pflag.FlagSet) error {
 		if _, value, ok := strings.Cut(name, "FALLBACK_"); ok {
 			return "--fallback=" + strings.ToLower(strings.ReplaceAll(value, "_", "-"))
 		}
+		if value, ok := strings.CutPrefix(name, "NODE_CONDITION_"); ok {
+			return "--for=" + strings.ToLower(value)
+		}
 		if flag := flags.Lookup(cmp.Or(kubectlNames[name], strings.ReplaceAll(name, "_", "-"))); flag != nil {
 			return "--" + flag.Name
 		}
 		return name
 	}
-	field, _, _ := strings.Cut(bad.Field[strings.LastIndex(bad.Field, ".")+1:], "[")
+	field := index.ReplaceAllString(bad.Field, "")
+	field = field[strings.LastIndex(field, ".")+1:]
 	switch {
-	case field == "node_name":
+	case field == "node_name", field == "nodes", strings.HasPrefix(bad.Field, "label_node"):
 		return usagef("%s", bad.Problem)
 	case strings.Contains(bad.Problem, `"`): // It quotes the user's own text, which must stay as it is.
 		return usagef("%s: %s", asFlag(field), bad.Problem)

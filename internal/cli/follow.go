@@ -63,6 +63,9 @@ func (f follower) wait(ctx context.Context, actions []*sluicev1.Action) []*sluic
 		}
 		waits.Go(func() {
 			_, err := f.backend.Wait(ctx, action.GetId(), func(snapshot *sluicev1.Action) {
+				if earlier := latest[i].GetId(); earlier != snapshot.GetId() { // It has been sent again, as an old agent needs it.
+					f.narrator.Forget(earlier)
+				}
 				latest[i] = snapshot
 				f.narrator.Update(snapshot)
 			})

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os/signal"
-	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -20,8 +18,6 @@ import (
 	"github.com/sluice/sluice/handlers"
 	"github.com/sluice/sluice/handlers/policy"
 	"github.com/sluice/sluice/internal/cli/local"
-	"github.com/sluice/sluice/internal/cli/view"
-	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // localOptions say how to run the agent's handlers in this process.
@@ -46,7 +42,7 @@ func (a *app) addLocal(command *cobra.Command) *localOptions {
 
 // checkMode refuses a flag that picks a cluster or an identity in the mode that is not in use.
 // To ignore it would be to act on some other cluster, or as someone else.
-func (s *submission) checkMode() error {
+func (s *access) checkMode() error {
 	if !s.local.enabled {
 		if s.typed["token"] {
 			return usagef("--token is for Kubernetes, and only applies with --local; give a Sluice server's token in SLUICE_TOKEN or --token-file")
@@ -60,51 +56,40 @@ func (s *submission) checkMode() error {
 		return usagef("--%s is for a Sluice server, and this action is local: "+
 			"pick a Kubernetes cluster with --context, --kube-cluster or --kube-server, or use the Sluice server with --local=false", flag)
 	}
-	if s.noWait {
-		return usagef("--no-wait needs a server: a local action runs only as long as this command")
-	}
 	return nil
 }
 
 // verbose reports whether client-go is to log on stderr.
-func (s *submission) verbose() bool { return s.typed["v"] || s.typed["vmodule"] }
+func (s *access) verbose() bool { return s.typed["v"] || s.typed["vmodule"] }
 
-func (s *submission) runLocally(ctx context.Context, narrator *view.Narrator, requests []*sluicev1.CreateActionRequest) error {
+// connectLocally returns handlers in this process, and says which cluster they reach.
+func (s *access) connectLocally(ctx context.Context) (runner *local.Runner, where string, err error) {
 	rules := policy.Default()
 	if s.local.policyPath != "" {
-		var err error
 		rules, err = interruptibly(ctx, func() (policy.Policy, error) { return policy.Load(s.local.policyPath) })
 		if err != nil {
-			return usageError{err}
+			return nil, "", usageError{err}
 		}
 	}
 	if !s.verbose() {
 		klog.SetLogger(logr.Discard())
 	}
-	var where string
 	config, err := interruptibly(ctx, func() (config *rest.Config, err error) {
 		config, where, err = s.local.restConfig()
 		return config, err
 	})
 	if err != nil {
-		return usageError{err}
+		return nil, "", usageError{err}
 	}
 	if err := probeKubernetes(ctx, config); err != nil {
-		return fmt.Errorf("cannot use %s: %w", where, err)
+		return nil, "", fmt.Errorf("cannot use %s: %w", where, err)
 	}
 	// The handlers get no log: the status says all that the user needs, and a log would tear the live view.
 	handler, err := handlers.New(handlers.Options{Config: config, Policy: func() policy.Policy { return rules }})
 	if err != nil {
-		return err
+		return nil, "", err
 	}
-
-	// Otherwise `sluice drain --local 2>&1 | head` would die halfway through the drain.
-	signal.Ignore(syscall.SIGPIPE)
-	narrator.Sayf("Acting directly on %s.", where)
-	defer context.AfterFunc(ctx, func() {
-		narrator.Sayf("Canceling, and restoring what was changed. Interrupt again to quit at once.")
-	})()
-	return s.run(ctx, local.New(handler), narrator, requests)
+	return local.New(handler), where, nil
 }
 
 // probeKubernetes fails quickly where the handlers, made for an agent, would wait for the API server to come back.

@@ -27,7 +27,6 @@ sluice delete worker-1 --drain
 
 # Delete empty nodes, some of which may be gone already
 sluice delete worker-2 worker-3 --ignore-not-found`),
-		Args: needs("a node", 1, -1),
 	}
 	var drainFirst bool
 	deletion := &sluicev1.DeleteNode{}
@@ -44,14 +43,14 @@ sluice delete worker-2 worker-3 --ignore-not-found`),
 		if err != nil {
 			return err
 		}
-		return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DeleteNode{DeleteNode: deletion}})
+		return s.forTargets(command.Context(), args, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DeleteNode{DeleteNode: deletion}})
 	}
 	return command
 }
 
 func (a *app) taintCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "taint NODE... (KEY[=VALUE]:EFFECT | KEY[:EFFECT]-)...",
+		Use:   "taint (NODE... | -l SELECTOR) (KEY[=VALUE]:EFFECT | KEY[:EFFECT]-)...",
 		Short: "Add and remove taints in one write",
 		Long: `Add and remove taints in one write, so that a swap never shows both or neither.
 The effect is NoSchedule, PreferNoSchedule or NoExecute. A trailing - removes.`,
@@ -66,18 +65,17 @@ sluice taint worker-1 broken:NoSchedule --if-ready-status False,Unknown`),
 	var readyStatuses []string
 	command.Flags().StringSliceVar(&readyStatuses, "if-ready-status", nil, "act only if the node's Ready `status` is among these: True, False, Unknown")
 	completeWith(command, "if-ready-status", "True", "False", "Unknown")
-	command.Flags().Bool("overwrite", true, "always in effect") // So that a kubectl command line runs as it is.
-	command.Flags().Lookup("overwrite").Hidden = true
-	s := a.addNodeSubmission(command)
+	acceptOverwrite(command)
+	s := a.addSelectingSubmission(command)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		// No node's name has any of these.
-		first := slices.IndexFunc(args, func(arg string) bool { return strings.ContainsAny(arg, "=:") || strings.HasSuffix(arg, "-") })
+		first := slices.IndexFunc(args, func(arg string) bool {
+			return !spec.IsProviderID(arg) && (strings.ContainsAny(arg, "=:") || strings.HasSuffix(arg, "-"))
+		})
 		switch {
 		case first < 0:
 			return usagef("name a taint: key=value:NoSchedule adds one, and key- removes one")
-		case first == 0:
-			return usagef("name a node before the taints")
 		case a.typed["if-ready-status"] && len(readyStatuses) == 0:
 			return usagef("--if-ready-status is empty")
 		}
@@ -86,32 +84,32 @@ sluice taint worker-1 broken:NoSchedule --if-ready-status False,Unknown`),
 			return usageError{err}
 		}
 		taints.IfReadyStatus = readyStatuses
-		return s.forNodes(command.Context(), nodeNames(args[:first]), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: taints}})
+		return s.forTargets(command.Context(), args[:first], &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: taints}})
 	}
 	return command
 }
 
 func (a *app) cordonCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "cordon NODE...",
+		Use:   "cordon (NODE... | -l SELECTOR)",
 		Short: "Keep new pods off nodes, and move none",
 		Long: `Keep new pods off nodes, and move none. A cordon counts against the policy's
 maxUnavailable, and waits if that is used up. The uncordon command undoes it.`,
 		Example: a.examples(`
-sluice cordon worker-1 worker-2`),
-		Args: needs("a node", 1, -1),
+sluice cordon worker-1 worker-2
+sluice cordon -l pool=blue`),
 	}
-	s := a.addNodeSubmission(command)
+	s := a.addSelectingSubmission(command)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_CordonNode{CordonNode: &sluicev1.CordonNode{}}})
+		return s.forTargets(command.Context(), args, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_CordonNode{CordonNode: &sluicev1.CordonNode{}}})
 	}
 	return command
 }
 
 func (a *app) uncordonCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "uncordon NODE...",
+		Use:   "uncordon (NODE... | -l SELECTOR)",
 		Short: "Undo what Sluice changed on nodes",
 		Long: `Undo what Sluice changed on nodes: its cordon, its load-balancer label, and pods
 that it detached. A cordon that someone else set stays.`,
@@ -120,39 +118,54 @@ sluice uncordon worker-1
 
 # Also if someone else cordoned it
 sluice uncordon worker-1 --any-cordon`),
-		Args: needs("a node", 1, -1),
 	}
 	uncordon := &sluicev1.UncordonNode{}
 	command.Flags().BoolVar(&uncordon.AnyCordon, "any-cordon", false, "also lift a cordon that Sluice did not set")
-	s := a.addNodeSubmission(command)
+	s := a.addSelectingSubmission(command)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		return s.forNodes(command.Context(), nodeNames(args), &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: uncordon}})
+		return s.forTargets(command.Context(), args, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: uncordon}})
 	}
 	return command
 }
 
-var nodeWords = []string{"node", "nodes", "no"}
+func (a *app) labelCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "label (NODE... | -l SELECTOR) (KEY=VALUE | KEY-)...",
+		Short: "Set and remove labels in one write",
+		Long: `Set and remove labels in one write. A value that is there is overwritten, and a
+trailing - removes. The policy's writableLabelPrefixes must cover each key, and
+by default covers none.`,
+		Example: a.examples(`
+# Set one label and remove another
+sluice label worker-1 example.com/state=retiring example.com/spare-
 
-// nodeNames accepts what kubectl does: NAME, node/NAME, and "nodes NAME...". Each node counts once.
-func nodeNames(args []string) []string {
-	if len(args) > 1 && slices.Contains(nodeWords, args[0]) {
-		args = args[1:]
+sluice label -l pool=blue example.com/image=2026-12`),
+		Args: needs("a node and a label", 1, -1),
 	}
-	var names []string
-	for _, arg := range args {
-		if name := nodeName(arg); !slices.Contains(names, name) {
-			names = append(names, name)
+	acceptOverwrite(command)
+	s := a.addSelectingSubmission(command)
+
+	command.RunE = func(command *cobra.Command, args []string) error {
+		first := slices.IndexFunc(args, func(arg string) bool {
+			return !spec.IsProviderID(arg) && (strings.Contains(arg, "=") || strings.HasSuffix(arg, "-"))
+		})
+		if first < 0 {
+			return usagef("name a label: key=value sets one, and key- removes one")
 		}
+		labels, err := spec.ParseLabels(args[first:])
+		if err != nil {
+			return usageError{err}
+		}
+		return s.forTargets(command.Context(), args[:first], &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_LabelNode{LabelNode: labels}})
 	}
-	return names
+	return command
 }
 
-func nodeName(arg string) string {
-	if word, name, ok := strings.Cut(arg, "/"); ok && slices.Contains(nodeWords, word) {
-		return name
-	}
-	return arg
+// acceptOverwrite lets a kubectl command line run as it is.
+func acceptOverwrite(command *cobra.Command) {
+	command.Flags().Bool("overwrite", true, "always in effect")
+	command.Flags().Lookup("overwrite").Hidden = true
 }
 
 // firstTyped returns a flag under the heading that was on the command line, if any.

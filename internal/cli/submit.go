@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,32 +23,24 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// A backend runs actions: a server, or the handlers in this process.
-type backend interface {
-	Create(context.Context, *sluicev1.CreateActionRequest) (*sluicev1.Action, error)
-	Wait(ctx context.Context, id string, progress func(*sluicev1.Action)) (*sluicev1.Action, error)
-}
-
 // A submission is what the commands that create actions have in common.
 type submission struct {
-	*app
-
-	remote *remote
-	local  *localOptions
-	format *view.Format
+	*access
 
 	dryRun         dryRunFlag
 	note           string
 	ttl            time.Duration
 	noWait         bool
 	ignoreNotFound bool
+	// selector is set by the commands that make an action for each node that it matches.
+	selector string
 
 	// These identify one node or one action, so `sluice apply` has them in its file.
 	nodeUID, providerID, requestID string
 }
 
 func (a *app) addSubmission(command *cobra.Command) *submission {
-	s := &submission{app: a, remote: addClusterRemote(command), local: a.addLocal(command), format: addOutput(command)}
+	s := &submission{access: a.addAccess(command)}
 	addFlags(command, actionFlags, func(flags *pflag.FlagSet) {
 		flags.VarPF(&s.dryRun, "dry-run", "", "say what would happen, and change nothing").NoOptDefVal = "true"
 		flags.StringVar(&s.note, "note", "", "`text` that says why, for events and listings")
@@ -69,17 +63,21 @@ func (a *app) addNodeSubmission(command *cobra.Command) *submission {
 	return s
 }
 
-// forNodes submits a copy of the action for each node. For a pool, the one name is empty.
+// forNodes submits a copy of the action for each node, which is a name or a provider id. For a pool, the one name is empty.
 func (s *submission) forNodes(ctx context.Context, nodes []string, action *sluicev1.ActionSpec) error {
 	if len(nodes) > 1 && s.nodeUID+s.providerID != "" {
 		return usagef("--node-uid and --provider-id identify one node, and %d are named", len(nodes))
 	}
 	requests := make([]*sluicev1.CreateActionRequest, len(nodes))
 	for i, node := range nodes {
-		requests[i] = &sluicev1.CreateActionRequest{
-			RequestId: s.requestID,
-			Spec:      &sluicev1.ActionSpec{NodeName: node, NodeUid: s.nodeUID, ProviderId: s.providerID, Kind: action.GetKind()},
+		target := &sluicev1.ActionSpec{NodeName: node, NodeUid: s.nodeUID, ProviderId: s.providerID, Kind: action.GetKind()}
+		if spec.IsProviderID(node) {
+			if s.providerID != "" && s.providerID != node {
+				return usagef("--provider-id differs from the provider id that names the node")
+			}
+			target.NodeName, target.ProviderId = "", node
 		}
+		requests[i] = &sluicev1.CreateActionRequest{RequestId: s.requestID, Spec: target}
 		if s.requestID != "" && len(nodes) > 1 {
 			requests[i].RequestId += "/" + node
 		}
@@ -89,46 +87,53 @@ func (s *submission) forNodes(ctx context.Context, nodes []string, action *sluic
 
 // submit completes and checks every request, and only then creates any.
 func (s *submission) submit(ctx context.Context, requests []*sluicev1.CreateActionRequest) error {
-	if err := s.checkMode(); err != nil {
+	if err := s.complete(requests); err != nil {
 		return err
 	}
-	for _, name := range []string{"node-uid", "provider-id", "pod-selector", "cluster", "context", "kubeconfig", "policy",
-		"kube-cluster", "kube-server", "user", "as", "as-uid", "token", "username", "client-certificate"} {
-		// Most likely a script's unset variable, and each of these narrows what the action touches, or may do.
-		if s.typed[name] && s.remote.flags.Lookup(name).Value.String() == "" {
-			return usagef("--%s is empty", name)
-		}
-	}
-	if s.ttl <= 0 {
+	return s.connect(ctx, func(b backend, narrator *view.Narrator) error { return s.run(ctx, b, narrator, requests) })
+}
+
+// complete adds the flags to the requests, and checks both.
+func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
+	switch err := s.checkFlags(); {
+	case err != nil:
+		return err
+	case s.noWait && s.local.enabled:
+		return usagef("--no-wait needs a server: a local action runs only as long as this command")
+	case s.ttl <= 0:
 		return usagef("--ttl must be more than zero")
 	}
 	for _, request := range requests {
 		request.Spec.DryRun = request.GetSpec().GetDryRun() || bool(s.dryRun)
 		request.Spec.Note = cmp.Or(request.GetSpec().GetNote(), s.note)
-		if request.GetTtl() == nil && s.remote.flags.Changed("ttl") {
-			request.Ttl = durationpb.New(s.ttl)
-		}
 		if err := spec.Validate(request.GetSpec()); err != nil {
 			return flagError(err, s.remote.flags)
 		}
-	}
-	if s.verbose() {
-		s.Terminal = nil // Log lines would tear the live view.
-	}
-	narrator := view.NewNarrator(s.Err, s.Terminal)
-	if s.local.enabled {
-		return s.runLocally(ctx, narrator, requests)
-	}
-	return s.remote.with(ctx, func(conn *grpc.ClientConn) error {
-		for _, request := range requests {
-			request.Cluster = cmp.Or(request.GetCluster(), s.remote.cluster)
+		switch {
+		case request.GetTtl() != nil:
+		case s.remote.flags.Changed("ttl"):
+			request.Ttl = durationpb.New(s.ttl)
+		case request.GetSpec().GetWaitForNodes() != nil: // Another backend's default could cut the wait short.
+			request.Ttl = durationpb.New(spec.DefaultTTL(request.GetSpec()))
 		}
-		return s.run(ctx, newClient(conn, narrator), narrator, requests)
-	})
+	}
+	return nil
 }
 
 func (s *submission) run(ctx context.Context, b backend, narrator *view.Narrator, requests []*sluicev1.CreateActionRequest) error {
-	f := follower{app: s.app, remote: s.remote, backend: b, narrator: narrator, format: *s.format, asList: len(requests) > 1}
+	if s.local.enabled {
+		// Otherwise `sluice drain --local 2>&1 | head` would die halfway through the drain.
+		signal.Ignore(syscall.SIGPIPE)
+		narrator.Sayf("Acting directly on %s.", s.where)
+		defer context.AfterFunc(ctx, func() {
+			narrator.Sayf("Canceling, and restoring what was changed. Interrupt again to quit at once.")
+		})()
+	}
+	for _, request := range requests {
+		request.Cluster = cmp.Or(request.GetCluster(), s.cluster())
+	}
+	b = s.planTogether(ctx, b, narrator, requests)
+	f := follower{app: s.app, remote: s.remote, backend: b, narrator: narrator, format: *s.format, asList: len(requests) > 1 || s.selector != ""}
 	actions, refusal := s.create(ctx, b, narrator, requests)
 	switch {
 	case len(actions) == 0:

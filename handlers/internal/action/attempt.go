@@ -7,6 +7,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -57,7 +58,7 @@ type Services struct {
 	Self types.NamespacedName
 }
 
-// Target says which node is meant. UID and ProviderID may be empty.
+// Target says which node is meant. UID and ProviderID may be empty. So may Name, until Start has found the node by ProviderID.
 type Target struct{ Name, UID, ProviderID string }
 
 // Attempt is one delivery of an action, or that of a pool to one of its nodes.
@@ -86,6 +87,9 @@ type Attempt struct {
 	// created is when the action was, and startBy when it expires, or zero if it never does.
 	created, startBy time.Time
 	started          bool
+	// unlock is set once an action that has only a provider id holds its node's lock, and foundName once it knows the node.
+	unlock    func()
+	foundName string
 	// merge, for a pool's node, reports the pool's status in place of the node's, and returns it.
 	merge func(*sluicev1.Status) *sluicev1.Status
 }
@@ -115,7 +119,7 @@ func (a *Attempt) aim(target Target, last *sluicev1.Status) {
 		a.Progress = proto.CloneOf(last)
 		spec.DropSafe(a.Progress)
 	}
-	a.Log = a.Log.WithFields(logrus.Fields{"action": a.ID, "node": target.Name})
+	a.Log = a.Log.WithFields(logrus.Fields{"action": a.ID, "node": cmp.Or(target.Name, target.ProviderID)})
 	a.Events = a.API.Events(a.Log, a.ID, a.note)
 }
 
@@ -125,7 +129,11 @@ func (a *Attempt) Run(ctx, lease context.Context, handler Handler) *sluicev1.Sta
 	defer a.Sweeper.Hold(a.ID, "")()
 	defer a.Gate.Hold()()
 	defer a.Drainer.Hold()()
-	defer func() { a.Ticket.Release() }()
+	defer func() {
+		if a.Ticket.Release(); a.unlock != nil {
+			a.unlock()
+		}
+	}()
 	return handler.Run(ctx, lease, a)
 }
 
@@ -147,6 +155,7 @@ func (a *Attempt) status(named bool) *sluicev1.Status {
 		Plan: p.GetPlan(), Unschedulable: p.GetUnschedulable(), Workloads: p.GetWorkloads(),
 		NodeUid: p.GetNodeUid(), ProviderId: p.GetProviderId(), Cordoned: p.GetCordoned(),
 	}
+	status.NodeName, status.BootId = cmp.Or(a.foundName, p.GetNodeName()), p.GetBootId()
 	// The progress may hold the same warnings, from an earlier attempt.
 	for _, warning := range p.GetWarnings() {
 		if !slices.Contains(a.warnings, warning) {

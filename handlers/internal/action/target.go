@@ -25,6 +25,11 @@ func (a *Attempt) Start(ctx, lease context.Context, api *kube.Client) error {
 	if a.Resumed {
 		ctx = lease // What a cancel means depends on how far the last attempt got.
 	}
+	if a.Target.Name == "" {
+		if err := a.locate(ctx, api); err != nil {
+			return err
+		}
+	}
 	err, failed := a.Find(ctx, api), a.Last.GetNextState()
 	if !spec.Final(failed) || failed == sluicev1.State_STATE_SUCCEEDED || err != nil && !halt.IsSkip(err) {
 		return err
@@ -76,6 +81,9 @@ func (a *Attempt) identify(node *corev1.Node) error {
 	}
 	return nil
 }
+
+// After returns the time that long after the action was created, whichever attempt asks.
+func (a *Attempt) After(d time.Duration) time.Time { return a.created.Add(d) }
 
 // NodeOrName is the node as last seen or, if it was gone before this attempt, only its name.
 func (a *Attempt) NodeOrName() *corev1.Node {

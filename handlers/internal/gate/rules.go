@@ -38,6 +38,10 @@ type Request struct {
 	Taints []corev1.Taint
 	// Swap is set if the only new NoExecute taint trades not-ready for unreachable, or the reverse.
 	Swap bool
+	// Labels are the keys that are to be set or removed. Deselected are the DaemonSet pods that their controller
+	// would then delete, because their node selector or affinity no longer matches.
+	Labels     []string
+	Deselected []*model.Pod
 	// PoolLimit is set for a node of a pool. If max_unavailable is used up by the time that it may start, it is
 	// skipped and does not wait.
 	PoolLimit *policy.Limit
@@ -64,7 +68,7 @@ func (r Request) noExecute() []corev1.Taint {
 // Check returns the error that fails a forbidden action, naming the rule.
 func (g *Gate) Check(r Request) error {
 	p := g.policy()
-	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkOutOfService(p, r), checkNoExecute(p, r))
+	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkOutOfService(p, r), checkNoExecute(p, r), checkLabels(p, r))
 }
 
 // Narrow fits a running drain's options to the policy as it is now. A drain that could not start now goes

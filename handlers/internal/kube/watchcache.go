@@ -87,6 +87,20 @@ func (w *WatchCache[T, V]) Items() []V {
 	return items
 }
 
+// Where returns the part of the view that matches, in no order.
+func (w *WatchCache[T, V]) Where(match func(V) bool) (items []V) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, group := range w.items {
+		for _, item := range group {
+			if match(item) {
+				items = append(items, item)
+			}
+		}
+	}
+	return items
+}
+
 // In returns one group's part of the view, in no order.
 func (w *WatchCache[T, V]) In(group string) []V {
 	w.mu.Lock()

@@ -39,8 +39,12 @@ func Unreachable(node *corev1.Node) bool { return ReadyStatus(node) == corev1.Co
 // sets in place of a cordon. Such a node counts against maxUnavailable, and its replicas do not spare a
 // Deployment a replacement.
 func NodeUnavailable(node *corev1.Node) bool {
-	return ReadyStatus(node) != corev1.ConditionTrue || node.Spec.Unschedulable || node.DeletionTimestamp != nil ||
-		len(record.OfNode(node).NoExecute) > 0 || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+	return ReadyStatus(node) != corev1.ConditionTrue || node.Spec.Unschedulable || len(record.OfNode(node).NoExecute) > 0 || BeingRemoved(node)
+}
+
+// BeingRemoved reports whether the node is being deleted, or an autoscaler has marked it for that.
+func BeingRemoved(node *corev1.Node) bool {
+	return node.DeletionTimestamp != nil || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
 		return t.Key == "karpenter.sh/disrupted" || t.Key == "ToBeDeletedByClusterAutoscaler"
 	})
 }

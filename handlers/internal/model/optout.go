@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,6 +74,9 @@ func (p *Pod) readOptOut(pod *corev1.Pod) {
 
 // nodeOptOutKeys are Sluice's own key, and one that users have already set for another tool.
 var nodeOptOutKeys = []string{"sluice/skip-drain", "kubermatic.io/skip-eviction"}
+
+// IsNodeOptOutKey reports whether NodeOptOut reads this key.
+func IsNodeOptOutKey(key string) bool { return slices.Contains(nodeOptOutKeys, key) }
 
 // NodeOptOut returns the annotation or label by which a node asks not to be drained, or "".
 func NodeOptOut(node *corev1.Node) string {

@@ -19,33 +19,43 @@ type Ticket struct {
 	// Granted is closed when the ticket holds the lock.
 	Granted chan struct{}
 
-	locks *Locks
-	node  string
+	locks        *Locks
+	node, action string
 }
 
 // Enqueue joins a node's queue directly behind another ticket, or at the end if
-// that one is nil or released. The empty name, which is a pool's, has no queue.
-func (l *Locks) Enqueue(node string, behind *Ticket) *Ticket {
+// that one is nil or released. The empty name has no queue.
+func (l *Locks) Enqueue(node, action string, behind *Ticket) *Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.insert(node, behind)
+	return l.insert(node, action, behind)
 }
 
 // Try takes a node's lock. It returns nil if the lock is held or awaited.
-func (l *Locks) Try(node string) *Ticket {
+func (l *Locks) Try(node, action string) *Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.queues[node]) > 0 {
 		return nil
 	}
-	return l.insert(node, nil)
+	return l.insert(node, action, nil)
 }
 
-func (l *Locks) insert(node string, behind *Ticket) *Ticket {
+// Holder returns the id of the action that holds a node's lock, or "".
+func (l *Locks) Holder(node string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if queue := l.queues[node]; len(queue) > 0 {
+		return queue[0].action
+	}
+	return ""
+}
+
+func (l *Locks) insert(node, action string, behind *Ticket) *Ticket {
 	if l.queues == nil {
 		l.queues = map[string][]*Ticket{}
 	}
-	t := &Ticket{Granted: make(chan struct{}), locks: l, node: node}
+	t := &Ticket{Granted: make(chan struct{}), locks: l, node: node, action: action}
 	queue := l.queues[node]
 	at := len(queue)
 	if i := slices.Index(queue, behind); i >= 0 {

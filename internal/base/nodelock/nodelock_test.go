@@ -17,10 +17,10 @@ func granted(t *nodelock.Ticket) bool {
 
 func TestTicketsGetTheLockInQueueOrder(t *testing.T) {
 	var locks nodelock.Locks
-	first := locks.Enqueue("a", nil)
-	abandoned := locks.Enqueue("a", nil)
-	last := locks.Enqueue("a", nil)
-	second := locks.Enqueue("a", first)
+	first := locks.Enqueue("a", "id", nil)
+	abandoned := locks.Enqueue("a", "id", nil)
+	last := locks.Enqueue("a", "id", nil)
+	second := locks.Enqueue("a", "id", first)
 	abandoned.Release()
 
 	queue := []*nodelock.Ticket{first, second, last}
@@ -30,13 +30,13 @@ func TestTicketsGetTheLockInQueueOrder(t *testing.T) {
 				t.Fatalf("while ticket %d holds the lock, ticket %d is granted: %t", holder, i, got)
 			}
 		}
-		if locks.Try("a") != nil {
+		if locks.Try("a", "id") != nil {
 			t.Fatalf("Try took the lock from ticket %d", holder)
 		}
 		queue[holder].Release()
 		queue[holder].Release()
 	}
-	if locks.Try("a") == nil {
+	if locks.Try("a", "id") == nil {
 		t.Error("the lock is still held after every ticket was released")
 	}
 }
@@ -44,7 +44,7 @@ func TestTicketsGetTheLockInQueueOrder(t *testing.T) {
 func TestOtherNodesAndPoolsDoNotWait(t *testing.T) {
 	var locks nodelock.Locks
 	for _, node := range []string{"a", "b", "", ""} {
-		if !granted(locks.Enqueue(node, nil)) {
+		if !granted(locks.Enqueue(node, "id", nil)) {
 			t.Errorf("%q has to wait", node)
 		}
 	}

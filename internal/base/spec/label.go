@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -11,6 +12,26 @@ import (
 )
 
 const maxLabels = 100
+
+// ParseLabels reads kubectl's syntax: key=value sets a label, and key- removes one.
+func ParseLabels(args []string) (*sluicev1.LabelNode, error) {
+	change := &sluicev1.LabelNode{Set: map[string]string{}}
+	for _, arg := range args {
+		key, value, set := strings.Cut(arg, "=")
+		earlier, repeated := change.GetSet()[key]
+		switch {
+		case set && repeated && earlier != value:
+			return nil, fmt.Errorf("label %s is given two values", quote(key))
+		case set:
+			change.Set[key] = value
+		case strings.HasSuffix(arg, "-"):
+			change.Remove = append(change.Remove, strings.TrimSuffix(arg, "-"))
+		default:
+			return nil, fmt.Errorf("label %s has no value: write key=value to set it, or key- to remove it", quote(arg))
+		}
+	}
+	return change, nil
+}
 
 func validateLabelNode(l *sluicev1.LabelNode) error {
 	if changes := len(l.GetSet()) + len(l.GetRemove()); changes == 0 || changes > maxLabels {
@@ -28,7 +49,7 @@ func validateLabelNode(l *sluicev1.LabelNode) error {
 	for i, key := range l.GetRemove() {
 		field := fmt.Sprintf("label_node.remove[%d]", i)
 		if _, set := l.GetSet()[key]; set {
-			return invalid(field, "%s is also in set", quote(key))
+			return invalid(field, "%s is both set and removed", quote(key))
 		}
 		if err := validateLabelKey(field, key); err != nil {
 			return err

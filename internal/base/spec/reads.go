@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -66,4 +67,16 @@ func validateWait(w *sluicev1.WaitForNodes) error {
 		validateText("wait_for_nodes.boot_id", w.GetBootId(), maxTextBytes),
 		validateDuration("wait_for_nodes.timeout", w.GetTimeout(), "to look only once, use 1ms"),
 	)
+}
+
+// QueryTimeout is how long an agent gets to answer InspectNodes or PlanRemoval, when they are called as RPCs.
+const QueryTimeout = 2 * time.Minute
+
+// Answers reports whether the final status of an inspect_nodes or plan_removal action is an answer to it. A plan
+// that would fail is one. A status that only says why the agent could not look is not.
+func Answers(s *sluicev1.ActionSpec, status *sluicev1.Status) bool {
+	if s.GetInspectNodes() != nil {
+		return status.GetState() == sluicev1.State_STATE_SUCCEEDED && status.GetNodePage() != nil
+	}
+	return status.GetPlan() != nil || len(status.GetNodes()) > 0 || status.GetState() == sluicev1.State_STATE_SKIPPED
 }

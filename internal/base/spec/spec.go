@@ -61,6 +61,14 @@ func DurationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
 	return d.AsDuration()
 }
 
+// DefaultTTL is how long an action has to start. A wait never starts, so its timeout has to come first.
+func DefaultTTL(s *sluicev1.ActionSpec) time.Duration {
+	if wait := s.GetWaitForNodes(); wait != nil {
+		return min(DurationOr(wait.GetTimeout(), DefaultWaitTimeout)+time.Minute, maxDuration)
+	}
+	return DefaultStartWithin
+}
+
 // Final reports whether an action in this state never changes again.
 func Final(state sluicev1.State) bool {
 	switch state {

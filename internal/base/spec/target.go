@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,6 +21,24 @@ func IsProviderID(text string) bool { return strings.Contains(text, "://") }
 // AboutOneNode reports whether the action names its node, and does not pick nodes in a way of its own.
 func AboutOneNode(s *sluicev1.ActionSpec) bool {
 	return !slices.Contains([]string{KindDrainPool, KindInspect, KindPlan}, Kind(s)) && s.GetWaitForNodes().GetNodeSelector() == ""
+}
+
+// ByProviderID reports whether the action has only a provider id to find its node by.
+func ByProviderID(s *sluicev1.ActionSpec) bool {
+	return s.GetNodeName() == "" && s.GetProviderId() != ""
+}
+
+// LockKey is equal for the actions that have to take turns because they name their node in the same way. It is
+// short printable text, and empty for a pool and for an action that changes nothing.
+func LockKey(s *sluicev1.ActionSpec) string {
+	switch {
+	case ReadOnly(s):
+		return ""
+	case ByProviderID(s):
+		return fmt.Sprintf("id:%x", sha256.Sum256([]byte(s.GetProviderId()))) // No node's name has a colon.
+	default:
+		return s.GetNodeName()
+	}
 }
 
 func validateTarget(s *sluicev1.ActionSpec) error {

@@ -89,6 +89,30 @@ func (v Value) Fields(known []string) ([]Field, error) {
 	return fields, nil
 }
 
+// Entries returns a mapping whose keys are the writer's own, in order. A key that appears twice is an error.
+func (v Value) Entries() ([]Field, error) {
+	if !v.IsMapping() {
+		return nil, v.Errorf(`expected keys and values, written as "key: value"`)
+	}
+	var entries []Field
+	lines := make(map[string]int)
+	for i := 0; i < len(v.node.Content); i += 2 {
+		name := newValue(v.path, v.node.Content[i])
+		key, err := name.Text()
+		if err != nil {
+			return nil, err
+		}
+		value := newValue(v.path+"."+clip(key), v.node.Content[i+1])
+		value.line = name.line
+		if first, repeated := lines[key]; repeated {
+			return nil, value.Errorf("already set on line %d", first)
+		}
+		lines[key] = name.line
+		entries = append(entries, Field{Key: key, Value: value})
+	}
+	return entries, nil
+}
+
 // Items returns a list's items. A lone value counts as a list of one, and null as an empty list.
 func (v Value) Items() []Value {
 	if v.IsNull() {

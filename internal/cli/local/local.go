@@ -3,7 +3,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +25,7 @@ type Handler interface {
 	Handle(ctx context.Context, lease *sluicev1.Lease, s handlers.Session) *sluicev1.Status
 }
 
-// Runner runs actions at once, but those of one node one at a time, in creation order.
+// Runner runs actions at once, but those that change one node one at a time, in creation order.
 type Runner struct {
 	handler Handler
 	locks   nodelock.Locks
@@ -37,7 +36,7 @@ type Runner struct {
 
 type job struct {
 	action *sluicev1.Action
-	ticket *nodelock.Ticket
+	claim  *nodelock.Claim
 }
 
 // poolLock makes pools run one at a time too. No node can have this name.
@@ -56,12 +55,15 @@ func (r *Runner) Create(_ context.Context, request *sluicev1.CreateActionRequest
 		Spec:       spec.Normalize(request.GetSpec()),
 		Status:     &sluicev1.Status{State: sluicev1.State_STATE_PENDING},
 		CreateTime: timestamppb.New(now),
-		ExpireTime: timestamppb.New(now.Add(spec.DurationOr(request.GetTtl(), spec.DefaultStartWithin))),
+		ExpireTime: timestamppb.New(now.Add(spec.DurationOr(request.GetTtl(), spec.DefaultTTL(request.GetSpec())))),
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	ticket := r.locks.Enqueue(cmp.Or(action.GetSpec().GetNodeName(), poolLock), nil)
-	r.queued[action.GetId()] = job{action: action, ticket: ticket}
+	key := spec.LockKey(action.GetSpec())
+	if key == "" && !spec.ReadOnly(action.GetSpec()) {
+		key = poolLock
+	}
+	r.queued[action.GetId()] = job{action: action, claim: r.locks.Claim(action.GetId(), key, &sluicev1.Lease{Spec: action.GetSpec()}, nil)}
 	return action, nil
 }
 
@@ -76,12 +78,13 @@ func (r *Runner) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 	if !ok {
 		return nil, fmt.Errorf("action %s is not queued", id)
 	}
-	defer job.ticket.Release()
-	<-job.ticket.Granted
-
-	s := &session{locks: &r.locks, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
+	defer job.claim.Release()
+	s := &session{claim: job.claim, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
 	go func() {
-		final := r.handle(ctx, job.action, s)
+		final := awaitTurn(job, s)
+		if final == nil {
+			final = r.handle(ctx, job.action, s)
+		}
 		s.Report(final)
 	}()
 	for {
@@ -90,6 +93,27 @@ func (r *Runner) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 		progress(action)
 		if spec.Final(action.GetStatus().GetState()) {
 			return action, nil
+		}
+	}
+}
+
+// awaitTurn returns nil once the action may run, or else its final status.
+func awaitTurn(j job, s *session) *sluicev1.Status {
+	expired := time.After(time.Until(j.action.GetExpireTime().AsTime()))
+	for {
+		select {
+		case <-j.claim.Granted():
+			return nil
+		default:
+		}
+		holder := "action " + j.claim.WaitsFor()
+		s.Report(&sluicev1.Status{State: sluicev1.State_STATE_PENDING, Message: "waiting for " + holder + ", which came first"})
+		select {
+		case <-j.claim.Granted():
+			return nil
+		case <-expired:
+			return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "not started in time: it waited for " + holder}
+		case <-time.After(time.Second): // The turn may have passed to another.
 		}
 	}
 }
@@ -123,7 +147,7 @@ func (r *Runner) handle(ctx context.Context, action *sluicev1.Action, s *session
 var errCanceled = errors.New("the action was canceled")
 
 type session struct {
-	locks    *nodelock.Locks
+	claim    *nodelock.Claim
 	canceled <-chan struct{}
 	changed  chan struct{}
 
@@ -169,9 +193,6 @@ func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
 
 func (s *session) Canceled() <-chan struct{} { return s.canceled }
 
-func (s *session) TryLock(node string) (unlock func(), ok bool) {
-	if ticket := s.locks.Try(node); ticket != nil {
-		return ticket.Release, true
-	}
-	return nil, false
-}
+func (s *session) TryLock(node string) (unlock func(), ok bool) { return s.claim.TryLock(node) }
+
+func (s *session) LockHolder(node string) (action string) { return s.claim.Holder(node) }

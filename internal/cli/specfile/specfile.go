@@ -7,6 +7,7 @@ package specfile
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,6 +102,9 @@ func (s sources) set(message protoreflect.Message, field protoreflect.FieldDescr
 			message.WhichOneof(oneof).JSONName())
 	}
 	path := prefix + string(field.Name())
+	if field.IsMap() {
+		return s.fillMap(message.Mutable(field).Map(), path, source)
+	}
 	if !field.IsList() {
 		value, err := s.read(field, message.NewField(field), path, source)
 		if err == nil {
@@ -123,6 +127,24 @@ func (s sources) set(message protoreflect.Message, field protoreflect.FieldDescr
 	return nil
 }
 
+// fillMap reads one of the API's maps, which hold only text.
+func (s sources) fillMap(entries protoreflect.Map, path string, mapping yamlfile.Value) error {
+	s[path] = mapping
+	fields, err := mapping.Entries()
+	if err != nil {
+		return err
+	}
+	for _, field := range fields {
+		s[path+"["+field.Key+"]"] = field.Value
+		text, err := field.Text()
+		if err != nil {
+			return err
+		}
+		entries.Set(protoreflect.ValueOfString(field.Key).MapKey(), protoreflect.ValueOfString(text))
+	}
+	return nil
+}
+
 // read converts one value. For a message, it fills in the empty one given.
 func (s sources) read(field protoreflect.FieldDescriptor, empty protoreflect.Value, path string, source yamlfile.Value) (protoreflect.Value, error) {
 	s[path] = source
@@ -133,6 +155,12 @@ func (s sources) read(field protoreflect.FieldDescriptor, empty protoreflect.Val
 	case protoreflect.BoolKind:
 		on, err := source.Bool()
 		return protoreflect.ValueOfBool(on), err
+	case protoreflect.Int32Kind:
+		count, err := source.Count()
+		if count > math.MaxInt32 {
+			err = source.Errorf("%d is too large", count)
+		}
+		return protoreflect.ValueOfInt32(int32(count)), err
 	case protoreflect.EnumKind:
 		number, err := readEnum(field.Enum(), source)
 		return protoreflect.ValueOfEnum(number), err
@@ -157,12 +185,13 @@ func readEnum(enum protoreflect.EnumDescriptor, source yamlfile.Value) (protoref
 		return 0, err
 	}
 	var short []string
+	prefix := strings.TrimSuffix(string(enum.Values().Get(0).Name()), "UNSPECIFIED")
 	for i := range enum.Values().Len() {
 		value := enum.Values().Get(i)
 		if strings.EqualFold(text, string(value.Name())) || text == strconv.Itoa(int(value.Number())) {
 			return value.Number(), nil
 		}
-		_, name, _ := strings.Cut(string(value.Name()), "_")
+		name := strings.TrimPrefix(string(value.Name()), prefix)
 		short = append(short, strings.ToLower(strings.ReplaceAll(name, "_", "-")))
 	}
 	name, err := source.OneOf(short[1:]) // The first is UNSPECIFIED.

@@ -107,6 +107,10 @@ func actionRemedy(action *sluicev1.Action) string {
 		return "add --drain to evict the pods first, or --allow-running-pods to delete them with the node"
 	case status.GetReason() == sluicev1.Reason_REASON_NODE_NOT_EMPTY:
 		return "move the pods yourself, or add --allow-running-pods to delete them with the node"
+	case s.GetDrainPool() != nil && slices.ContainsFunc(status.GetNodes(), func(node *sluicev1.NodeReport) bool {
+		return node.GetReason() == sluicev1.Reason_REASON_CONDITION_NOT_MET
+	}):
+		return "add --include-unavailable to drain the nodes that are already cordoned or not Ready"
 	case s.GetUncordonNode() != nil && status.GetReason() == sluicev1.Reason_REASON_CONDITION_NOT_MET, keptOthersCordon(action):
 		return "add --any-cordon to lift a cordon that Sluice did not set"
 	}

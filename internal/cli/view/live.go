@@ -112,7 +112,7 @@ func (s *tracked) headline(width int) string {
 		}
 	}
 	tail := "  " + progress + "  " + age(time.Since(start))
-	return clip(Escape(Subject(s.action.GetSpec())), max(width-utf8.RuneCountInString(tail), 10)) + tail
+	return clip(Escape(subjectOf(s.action)), max(width-utf8.RuneCountInString(tail), 10)) + tail
 }
 
 // A waitRow is a pod, or a pool's node, that an action is waiting for.
@@ -127,6 +127,9 @@ func waitRows(status *sluicev1.Status) []waitRow {
 		if node.GetState() == sluicev1.State_STATE_RUNNING {
 			all = append(all, waitRow{name: "node/" + node.GetName(), why: join(": ", title(node.GetReason()), nodeTally(node, status))})
 		}
+	}
+	if u := status.GetUnschedulable(); u.GetCount() > 0 {
+		all = append(all, waitRow{name: fmt.Sprintf("%d unschedulable", u.GetCount()), why: u.GetMessage(), color: yellow})
 	}
 	for _, pod := range status.GetPods() {
 		if !held(pod) {

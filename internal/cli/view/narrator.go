@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -67,7 +68,7 @@ func (n *Narrator) Update(action *sluicev1.Action) {
 	s.action = action
 
 	var lines []string
-	if n.terminal == nil && !action.GetSpec().GetDryRun() {
+	if n.terminal == nil && !action.GetSpec().GetDryRun() && action.GetSpec().GetPlanRemoval() == nil {
 		lines = s.changes()
 	}
 	if spec.Final(status.GetState()) {
@@ -92,6 +93,13 @@ func (n *Narrator) Tick() {
 	n.show(lines)
 }
 
+// Forget drops an action that will not be updated again.
+func (n *Narrator) Forget(id string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.actions = slices.DeleteFunc(n.actions, func(s *tracked) bool { return s.action.GetId() == id })
+}
+
 // Close erases the live view.
 func (n *Narrator) Close() {
 	n.mu.Lock()
@@ -101,7 +109,7 @@ func (n *Narrator) Close() {
 }
 
 func (s *tracked) line(text string) string {
-	return Escape(Subject(s.action.GetSpec()) + ": " + text)
+	return Escape(subjectOf(s.action) + ": " + text)
 }
 
 func (s *tracked) stalled() bool {
@@ -109,6 +117,9 @@ func (s *tracked) stalled() bool {
 }
 
 func (s *tracked) waitingFor() string {
+	if message := s.action.GetStatus().GetMessage(); strings.HasPrefix(message, "waiting for action ") {
+		return message
+	}
 	if s.action.GetCluster() == "" {
 		return "waiting for the API server, or an earlier action on the node"
 	}
@@ -143,6 +154,13 @@ func (s *tracked) changes() []string {
 		}
 		tell("pod "+podName(pod)+pod.GetUid(), what, podOnNode(pod)+" "+what)
 	}
+	tell("unschedulable", unschedulable(status), unschedulable(status))
+	if s.action.GetSpec().GetWaitForNodes() != nil {
+		if running {
+			tell("wait", status.GetMessage(), status.GetMessage())
+		}
+		return lines
+	}
 	for _, node := range status.GetNodes() {
 		what := join(": ", Word(node.GetState()), title(node.GetReason()))
 		tell("node "+node.GetName(), what, "node/"+node.GetName()+" "+what)
@@ -158,6 +176,9 @@ func (s *tracked) changes() []string {
 // are printed only now, because their text changes as they come to list more pods.
 func (n *Narrator) ending(s *tracked) []string {
 	status := s.action.GetStatus()
+	if s.action.GetSpec().GetPlanRemoval() != nil {
+		return nil // The result has it all.
+	}
 	var lines []string
 	for _, warning := range status.GetWarnings() {
 		lines = append(lines, n.terminal.prose(yellow, s.line("warning: "+warning))...)
@@ -168,6 +189,9 @@ func (n *Narrator) ending(s *tracked) []string {
 			tone = plain
 		}
 		lines = append(lines, n.terminal.prose(tone, s.line(withoutRemedy(status.GetMessage(), status)))...)
+	}
+	if text := unschedulable(status); text != "" && s.changed("unschedulable", text) {
+		lines = append(lines, n.terminal.prose(yellow, s.line(text))...)
 	}
 	for _, line := range explain(s.action) {
 		lines = append(lines, n.terminal.prose(plain, "  "+Escape(line))...)

@@ -2,6 +2,7 @@ package view_test
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 	"testing"
 
@@ -56,11 +57,15 @@ func TestTextFromTheClusterIsNotRewritten(t *testing.T) {
 
 func TestEveryKindOfActionHasAResultLine(t *testing.T) {
 	kinds := new(sluicev1.ActionSpec).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
+	irregular := map[string]string{spec.KindPlan: "would succeed", spec.KindWait: "ready"}
 	for i := range kinds.Len() {
 		s := &sluicev1.ActionSpec{NodeName: "n1"}
 		s.ProtoReflect().Set(kinds.Get(i), protoreflect.ValueOfMessage(s.ProtoReflect().NewField(kinds.Get(i)).Message()))
+		if wait := s.GetWaitForNodes(); wait != nil {
+			wait.Condition = sluicev1.NodeCondition_NODE_CONDITION_READY
+		}
 		got := view.Result(&sluicev1.Action{Spec: s, Status: &sluicev1.Status{State: sluicev1.State_STATE_SUCCEEDED}}, 0)
-		if spec.Kind(s) == "" || !strings.Contains(got, strings.TrimSuffix(view.Verb(s), "e")+"ed") {
+		if spec.Kind(s) == "" || !strings.Contains(got, cmp.Or(irregular[spec.Kind(s)], strings.TrimSuffix(view.Verb(s), "e")+"ed")) {
 			t.Errorf("%s: %s", kinds.Get(i).Name(), got)
 		}
 	}

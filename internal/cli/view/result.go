@@ -12,9 +12,21 @@ import (
 // Result returns what a finished action leaves on stdout: a table for a pool or
 // a dry run, and one line with the outcome. Tables fit the width, unless it is zero.
 func Result(action *sluicev1.Action, width int) string {
-	details := nodeTable(action.GetStatus(), time.Time{}, width)
-	if details == "" && action.GetSpec().GetDryRun() {
-		details = podTable(action.GetStatus(), width)
+	s, status := action.GetSpec(), action.GetStatus()
+	var details string
+	switch {
+	case status.GetNodePage() != nil:
+		details = Nodes(status.GetNodePage(), time.Now(), false, width)
+	case s.GetPlanRemoval() != nil:
+		return Plan(s.GetPlanRemoval(), status, width)
+	case s.GetWaitForNodes() != nil:
+	case len(status.GetNodes()) > 0:
+		details = nodeTable(status, time.Time{}, width)
+	case s.GetDryRun():
+		details = podTable(status, width)
+	}
+	if s.GetDryRun() {
+		details += shortfalls(status.GetPlan(), width)
 	}
 	return details + Escape(outcome(action)) + "\n"
 }
@@ -26,6 +38,8 @@ func pastTense(s *sluicev1.ActionSpec) string {
 		return "done"
 	case s.GetTaintNode() != nil && len(s.GetTaintNode().GetAdd()) == 0:
 		return "untainted"
+	case s.GetWaitForNodes() != nil:
+		return strings.TrimPrefix(Word(s.GetWaitForNodes().GetCondition()), "condition-")
 	}
 	return strings.TrimSuffix(Verb(s), "e") + "ed"
 }
@@ -38,7 +52,7 @@ func emptiesNode(action *sluicev1.Action) bool {
 // outcome keeps words such as "drained" for a real success, as scripts will grep for them.
 func outcome(action *sluicev1.Action) string {
 	s, status := action.GetSpec(), action.GetStatus()
-	subject := Subject(s)
+	subject := subjectOf(action)
 	succeeded := status.GetState() == sluicev1.State_STATE_SUCCEEDED
 	why := ""
 	if reason := title(status.GetReason()); reason != "" && !succeeded {
@@ -108,7 +122,7 @@ func Describe(action *sluicev1.Action, now time.Time, width int) string {
 			out.WriteString(hang(fmt.Sprintf("%-12s", name+":"), Escape(value), width))
 		}
 	}
-	field("Action", join(" ", kind(s), Subject(s)))
+	field("Action", join(" ", kind(s), subjectOf(action)))
 	field("State", state(action))
 	field("Reason", title(status.GetReason()))
 	for _, b := range blockers(action) {
@@ -118,6 +132,7 @@ func Describe(action *sluicev1.Action, now time.Time, width int) string {
 	for _, failure := range nodeFailures(action) {
 		field("Cause", failure)
 	}
+	field("Cause", unschedulable(status))
 	field("Message", withoutRemedy(status.GetMessage(), status))
 	field("Remedy", actionRemedy(action))
 	for _, warning := range status.GetWarnings() {
@@ -132,6 +147,9 @@ func Describe(action *sluicev1.Action, now time.Time, width int) string {
 	}
 	field("Verified", ago(since(now, status.GetVerifyTime())))
 	field("ID", action.GetId())
+	if spec.ByProviderID(s) {
+		field("Machine", s.GetProviderId())
+	}
 	field("Cluster", action.GetCluster())
 	field("Note", s.GetNote())
 	field("Created", join(" by ", ago(since(now, action.GetCreateTime())), action.GetCreatedBy()))
@@ -140,5 +158,11 @@ func Describe(action *sluicev1.Action, now time.Time, width int) string {
 	if action.GetAttempts() > 1 {
 		field("Attempts", fmt.Sprint(action.GetAttempts()))
 	}
-	return join("\n", out.String(), nodeTable(status, now, width), podTable(status, width))
+	switch {
+	case status.GetNodePage() != nil:
+		return join("\n", out.String(), Nodes(status.GetNodePage(), now, false, width))
+	case s.GetWaitForNodes() != nil:
+		return out.String()
+	}
+	return join("\n", out.String(), nodeTable(status, now, width), podTable(status, width), moveTable(status.GetPlan(), width), shortfalls(status.GetPlan(), width))
 }

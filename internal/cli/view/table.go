@@ -115,8 +115,21 @@ func state(action *sluicev1.Action) string {
 	return title(action.GetStatus().GetState())
 }
 
-func target(s *sluicev1.ActionSpec) string {
-	return cmp.Or(s.GetNodeName(), s.GetDrainPool().GetNodeSelector())
+// nodeCell names an action's node, or says how it picks them.
+func nodeCell(action *sluicev1.Action) string {
+	return cmp.Or(action.GetStatus().GetNodeName(), target(action.GetSpec()))
+}
+
+// reasonCell is one word, so that awk still finds each column.
+func reasonCell(status *sluicev1.Status) string {
+	count, reason := status.GetUnschedulable().GetCount(), title(status.GetReason())
+	if count == 0 {
+		return reason
+	}
+	if status.GetReason() == sluicev1.Reason_REASON_UNSCHEDULABLE {
+		reason = ""
+	}
+	return join(",", reason, fmt.Sprintf("Unschedulable(%d)", count))
 }
 
 // Actions returns the table of `sluice list`.
@@ -128,7 +141,7 @@ func Actions(actions []*sluicev1.Action, now time.Time, wide bool) string {
 	t := newTable(append(header, "NOTE")...)
 	for _, action := range actions {
 		s, status := action.GetSpec(), action.GetStatus()
-		row := []string{ShortID(action.GetId()), target(s), kind(s), state(action), title(status.GetReason()), since(now, action.GetCreateTime())}
+		row := []string{ShortID(action.GetId()), nodeCell(action), kind(s), state(action), reasonCell(status), since(now, action.GetCreateTime())}
 		if wide {
 			row[0] = action.GetId()
 			t.add(append(row, yesNo(status.GetSafeToPowerOff()), strconv.Itoa(int(action.GetAttempts())), action.GetCreatedBy(), s.GetNote())...)
@@ -152,7 +165,7 @@ func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 		f.table.widths[3], f.table.widths[4], f.table.widths[5] = len("drainPool"), len("Succeeded"), len("DisruptionBudget")
 	}
 	s, status := action.GetSpec(), action.GetStatus()
-	current := join(" ", state(action), title(status.GetReason()))
+	current := join(" ", state(action), reasonCell(status))
 	if f.last[action.GetId()] == current {
 		return ""
 	}
@@ -160,7 +173,7 @@ func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 	if spec.Final(status.GetState()) {
 		delete(f.last, action.GetId())
 	}
-	f.table.add(now.Format(time.TimeOnly), ShortID(action.GetId()), target(s), kind(s), state(action), title(status.GetReason()), tally(status.GetCounts(), status.GetPods()))
+	f.table.add(now.Format(time.TimeOnly), ShortID(action.GetId()), nodeCell(action), kind(s), state(action), reasonCell(status), tally(status.GetCounts(), status.GetPods()))
 	return f.table.flush()
 }
 

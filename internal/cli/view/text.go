@@ -101,12 +101,48 @@ func title(value fmt.Stringer) string {
 // age shows a length of time as kubectl does. Clocks differ, so it may come in negative.
 func age(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
 
-// Subject names what an action is about: "node/worker-1" or "pool/zone=a".
+// Subject names what an action is about: "node/worker-1", "pool/zone=a" or "nodes/zone=a".
 func Subject(s *sluicev1.ActionSpec) string {
-	if pool := s.GetDrainPool(); pool != nil {
-		return "pool/" + pool.GetNodeSelector()
+	switch {
+	case s.GetDrainPool() != nil:
+		return "pool/" + target(s)
+	case spec.AboutOneNode(s):
+		return "node/" + target(s)
+	default:
+		return join("/", "nodes", target(s))
 	}
-	return "node/" + s.GetNodeName()
+}
+
+// target is how an action picks its nodes.
+func target(s *sluicev1.ActionSpec) string {
+	const listed = 3
+	named := s.GetPlanRemoval().GetNodes()
+	if len(named) > listed {
+		named = []string{named[0], fmt.Sprintf("+%d", len(named)-1)}
+	}
+	return cmp.Or(s.GetNodeName(), s.GetProviderId(), strings.Join(named, ","), s.GetDrainPool().GetNodeSelector(),
+		s.GetWaitForNodes().GetNodeSelector(), s.GetPlanRemoval().GetNodeSelector(), s.GetInspectNodes().GetNodeSelector())
+}
+
+// subjectOf is Subject with the name of a node that was found by its provider id.
+func subjectOf(action *sluicev1.Action) string {
+	if name := action.GetStatus().GetNodeName(); name != "" {
+		return "node/" + name
+	}
+	return Subject(action.GetSpec())
+}
+
+// unschedulable says which replacements cannot start, and why.
+func unschedulable(status *sluicev1.Status) string {
+	u := status.GetUnschedulable()
+	switch u.GetCount() {
+	case 0:
+		return ""
+	case 1:
+		return join(": ", "1 replacement cannot start", u.GetExample(), u.GetMessage())
+	default:
+		return join(": ", join(", such as ", fmt.Sprintf("%d replacements cannot start", u.GetCount()), u.GetExample()), u.GetMessage())
+	}
 }
 
 // ShortID returns as much of a random UUID as it takes to find it again. Other ids are kept whole.

@@ -102,7 +102,10 @@ type PollActionsRequest struct {
 	// Free slots. Zero means one.
 	MaxActions int32 `protobuf:"varint,5,opt,name=max_actions,json=maxActions,proto3" json:"max_actions,omitempty"`
 	// How long to wait when there is no work. Unset: 25s. The server may shorten it.
-	Wait          *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Asks only for actions that change nothing: dry runs, inspect_nodes, plan_removal and wait_for_nodes.
+	// An agent whose slots are full sends it, and only to a backend that has set supports_read_only.
+	ReadOnly      bool `protobuf:"varint,7,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,13 +182,22 @@ func (x *PollActionsRequest) GetWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *PollActionsRequest) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
 // The work found, if any.
 type PollActionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most max_actions.
-	Leases        []*Lease `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Leases []*Lease `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
+	// Optional. Whether this backend honours PollActionsRequest.read_only.
+	SupportsReadOnly bool `protobuf:"varint,2,opt,name=supports_read_only,json=supportsReadOnly,proto3" json:"supports_read_only,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PollActionsResponse) Reset() {
@@ -223,6 +235,13 @@ func (x *PollActionsResponse) GetLeases() []*Lease {
 		return x.Leases
 	}
 	return nil
+}
+
+func (x *PollActionsResponse) GetSupportsReadOnly() bool {
+	if x != nil {
+		return x.SupportsReadOnly
+	}
+	return false
 }
 
 // One delivery of an action. Only durations cross the wire, so clocks need not agree.
@@ -481,7 +500,7 @@ var File_sluice_v1_action_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_action_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1esluice/v1/action_service.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\"\xdf\x01\n" +
+	"\x1esluice/v1/action_service.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\"\xfc\x01\n" +
 	"\x12PollActionsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1f\n" +
 	"\vcluster_uid\x18\x02 \x01(\tR\n" +
@@ -490,9 +509,11 @@ const file_sluice_v1_action_service_proto_rawDesc = "" +
 	"\ragent_version\x18\x04 \x01(\tR\fagentVersion\x12\x1f\n" +
 	"\vmax_actions\x18\x05 \x01(\x05R\n" +
 	"maxActions\x12-\n" +
-	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"?\n" +
+	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1b\n" +
+	"\tread_only\x18\a \x01(\bR\breadOnly\"m\n" +
 	"\x13PollActionsResponse\x12(\n" +
-	"\x06leases\x18\x01 \x03(\v2\x10.sluice.v1.LeaseR\x06leases\"\xbb\x02\n" +
+	"\x06leases\x18\x01 \x03(\v2\x10.sluice.v1.LeaseR\x06leases\x12,\n" +
+	"\x12supports_read_only\x18\x02 \x01(\bR\x10supportsReadOnly\"\xbb\x02\n" +
 	"\x05Lease\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x1b\n" +
 	"\taction_id\x18\x02 \x01(\tR\bactionId\x12)\n" +

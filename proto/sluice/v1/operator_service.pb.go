@@ -178,7 +178,7 @@ type CreateActionRequest struct {
 	// Optional idempotency key, per cluster. The same key and content returns the same action; other
 	// content is ALREADY_EXISTS.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// It does not start after this. Unset: 1h.
+	// It does not start after this. Unset: 1h. A wait_for_nodes never starts, and gets its timeout and a minute.
 	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -385,7 +385,7 @@ type ListActionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The cluster whose actions to list.
 	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// Only this node's. Empty: all.
+	// Only this node's, with the pools that picked it and the actions that found it by provider id. Empty: all.
 	NodeName string `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	// Only those in one of these states. Empty: all.
 	States []State `protobuf:"varint,3,rep,packed,name=states,proto3,enum=sluice.v1.State" json:"states,omitempty"`

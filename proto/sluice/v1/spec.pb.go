@@ -1193,7 +1193,7 @@ func (x *NewNodes) GetLike() string {
 
 // Waits for the action's node, or for the nodes that match a selector. It holds no node's lock and ignores
 // a paused policy. On success, Status.nodes has the nodes that met the condition. At the timeout it fails as
-// REASON_CONDITION_NOT_MET.
+// REASON_CONDITION_NOT_MET. A dry run looks once, and succeeds either way.
 type WaitForNodes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What to wait for. Required.

@@ -408,7 +408,9 @@ type Status struct {
 	// For an action that names its node by provider id alone: the node's name, once it is known.
 	NodeName string `protobuf:"bytes,18,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	// For wait_for_workloads: the controllers that are waited for, so that another agent can go on; at most 500.
-	Workloads     []*Workload `protobuf:"bytes,19,rep,name=workloads,proto3" json:"workloads,omitempty"`
+	Workloads []*Workload `protobuf:"bytes,19,rep,name=workloads,proto3" json:"workloads,omitempty"`
+	// For a wait for a reboot: the boot id from before it, so that another agent can go on.
+	BootId        string `protobuf:"bytes,20,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -574,6 +576,13 @@ func (x *Status) GetWorkloads() []*Workload {
 		return x.Workloads
 	}
 	return nil
+}
+
+func (x *Status) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
 }
 
 // How many pods are in each state. Each pod counts once, by the last thing done to it.
@@ -1820,7 +1829,7 @@ var File_sluice_v1_status_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\"\xae\x06\n" +
+	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\"\xc7\x06\n" +
 	"\x06Status\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.sluice.v1.StateR\x05state\x12)\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
@@ -1844,7 +1853,8 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\x04plan\x18\x10 \x01(\v2\x16.sluice.v1.RemovalPlanR\x04plan\x12>\n" +
 	"\runschedulable\x18\x11 \x01(\v2\x18.sluice.v1.UnschedulableR\runschedulable\x12\x1b\n" +
 	"\tnode_name\x18\x12 \x01(\tR\bnodeName\x121\n" +
-	"\tworkloads\x18\x13 \x03(\v2\x13.sluice.v1.WorkloadR\tworkloads\"\xb2\x01\n" +
+	"\tworkloads\x18\x13 \x03(\v2\x13.sluice.v1.WorkloadR\tworkloads\x12\x17\n" +
+	"\aboot_id\x18\x14 \x01(\tR\x06bootId\"\xb2\x01\n" +
 	"\tPodCounts\x12\x1c\n" +
 	"\tremaining\x18\x01 \x01(\x05R\tremaining\x12\x18\n" +
 	"\aevicted\x18\x02 \x01(\x05R\aevicted\x12\x18\n" +

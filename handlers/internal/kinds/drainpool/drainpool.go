@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/gate"
-	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
@@ -65,8 +64,15 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
 	if err != nil {
 		return err
 	}
+	candidates := spread(matching)
+	unavailable := slices.DeleteFunc(matching, func(node *corev1.Node) bool { return !model.NodeUnavailable(node) || model.BeingRemoved(node) })
+	if p.GetIncludeUnavailable() {
+		candidates = slices.Concat(unavailable, candidates)
+	} else if err := r.reportUndrained(ctx, unavailable, options); err != nil {
+		return err
+	}
 	var eligible []*member
-	for _, node := range spread(matching) {
+	for _, node := range candidates {
 		m := &member{node: node, round: r}
 		r.members = append(r.members, m)
 		if m.qualify(); m.status == nil {
@@ -74,7 +80,7 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
 		}
 	}
 	if len(r.members) == 0 {
-		return halt.Skipped(sluicev1.Reason_REASON_NODE_NOT_FOUND, "no Ready, schedulable node matches %q, other than any that is being removed", p.GetNodeSelector())
+		return nothingToDrain(p.GetNodeSelector(), len(unavailable))
 	}
 	for _, m := range eligible[min(len(eligible), maxNodeReports):] {
 		m.skip(sluicev1.Reason_REASON_NO_ROOM, fmt.Sprintf("a round takes at most %d nodes", maxNodeReports))
@@ -101,8 +107,10 @@ func (m *member) qualify() {
 		m.skip(sluicev1.Reason_REASON_POLICY, err.Error())
 	} else if key := model.NodeOptOut(m.node); key != "" {
 		m.skip(sluicev1.Reason_REASON_OPTED_OUT, "it asks not to be drained, by "+key)
-	} else if !m.tryLock() {
-		m.skip(sluicev1.Reason_REASON_NO_ROOM, "another action is at work on it")
+	} else if unlock, ok := a.TryLock(m.node.Name); ok {
+		m.unlock = unlock
+	} else {
+		m.skip(sluicev1.Reason_REASON_NO_ROOM, a.LockHolder(m.node.Name)+" is at work on it")
 	}
 }
 

@@ -3,8 +3,8 @@ package drainpool
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
@@ -15,13 +15,9 @@ import (
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
-	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
-
-// lockRetry is how often a resumed pool asks for the lock of a node that another action got to first.
-const lockRetry = 100 * time.Millisecond
 
 // member is one node of a pool.
 type member struct {
@@ -80,14 +76,6 @@ func (m *member) fail(err error) {
 	m.update(status)
 }
 
-func (m *member) tryLock() bool {
-	unlock, ok := m.round.attempt.Session.TryLock(m.node.Name)
-	if ok {
-		m.unlock = unlock
-	}
-	return ok
-}
-
 func (m *member) release() {
 	m.ticket.Release()
 	if m.unlock != nil {
@@ -97,17 +85,25 @@ func (m *member) release() {
 }
 
 // run drains the node as any single node is drained.
-func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) error {
-	// The node itself shows whether it is unavailable once its drain has ended. Its lock is kept until the round ends.
+func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) (err error) {
+	// The node itself shows whether it is unavailable once its drain has ended.
 	defer m.ticket.Release()
-	for m.unlock == nil && !m.tryLock() {
-		if err := clock.Sleep(lease, lockRetry); err != nil {
+	pool := m.round.attempt
+	attempt := pool.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
+	if m.unlock == nil { // The pool was resumed, and another action may have got to the node first.
+		if m.unlock, err = attempt.Lock(lease, m.node.Name); err != nil {
 			return err
 		}
 	}
-	attempt := m.round.attempt.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
-	if status := attempt.Run(ctx, lease, handler); status != nil {
-		m.update(status)
+	status := attempt.Run(ctx, lease, handler)
+	if status == nil {
+		return nil
+	}
+	// Other actions get the node once its result is stored: a redelivered drain would otherwise undo their work.
+	summary := m.update(status)
+	othersRun := slices.ContainsFunc(summary.GetNodes(), func(n *sluicev1.NodeReport) bool { return !spec.Final(n.GetState()) })
+	if othersRun && !pool.DryRun && pool.Session.Confirm(ctx, summary) == nil {
+		m.release()
 	}
 	return nil
 }

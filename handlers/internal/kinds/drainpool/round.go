@@ -93,6 +93,9 @@ func (r *round) summary() *sluicev1.Status {
 			drained++
 		}
 	}
+	if warning := undrainedWarning(status.GetNodes()); warning != "" {
+		status.Warnings = slices.Insert(status.GetWarnings(), 0, warning)
+	}
 	slices.SortStableFunc(status.GetNodes(), func(a, b *sluicev1.NodeReport) int { return cmp.Compare(passedOver(a), passedOver(b)) })
 	status.Nodes = status.GetNodes()[:min(len(status.GetNodes()), maxNodeReports)]
 	status.Pods = report.Shortlist(status.GetPods())
@@ -148,6 +151,7 @@ func (r *round) conclude(ctx context.Context) error {
 	}
 	why := cmp.Or(
 		first(sluicev1.State_STATE_SKIPPED, sluicev1.Reason_REASON_NO_ROOM),
+		first(sluicev1.State_STATE_SKIPPED, sluicev1.Reason_REASON_CONDITION_NOT_MET),
 		first(sluicev1.State_STATE_SKIPPED, sluicev1.Reason_REASON_POLICY),
 		first(sluicev1.State_STATE_SKIPPED),
 	)
