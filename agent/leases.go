@@ -12,7 +12,7 @@ const maxLeases = 10_000
 // readOnlySlots is how many actions that change nothing may run beside a full set of ordinary slots.
 const readOnlySlots = 16
 
-// A lane is the kind of poll that brought a delivery. Each has slots of its own.
+// A lane is a set of slots, with a poll of its own.
 type lane int
 
 const (
@@ -54,6 +54,10 @@ func (l *activeLeases) add(d *delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.latest[d.action] = d
+	// A listing or a plan takes an ordinary slot only if it has to, so that readers do not hold up changes.
+	if s := d.lease.GetSpec(); (s.GetInspectNodes() != nil || s.GetPlanRemoval() != nil) && l.taken[readOnly] < readOnlySlots {
+		d.lane = readOnly
+	}
 	l.running[d] = false
 	l.setRunningLocked(d, true)
 }

@@ -43,8 +43,21 @@ var specs = map[string]string{
 	"delete node n1 --node-uid u --provider-id p:1": `{"nodeName": "n1", "nodeUid": "u", "providerId": "p:1", "deleteNode": {}}`,
 	"delete n1 --allow-running-pods":                `{"nodeName": "n1", "deleteNode": {"allowRunningPods": true}}`,
 	"delete n1 --drain --timeout 1m":                `{"nodeName": "n1", "deleteNode": {"drain": {"evictionTimeout": "60s", ` + protections + `}}}`,
-	"cordon node/n1":                                `{"nodeName": "n1", "cordonNode": {}}`,
-	"uncordon n1 --any-cordon":                      `{"nodeName": "n1", "uncordonNode": {"anyCordon": true}}`,
+	"drain aws:///a/i-1 --wait-for-workloads --workload-timeout 1m": `{"providerId": "aws:///a/i-1",
+		"drainNode": {"waitForWorkloads": true, "workloadTimeout": "60s", ` + protections + `}}`,
+	"drain -l a --max-unavailable 1 --include-unavailable": `{"drainPool": {"nodeSelector": "a", "maxUnavailable": "1", "includeUnavailable": true,
+		"drain": {` + protections + `}}}`,
+	"cordon --provider-id i-1":                  `{"providerId": "i-1", "cordonNode": {}}`,
+	"taint gce://p/z/n a-":                      `{"providerId": "gce://p/z/n", "taintNode": {"remove": [{"key": "a"}]}}`,
+	"label nodes n1 a.io/b=c d= e- --overwrite": `{"nodeName": "n1", "labelNode": {"set": {"a.io/b": "c", "d": ""}, "remove": ["e"]}}`,
+	"wait n1 --for rebooted --boot-id b --timeout 1m": `{"nodeName": "n1",
+		"waitForNodes": {"condition": "NODE_CONDITION_REBOOTED", "bootId": "b", "timeout": "60s"}}`,
+	"wait -l a --for condition=Ready --count 2": `{"waitForNodes": {"condition": "NODE_CONDITION_READY", "nodeSelector": "a", "count": 2}}`,
+	"nodes -l none --removable":                 `{"inspectNodes": {"nodeSelector": "none", "removable": true, "drain": {` + protections + `}}}`,
+	"plan node/n1 aws:///i --add-nodes 2 --like n2": `{"planRemoval": {"nodes": ["n1", "aws:///i"], "addNodes": [{"count": 2, "like": "n2"}],
+		"drain": {` + protections + `}}}`,
+	"cordon node/n1":           `{"nodeName": "n1", "cordonNode": {}}`,
+	"uncordon n1 --any-cordon": `{"nodeName": "n1", "uncordonNode": {"anyCordon": true}}`,
 	"taint nodes n1 a.io/k=v:noschedule old- --overwrite --if-ready-status False,Unknown": `{"nodeName": "n1", "taintNode":
 		{"add": [{"key": "a.io/k", "value": "v", "effect": "NoSchedule"}], "remove": [{"key": "old"}], "ifReadyStatus": ["False", "Unknown"]}}`,
 }
@@ -65,6 +78,7 @@ func TestFlagsBecomeTheSpec(t *testing.T) {
 
 func TestEveryFieldOfASpecHasAFlag(t *testing.T) {
 	var all strings.Builder
+	all.WriteString(`"dryRunWith" "pageSize" "pageToken"`) // The command sees to these by itself.
 	for _, text := range specs {
 		all.WriteString(text)
 	}
@@ -125,6 +139,29 @@ func TestAUsageErrorNamesItsCauseAndCreatesNothing(t *testing.T) {
 		"taint n1 key=value":                               "has no effect",
 		"taint n1 key:Never":                               "is not NoSchedule",
 		"taint n1 key- --if-ready-status=":                 "--if-ready-status is empty",
+		"cordon":                                           "name a node",
+		"cordon --selector=":                               "--selector is empty",
+		"cordon n1 --selector=":                            "--selector is empty",
+		"cordon n1 -l a":                                   "not both",
+		"cordon -l a=(":                                    `--selector: "a=(" is not a label selector`,
+		"cordon aws:///a --provider-id aws:///b":           "differs",
+		"drain n1 --include-unavailable":                   "only widens a pool",
+		"drain n1 --workload-timeout 1m":                   "--workload-timeout: needs --wait-for-workloads",
+		"label n1 key":                                     "name a label",
+		"label n1 a=b c":                                   `label "c" has no value`,
+		"label n1 a=b a=c":                                 "two values",
+		"label -l a a.io/b=c!":                             `error: "c!" is not a label value`,
+		"wait n1":                                          "--for ready",
+		"wait n1 --for ready --count 2":                    "--count: needs --selector and --for=ready",
+		"wait -l a --for ready --count 0":                  "--count must not be zero",
+		"wait -l a --for rebooted":                         "--selector: cannot go with --for=rebooted",
+		"wait n1 n2 --for rebooted --boot-id b":            "one node's",
+		"nodes --force":                                    "--force only applies with --removable",
+		"nodes --selector=":                                "--selector is empty",
+		"plan":                                             "name a node",
+		"plan N1":                                          `error: "N1" is not a node name`,
+		"plan n1 --add-nodes 2":                            "go together",
+		"plan n1 --add-nodes 2 --like N":                   `--like: "N" is not a node name`,
 		"apply":                                            "name a file",
 		"apply -f /does/not/exist":                         "no such file",
 		"list --state done":                                `"done" is not one of`,

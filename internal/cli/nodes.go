@@ -50,10 +50,11 @@ sluice delete worker-2 worker-3 --ignore-not-found`),
 
 func (a *app) taintCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "taint (NODE... | -l SELECTOR) (KEY[=VALUE]:EFFECT | KEY[:EFFECT]-)...",
+		Use:   "taint (NODE... | -l SELECTOR) TAINT...",
 		Short: "Add and remove taints in one write",
 		Long: `Add and remove taints in one write, so that a swap never shows both or neither.
-The effect is NoSchedule, PreferNoSchedule or NoExecute. A trailing - removes.`,
+KEY[=VALUE]:EFFECT adds a taint, and KEY[:EFFECT]- removes one. The effect is
+NoSchedule, PreferNoSchedule or NoExecute.`,
 		Example: a.examples(`
 # Add one taint and remove another
 sluice taint worker-1 dedicated=batch:NoSchedule old-key-

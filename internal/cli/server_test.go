@@ -88,6 +88,9 @@ func (s *server) CreateAction(ctx context.Context, request *sluicev1.CreateActio
 	if request.GetSpec().GetNodeName() == "refused" {
 		return nil, status.Error(codes.ResourceExhausted, "the queue is full\n\x1b[2J")
 	}
+	if len(request.GetSpec().GetDryRunWith()) > 0 && strings.HasPrefix(request.GetSpec().GetNodeName(), "old-server") {
+		return nil, status.Error(codes.InvalidArgument, "spec: field number 6 is unknown to this release")
+	}
 	s.requests = append(s.requests, request)
 	s.tokens = append(s.tokens, strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ""))
 	created := &sluicev1.Action{
@@ -99,6 +102,9 @@ func (s *server) CreateAction(ctx context.Context, request *sluicev1.CreateActio
 	ended := proto.CloneOf(created)
 	if ended.Status = endings[request.GetSpec().GetNodeName()]; ended.GetStatus() == nil {
 		ended.Status = &sluicev1.Status{State: sluicev1.State_STATE_SUCCEEDED, SafeToPowerOff: true}
+	}
+	if len(request.GetSpec().GetDryRunWith()) > 0 && strings.HasPrefix(request.GetSpec().GetNodeName(), "old-agent") {
+		ended.Status = &sluicev1.Status{State: sluicev1.State_STATE_FAILED, Reason: sluicev1.Reason_REASON_UNSUPPORTED, Message: "field number 6"}
 	}
 	s.actions = append(s.actions, ended)
 	return &sluicev1.CreateActionResponse{Action: created}, nil

@@ -43,11 +43,15 @@ func (s actionService) PollActions(ctx context.Context, request *sluicev1.PollAc
 		Cluster: cluster, ClusterUID: request.GetClusterUid(), AgentID: request.GetAgentId(), AgentVersion: request.GetAgentVersion(),
 	})
 	limit := min(max(int(request.GetMaxActions()), 1), maxLeasesPerPoll)
-	leases, err := s.queue.Poll(ctx, cluster, limit, min(spec.DurationOr(request.GetWait(), defaultPollWait), maxPollWait))
+	poll := s.queue.Poll
+	if request.GetReadOnly() {
+		poll = s.queue.PollReadOnly
+	}
+	leases, err := poll(ctx, cluster, limit, min(spec.DurationOr(request.GetWait(), defaultPollWait), maxPollWait))
 	if err != nil {
 		return nil, err
 	}
-	return &sluicev1.PollActionsResponse{Leases: leases}, nil
+	return &sluicev1.PollActionsResponse{Leases: leases, SupportsReadOnly: true}, nil
 }
 
 func checkPoll(request *sluicev1.PollActionsRequest) error {

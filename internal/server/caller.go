@@ -37,9 +37,10 @@ type caller struct {
 	acks     *rate.Limiter
 	maxOpen  int
 
-	mu    sync.Mutex
-	open  map[*context.CancelCauseFunc]struct{}
-	ended error
+	mu      sync.Mutex
+	open    map[*context.CancelCauseFunc]struct{}
+	ended   error
+	queries map[string]*queryLimits // by cluster
 }
 
 func newCaller(token *sluicev1.Token, requestRate rate.Limit, maxOpen int) *caller {
@@ -51,6 +52,7 @@ func newCaller(token *sluicev1.Token, requestRate rate.Limit, maxOpen int) *call
 		requests: rate.NewLimiter(requestRate, int(min(requestRate*burstSeconds, 1e9))),
 		acks:     rate.NewLimiter(maxAckRate, maxAckRate*burstSeconds),
 		maxOpen:  maxOpen,
+		queries:  map[string]*queryLimits{},
 		open:     map[*context.CancelCauseFunc]struct{}{},
 	}
 	c.boundUID.Store(new(token.GetClusterUid()))

@@ -43,6 +43,8 @@ var rules = map[string]rule{
 	sluicev1.OperatorService_GetAction_FullMethodName:    readers,
 	sluicev1.OperatorService_ListActions_FullMethodName:  readers,
 	sluicev1.OperatorService_WatchActions_FullMethodName: readers,
+	sluicev1.OperatorService_InspectNodes_FullMethodName: readers,
+	sluicev1.OperatorService_PlanRemoval_FullMethodName:  readers,
 	sluicev1.OperatorService_CreateAction_FullMethodName: writers,
 	sluicev1.OperatorService_CancelAction_FullMethodName: writers,
 

@@ -93,6 +93,8 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 			"GetAction":            {&sluicev1.GetActionRequest{Id: id}, operators, hidden},
 			"ListActions":          {&sluicev1.ListActionsRequest{Cluster: "victim"}, operators, denied},
 			"WatchActions":         {&sluicev1.WatchActionsRequest{Target: &sluicev1.WatchActionsRequest_Id{Id: id}}, operators, hidden},
+			"InspectNodes":         {&sluicev1.InspectNodesRequest{Cluster: "victim"}, operators, denied},
+			"PlanRemoval":          {&sluicev1.PlanRemovalRequest{Cluster: "victim"}, operators, denied},
 			"ListClusters":         {&sluicev1.ListClustersRequest{}, operators, codes.OK},
 			"CreateCluster":        {&sluicev1.CreateClusterRequest{Name: "victim"}, "admin", denied},
 			"DeleteCluster":        {&sluicev1.DeleteClusterRequest{Name: "victim", Force: true}, "admin", denied},
@@ -161,7 +163,8 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 
 		// The same requests do work with the least role that may make them. The last two end the rest.
 		order := slices.DeleteFunc(r.methods(), func(m string) bool {
-			return slices.Contains([]string{"Check", "CreateCluster", "RevokeToken", "DeleteCluster"}, path.Base(m))
+			return slices.Contains([]string{"Check", "CreateCluster", "RevokeToken", "DeleteCluster"}, path.Base(m)) ||
+				slices.Contains([]string{"InspectNodes", "PlanRemoval"}, path.Base(m)) // They need an agent; queries_test.go has one.
 		})
 		for _, method := range append(order, sluicev1.AdminService_RevokeToken_FullMethodName, sluicev1.AdminService_DeleteCluster_FullMethodName) {
 			row := table[path.Base(method)]

@@ -204,7 +204,7 @@ func (s *Server) recordPresence(ctx context.Context) {
 
 func (s *Server) observe(event queue.Event, action *sluicev1.Action) {
 	s.metrics.observe(event, action)
-	log := s.log.WithFields(logrus.Fields{"cluster": action.GetCluster(), "action": action.GetId(), "node": action.GetSpec().GetNodeName()})
+	log := s.log.WithFields(logrus.Fields{"cluster": action.GetCluster(), "action": action.GetId(), "node": cmp.Or(action.GetSpec().GetNodeName(), action.GetSpec().GetProviderId())})
 	switch event {
 	case queue.Created:
 		log.WithFields(logrus.Fields{"kind": kindLabel(action), "by": action.GetCreatedBy()}).Info("Action created")

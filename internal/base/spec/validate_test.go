@@ -31,6 +31,12 @@ var valid = []string{
 	`{"nodeName":"n1","taintNode":{"add":[{"key":"a/b","value":"c","effect":"noschedule"}],"remove":[{"key":"a/b"}],"ifReadyStatus":["unknown"]}}`,
 	`{"nodeName":"n1","uncordonNode":{}}`,
 	`{"drainPool":{"nodeSelector":"pool=blue","maxUnavailable":"10%"}}`,
+	`{"providerId":"aws:///a/i-1","dryRun":true,"dryRunWith":["n1","aws:///a/i-1"],"drainNode":{"waitForWorkloads":true,"workloadTimeout":"1s"}}`,
+	`{"nodeName":"n1","labelNode":{"set":{"a.io/b":""},"remove":["c"]}}`,
+	`{"inspectNodes":{}}`,
+	`{"planRemoval":{"nodes":["n1","gce://p/z/n"],"addNodes":[{"count":1000,"like":"n1"}]}}`,
+	`{"nodeName":"n1","waitForNodes":{"condition":"NODE_CONDITION_REBOOTED","bootId":"b"}}`,
+	`{"waitForNodes":{"condition":"NODE_CONDITION_READY","nodeSelector":"a","count":2}}`,
 }
 
 func TestValidSpecsPass(t *testing.T) {
@@ -81,6 +87,32 @@ func TestABadSpecNamesTheField(t *testing.T) {
 		`{"drainPool":{"nodeSelector":"a","maxUnavailable":"101%"}}`:              "drain_pool.max_unavailable",
 		`{"nodeName":"n1","drainPool":{"nodeSelector":"a","maxUnavailable":"1"}}`: "node_name",
 		`{"nodeUid":"u","drainPool":{"nodeSelector":"a","maxUnavailable":"1"}}`:   "node_uid",
+
+		`{"nodeName":"n1","dryRunWith":["n2"],"drainNode":{}}`:                "dry_run_with",
+		`{"nodeName":"n1","dryRun":true,"dryRunWith":["N"],"drainNode":{}}`:   "dry_run_with[0]",
+		`{"nodeName":"n1","drainNode":{"workloadTimeout":"1s"}}`:              "drain_node.workload_timeout",
+		`{"nodeName":"n1","labelNode":{}}`:                                    "label_node",
+		`{"nodeName":"n1","labelNode":{"set":{"a b":"c"}}}`:                   "label_node.set",
+		`{"nodeName":"n1","labelNode":{"set":{"a":"b c"}}}`:                   "label_node.set[a]",
+		`{"nodeName":"n1","labelNode":{"set":{"a":"b"},"remove":["a"]}}`:      "label_node.remove[0]",
+		`{"nodeName":"n1","labelNode":{"remove":["Kubernetes.IO/hostname"]}}`: "label_node.remove[0]",
+
+		`{"providerId":"p","inspectNodes":{}}`:                                                "provider_id",
+		`{"inspectNodes":{"nodeSelector":"a in"}}`:                                            "inspect_nodes.node_selector",
+		`{"inspectNodes":{"pageToken":"bjE"}}`:                                                "inspect_nodes.page_token",
+		`{"inspectNodes":{"drain":{}}}`:                                                       "inspect_nodes.drain",
+		`{"planRemoval":{"nodes":["n1"],"nodeSelector":"a"}}`:                                 "plan_removal.nodes",
+		`{"planRemoval":{"nodes":["n1"],"addNodes":[{"count":1}]}}`:                           "plan_removal.add_nodes[0].like",
+		`{"planRemoval":{"nodes":["n1"],"addNodes":[{"count":1,"like":"n"},{"count":1000}]}}`: "plan_removal.add_nodes[1].count",
+
+		`{"nodeName":"n1","waitForNodes":{}}`:                                 "wait_for_nodes.condition",
+		`{"waitForNodes":{"condition":1}}`:                                    "node_name",
+		`{"nodeName":"n1","waitForNodes":{"condition":1,"nodeSelector":"a"}}`: "node_name",
+		`{"waitForNodes":{"condition":3,"nodeSelector":" "}}`:                 "wait_for_nodes.node_selector",
+		`{"waitForNodes":{"condition":2,"nodeSelector":"a"}}`:                 "wait_for_nodes.node_selector",
+		`{"nodeName":"n1","waitForNodes":{"condition":1,"count":1}}`:          "wait_for_nodes.count",
+		`{"nodeName":"n1","waitForNodes":{"condition":1,"bootId":"b"}}`:       "wait_for_nodes.boot_id",
+		`{"nodeName":"n1","waitForNodes":{"condition":1,"timeout":"0s"}}`:     "wait_for_nodes.timeout",
 	} {
 		if bad, ok := errors.AsType[*spec.FieldError](spec.Validate(parse(t, text))); !ok || bad.Field != field {
 			t.Errorf("%.100s: want an error about %s, got %v", text, field, bad)

@@ -44,7 +44,7 @@ func Plan(query *sluicev1.PlanRemoval, status *sluicev1.Status, width int) strin
 		}
 	}
 	findings := f.String() + shortfalls(status.GetPlan(), width)
-	return join("\n", moveTable(status.GetPlan(), width), planNodeTable(status, width), findings+hang("", Escape(planVerdict(action)), width))
+	return join("\n", moveTable(status.GetPlan(), width), planNodeTable(status, width), findings+Escape(planVerdict(action))+"\n")
 }
 
 func planVerdict(action *sluicev1.Action) string {

@@ -190,6 +190,15 @@ const hostile = "\x1b]0;title\a\x1b[31m\u009b\u202e\u2028\x7f\r\nforged"
 func poison(message protoreflect.Message) {
 	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		switch {
+		case field.IsMap():
+			value.Map().Range(func(key protoreflect.MapKey, entry protoreflect.Value) bool {
+				if field.MapValue().Kind() == protoreflect.StringKind {
+					value.Map().Set(key, protoreflect.ValueOfString(hostile))
+				} else {
+					value.Map().Set(protoreflect.ValueOfString(hostile).MapKey(), entry)
+				}
+				return true
+			})
 		case field.IsList():
 			for i, list := 0, value.List(); i < list.Len(); i++ {
 				if field.Message() != nil {
@@ -208,7 +217,7 @@ func poison(message protoreflect.Message) {
 }
 
 func TestRemoteTextNeverDrivesTheTerminal(t *testing.T) {
-	for _, action := range load(t, append([]string{"held", "failedPool"}, endings...)...) {
+	for _, action := range load(t, append([]string{"held", "failedPool", "listing", "plan", "unschedulable"}, endings...)...) {
 		poison(action.ProtoReflect())
 		var out bytes.Buffer
 		for _, screen := range []*view.Terminal{nil, terminal(2000, 24, false)} {
@@ -223,7 +232,7 @@ func TestRemoteTextNeverDrivesTheTerminal(t *testing.T) {
 		action.Spec.Note = "otherwise plain \u202e"
 		plainYAML, err := view.EncodeList(view.YAML, "actions", []*sluicev1.Action{action})
 		check(t, err)
-		out.WriteString(asYAML + plainYAML)
+		out.WriteString(asYAML + plainYAML + view.Nodes(action.GetStatus().GetNodePage(), now, true, 0))
 		out.WriteString(view.Result(action, 0) + view.Describe(action, now, 0) + view.Actions([]*sluicev1.Action{action}, now, true) +
 			new(view.Feed).Add(action, now) + encoded)
 

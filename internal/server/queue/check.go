@@ -31,6 +31,11 @@ var (
 // ValidCluster reports whether a cluster may have this name.
 func ValidCluster(name string) bool { return clusterPattern.MatchString(name) }
 
+// ValidNodeText reports whether a node's name, as an agent gave it, is fit to store and to filter by.
+func ValidNodeText(name string) bool {
+	return name != "" && CheckText("", name, maxNodeNameBytes) == nil
+}
+
 func validID(id string) bool { return len(id) == 36 && idPrefixPattern.MatchString(id) }
 
 // CheckText refuses text that is too long, or unfit for a database column or a line of a table.

@@ -26,7 +26,7 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 		return nil, err
 	}
 	// Stores keep microseconds, and a repeat is compared with what was stored.
-	ttl := spec.DurationOr(request.GetTtl(), spec.DefaultStartWithin).Truncate(time.Microsecond)
+	ttl := spec.DurationOr(request.GetTtl(), spec.DefaultTTL(request.GetSpec())).Truncate(time.Microsecond)
 	r := &Record{
 		RequestID: request.GetRequestId(),
 		Action: &sluicev1.Action{
@@ -45,13 +45,13 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 	var lease *sluicev1.Lease
 	handover := make(offer, 1)
 	defer close(handover)
-	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID}, func(e *edit) (err error) {
+	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID, Urgent: r.Query}, func(e *edit) (err error) {
 		// A repeat comes first: it is answered even when the queue is full.
 		if earlier := e.Selected().Records; len(earlier) > 0 {
 			action = earlier[0].shown()
 			return checkRepeat(action, r, ttl)
 		}
-		if e.Unfinished() >= q.options.MaxUnfinished {
+		if e.Unfinished() >= q.options.MaxUnfinished && !r.Query {
 			return Refuse(Exhausted, "cluster %q has %d unfinished actions, which is the limit; wait for some, or cancel them",
 				cluster, e.Unfinished())
 		}
@@ -90,8 +90,11 @@ func (q *Queue) Get(ctx context.Context, id string) (*sluicev1.Action, error) {
 		return nil, NoAction(id)
 	}
 	r, err := q.store.Get(ctx, id)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case r.Query:
+		return nil, NoAction(id)
 	}
 	return r.shown(), nil
 }

@@ -17,16 +17,26 @@ const (
 // Poll leases up to limit actions, waiting that long for the first. While it
 // waits it costs the store nothing: it looks only when told of work.
 func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
+	return q.poll(ctx, topic{work, cluster}, limit, wait)
+}
+
+// PollReadOnly is Poll for the actions that change nothing.
+func (q *Queue) PollReadOnly(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
+	return q.poll(ctx, topic{readOnlyWork, cluster}, limit, wait)
+}
+
+func (q *Queue) poll(ctx context.Context, t topic, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
+	cluster, selection := t.name, Selection{Claimable: true, ReadOnly: t.subject == readOnlyWork, Limit: limit}
 	if wait <= 0 {
-		return q.claim(ctx, cluster, limit)
+		return q.claim(ctx, cluster, selection)
 	}
-	waiter, unsubscribe := q.waiters.subscribe(topic{work, cluster})
+	waiter, unsubscribe := q.waiters.subscribe(t)
 	defer unsubscribe()
 	timer := time.NewTimer(alignToTick(time.Now(), wait))
 	defer timer.Stop()
 	for {
-		if q.waiters.takeWork(cluster) {
-			if leases, err := q.claim(ctx, cluster, limit); err != nil || len(leases) > 0 {
+		if q.waiters.takeWork(t) {
+			if leases, err := q.claim(ctx, cluster, selection); err != nil || len(leases) > 0 {
 				return leases, err
 			}
 		}
@@ -52,13 +62,13 @@ func alignToTick(now time.Time, wait time.Duration) time.Duration {
 	return now.Add(wait).Truncate(pollTick).Sub(now)
 }
 
-func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluicev1.Lease, error) {
+func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) ([]*sluicev1.Lease, error) {
 	var (
 		leases []*sluicev1.Lease
 		page   Page
 	)
-	err := q.edit(ctx, cluster, Selection{Claimable: true, Limit: limit}, func(e *edit) error {
-		page = e.deliverable(limit)
+	err := q.edit(ctx, cluster, selection, func(e *edit) error {
+		page = e.deliverable(selection)
 		for _, r := range page.Records {
 			if err := e.catchUp(r); err != nil {
 				return err
@@ -83,14 +93,17 @@ func (q *Queue) claim(ctx context.Context, cluster string, limit int) ([]*sluice
 	return q.handOut(ctx, cluster, leases)
 }
 
-// deliverable returns what a claim may lease: suspects if it is their turn, and otherwise the rest.
-func (e *edit) deliverable(limit int) Page {
+// deliverable returns what a claim may lease: queries if there are any, else suspects if it is their turn, and otherwise the rest.
+func (e *edit) deliverable(selection Selection) Page {
+	if queries := e.Queries(); len(queries.Records) > 0 {
+		return Page{Records: queries.Records, More: queries.More || len(e.Selected().Records)+len(e.Suspects()) > 0}
+	}
 	if len(e.Suspects()) > 0 {
 		e.SetHeldBackAt(e.Now())
 	}
 	switch suspects, othersWait := nextSuspects(e.Suspects()); {
-	case len(suspects) > 0:
-		return Page{Records: suspects[:min(limit, len(suspects))], More: !othersWait}
+	case len(suspects) > 0 && !selection.ReadOnly:
+		return Page{Records: suspects[:min(selection.Limit, len(suspects))], More: !othersWait}
 	case othersWait:
 		return Page{}
 	default:

@@ -102,7 +102,9 @@ func (e *edit) selected(id string) *Record {
 }
 
 func (e *edit) observe(event Event, r *Record) {
-	e.events = append(e.events, observation{event, r.Action})
+	if !r.Query {
+		e.events = append(e.events, observation{event, r.Action})
+	}
 }
 
 // save stores a change that watchers are to see.

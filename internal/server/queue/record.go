@@ -24,6 +24,13 @@ type Record struct {
 	RequestID string
 	// Position is the order of creation within the cluster.
 	Position int64
+	// Query is set for an action that Ask waits for.
+	Query bool
+	// Behind is the id of the action at the head of this one's line, if that is another. Only
+	// Get, List, Changes and a Selection with Behind read it.
+	Behind string
+	// Listed is the store's note that lists by node find the action.
+	Listed bool
 
 	// Token is the latest lease's. It outlives the lease, so that a late or repeated result is known.
 	Token string
@@ -46,6 +53,11 @@ func (r *Record) started() bool { return r.Action.GetStartTime() != nil }
 // shown is the action as operators see it. Once a pool has lost an agent, the nodes that it reported as
 // safe stay marked in the store, so that the next agent verifies them. They are not shown as safe until then.
 func (r *Record) shown() *sluicev1.Action {
+	if r.Behind != "" && r.state() == sluicev1.State_STATE_PENDING {
+		action := proto.CloneOf(r.Action)
+		action.Status.Message = "waiting for action " + r.Behind + ", which came first"
+		return action
+	}
 	firstLease := r.state() == sluicev1.State_STATE_RUNNING && r.Action.GetAttempts() == 1
 	if firstLease || spec.Final(r.state()) || !spec.CallsSafe(r.Action.GetStatus()) {
 		return r.Action
@@ -95,7 +107,12 @@ func (r *Record) timeOut(now time.Time, blameAgent bool, kept time.Duration) (la
 func (r *Record) expire(now time.Time) {
 	status := r.Action.GetStatus()
 	message := "not started in time"
+	if r.Action.GetSpec().GetWaitForNodes() != nil {
+		message = "no result within its ttl"
+	}
 	switch {
+	case r.Behind != "":
+		message += ": it waited for action " + r.Behind
 	case r.Action.GetAttempts() == 0:
 		message += ": no agent took it"
 	case status.GetMessage() != "":

@@ -18,7 +18,7 @@ type Store interface {
 	Now(ctx context.Context) (time.Time, error)
 	// Get returns an action of any cluster.
 	Get(ctx context.Context, id string) (*Record, error)
-	// List returns matching actions, newest first.
+	// List returns matching actions, newest first. Like Changes, it leaves out queries.
 	List(ctx context.Context, filter Filter) (Page, error)
 	// Changes returns matching actions by rising revision.
 	Changes(ctx context.Context, filter ChangeFilter) (Page, error)
@@ -44,10 +44,14 @@ type Selection struct {
 	IDs       []string
 	RequestID string
 	// Claimable selects, oldest first, up to Limit pending records that are not suspects and
-	// that no earlier unfinished one on the same node holds up. It also reads Tx.Suspects.
+	// that no earlier unfinished one on the same node holds up. It also reads Tx.Suspects and Tx.Queries.
 	Claimable bool
-	Limit     int
+	// ReadOnly narrows Claimable to the actions that change nothing.
+	ReadOnly bool
+	Limit    int
 
+	// Behind goes with IDs, and also reads Record.Behind.
+	Behind bool
 	// Urgent keeps the transaction from queueing behind those of its cluster that are not.
 	Urgent bool
 }
@@ -60,6 +64,8 @@ type Tx interface {
 	Unfinished() int
 	// Selected returns the records that the transaction asked for.
 	Selected() Page
+	// Queries returns, oldest first, up to Limit pending records that Ask waits for.
+	Queries() Page
 	// Suspects returns the first SuspectsAtOnce unfinished records that have at least SuspectLapses:
 	// running before pending, then most lapses first, then oldest first.
 	Suspects() []*Record
@@ -71,6 +77,8 @@ type Tx interface {
 	Insert(r *Record)
 	// Save stores an unfinished record's new state, and sets its revision.
 	Save(r *Record) error
+	// Delete removes a query, and leaves no gap in the history.
+	Delete(r *Record)
 	// Renew stores only Sequence, Deadline, Lapses and Lasted, which watchers do not see.
 	Renew(r *Record)
 }

@@ -47,9 +47,10 @@ func nextSuspects(suspects []*Record) (deliver []*Record, othersWait bool) {
 	}
 }
 
-// waitsForPolicy reports whether the current lease has only waited for its turn to start, which harms no agent.
+// waitsForPolicy reports whether the current lease has only waited, for its turn to start or for nodes, which harms no agent.
 func (r *Record) waitsForPolicy() bool {
-	return !r.started() && r.Sequence > 0 && r.Action.GetStatus().GetReason() == sluicev1.Reason_REASON_NO_ROOM
+	return !r.started() && r.Sequence > 0 &&
+		(r.Action.GetStatus().GetReason() == sluicev1.Reason_REASON_NO_ROOM || r.Action.GetSpec().GetWaitForNodes() != nil)
 }
 
 // countLapse notes that an agent fell silent after it had kept the action for so long.

@@ -91,7 +91,7 @@ func (q *Queue) sweep(ctx context.Context) error {
 }
 
 func (q *Queue) sweepRecords(ctx context.Context, cluster string, ids []string, now time.Time) error {
-	return q.edit(ctx, cluster, Selection{IDs: ids}, func(e *edit) error {
+	return q.edit(ctx, cluster, Selection{IDs: ids, Behind: true}, func(e *edit) error {
 		for _, r := range e.Selected().Records {
 			if q.leftToLastRenewer(r, now) {
 				continue

@@ -152,7 +152,9 @@ func keepIdentity(status, known *sluicev1.Status) {
 	if status.GetNodeUid() == "" || status.GetNodeUid() == known.GetNodeUid() {
 		status.NodeUid = known.GetNodeUid()
 		status.ProviderId = cmp.Or(status.GetProviderId(), known.GetProviderId())
+		status.NodeName = cmp.Or(status.GetNodeName(), known.GetNodeName())
 	}
+	status.BootId = cmp.Or(status.GetBootId(), known.GetBootId())
 	if len(status.GetNodes()) == 0 && !spec.Final(status.GetState()) {
 		for _, node := range known.GetNodes() {
 			status.Nodes = append(status.Nodes, proto.CloneOf(node))

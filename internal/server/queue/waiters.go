@@ -9,8 +9,9 @@ import (
 type subject int
 
 const (
-	work       subject = iota // A cluster may have something to lease.
-	allActions                // Some action of a cluster changed.
+	work         subject = iota // A cluster may have something to lease.
+	readOnlyWork                // The same, for the polls that take only what changes nothing.
+	allActions                  // Some action of a cluster changed.
 	oneAction
 	missed // Changes may have gone unannounced.
 )
@@ -25,8 +26,8 @@ type topic struct {
 type waiters struct {
 	mu      sync.Mutex
 	byTopic map[topic]map[waiter]struct{}
-	// work holds the clusters that may have got work since a poll last looked.
-	work map[string]bool
+	// work holds the topics of the polls whose cluster may have got work since one last looked.
+	work map[topic]bool
 }
 
 type waiter struct {
@@ -41,7 +42,7 @@ type waiter struct {
 type offer chan *sluicev1.Lease
 
 func newWaiters() *waiters {
-	return &waiters{byTopic: map[topic]map[waiter]struct{}{}, work: map[string]bool{}}
+	return &waiters{byTopic: map[topic]map[waiter]struct{}{}, work: map[topic]bool{}}
 }
 
 func (ws *waiters) subscribe(t topic) (w waiter, unsubscribe func()) {
@@ -84,7 +85,7 @@ func (ws *waiters) notify(change Change) {
 	defer ws.mu.Unlock()
 	if change.Cluster == "" {
 		for t := range ws.byTopic {
-			if t.subject != work {
+			if t.subject != work && t.subject != readOnlyWork {
 				ws.notifyTopic(t)
 			}
 		}
@@ -99,17 +100,19 @@ func (ws *waiters) notify(change Change) {
 func (ws *waiters) notifyWork(cluster string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	ws.work[cluster] = true
-	ws.notifyTopic(topic{work, cluster})
+	for _, t := range []topic{{work, cluster}, {readOnlyWork, cluster}} {
+		ws.work[t] = true
+		ws.notifyTopic(t)
+	}
 }
 
 // takeWork reports whether the cluster may have work. It clears the flag before the
 // caller reads the store, so that work which arrives during the read sets it again.
-func (ws *waiters) takeWork(cluster string) bool {
+func (ws *waiters) takeWork(t topic) bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	flagged := ws.work[cluster]
-	delete(ws.work, cluster)
+	flagged := ws.work[t]
+	delete(ws.work, t)
 	return flagged
 }
 

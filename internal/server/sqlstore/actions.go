@@ -21,10 +21,16 @@ import (
 // adding zero or an empty string to a column hides that index.
 
 const (
-	selectRecords = `
+	selectRecords = recordColumns + `, '' FROM actions `
+	// selectBehind also finds the head of a blocked action's line, which claims and acks have no use for.
+	selectBehind = recordColumns + `, coalesce(CASE WHEN blocked AND state + 0 = 1 THEN (
+			SELECT id FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 ORDER BY position LIMIT 1
+		) END, '') FROM actions `
+	recordColumns = `
 		SELECT id, cluster, position, revision, request_id, created_by, cancel_requested, attempts, lapses, lasted, work_done,
-			lease_token, sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status
-		FROM actions `
+			lease_token, sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status, priority`
+	// visible leaves out queries.
+	visible = `priority < 2`
 	// recordOverhead is more than an action's encoding needs beside its spec and status.
 	recordOverhead = 512
 	// selectivePrefix is the length from which few ids, of all clusters, share a prefix.
@@ -38,15 +44,16 @@ func scanRecord(from row) (r *queue.Record, size int, err error) {
 	var (
 		deadline, created, expires, started, finished sql.NullInt64
 		spec, status                                  []byte
-		lasted                                        int64
+		lasted, priority                              int64
 	)
 	err = from.Scan(&a.Id, &a.Cluster, &r.Position, &a.Revision, &r.RequestID, &a.CreatedBy, &a.CancelRequested, &a.Attempts, &r.Lapses, &lasted, &r.WorkDone,
-		&r.Token, &r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status)
+		&r.Token, &r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status, &priority, &r.Behind)
 	if err := cmp.Or(err, proto.Unmarshal(spec, a.GetSpec()), proto.Unmarshal(status, a.GetStatus())); err != nil {
 		return nil, 0, fmt.Errorf("read action %s: %w", a.GetId(), err)
 	}
 	a.CreateTime, a.ExpireTime, a.StartTime, a.FinishTime = stamp(created), stamp(expires), stamp(started), stamp(finished)
 	r.Lasted = time.Duration(lasted) * time.Microsecond
+	r.Query, r.Listed = priority == priorityQuery, finished.Valid || len(otherNodes(a)) > 0
 	if deadline.Valid {
 		r.Deadline = time.UnixMicro(deadline.Int64)
 	}
@@ -61,8 +68,8 @@ func appendTo(p *queue.Page) func(row) error {
 	}
 }
 
-func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, where string, args params) error {
-	text, bytes := selectRecords+where+` LIMIT `+args.add(limit+1), 0
+func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, query string, args params) error {
+	text, bytes := query+` LIMIT `+args.add(limit+1), 0
 	return read(ctx, func(from row) error {
 		r, size, err := scanRecord(from)
 		if err != nil {
@@ -79,14 +86,14 @@ func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, where
 
 func (s *Store) page(ctx context.Context, limit int, where string, args params) (queue.Page, error) {
 	var p queue.Page
-	err := fillPage(ctx, s.query, &p, limit, where, args)
+	err := fillPage(ctx, s.query, &p, limit, selectBehind+where, args)
 	return p, err
 }
 
 // Get implements queue.Store.
 func (s *Store) Get(ctx context.Context, id string) (*queue.Record, error) {
 	var p queue.Page
-	if err := s.query(ctx, appendTo(&p), selectRecords+`WHERE id = $1`, id); err != nil {
+	if err := s.query(ctx, appendTo(&p), selectBehind+`WHERE id = $1`, id); err != nil {
 		return nil, err
 	}
 	if len(p.Records) == 0 {
@@ -106,23 +113,30 @@ func (s *Store) List(ctx context.Context, f queue.Filter) (queue.Page, error) {
 	if f.IDPrefix != "" {
 		where += ` AND id >= ` + args.add(f.IDPrefix) + ` AND id < ` + args.add(f.IDPrefix+"~")
 	}
-	if f.Node != "" {
-		where += ` AND node = ` + args.add(f.Node)
-	}
 	parts := make([]string, len(states))
+	for i, state := range states {
+		parts[i] = fmt.Sprintf(`%d`, state)
+	}
+	wanted := visible
+	if len(states) > 0 {
+		wanted += ` AND state + 0 IN (` + strings.Join(parts, `, `) + `)`
+	}
 	switch {
-	case len(states) == 0:
-	case f.Node != "" || f.IDPrefix != "":
-		for i, state := range states {
-			parts[i] = fmt.Sprintf(`%d`, state)
-		}
-		where += ` AND state + 0 IN (` + strings.Join(parts, `, `) + `)`
+	case f.Node != "":
+		// The newest of the node's own line, and the newest of those that are only listed under it.
+		where += ` AND node = ` + args.add(f.Node)
+		where, order = fmt.Sprintf(`id IN (
+			SELECT id FROM (SELECT id FROM actions WHERE %[1]s AND %[2]s ORDER BY %[3]s DESC LIMIT %[4]s) AS newest UNION ALL
+			SELECT id FROM (SELECT id FROM action_nodes AS listed WHERE cluster = $1 AND %[1]s AND (SELECT %[2]s FROM actions WHERE id = listed.id)
+				ORDER BY position DESC LIMIT %[4]s) AS newest)`, where, wanted, order, args.add(f.Limit+1)), `position + 0`
+	case len(states) == 0 || f.IDPrefix != "":
+		where += ` AND ` + wanted
 	default:
 		// Only within one state is the index in order, so take the newest of each.
 		limit := args.add(f.Limit + 1)
 		for i, state := range states {
-			parts[i] = fmt.Sprintf(`SELECT id FROM (SELECT id FROM actions WHERE %s AND state = %d ORDER BY position DESC LIMIT %s) AS newest`,
-				where, state, limit)
+			parts[i] = fmt.Sprintf(`SELECT id FROM (SELECT id FROM actions WHERE %s AND %s AND state = %d ORDER BY position DESC LIMIT %s) AS newest`,
+				where, visible, state, limit)
 		}
 		where, order = `id IN (`+strings.Join(parts, ` UNION ALL `)+`)`, `position + 0`
 	}
@@ -132,10 +146,10 @@ func (s *Store) List(ctx context.Context, f queue.Filter) (queue.Page, error) {
 // Changes implements queue.Store.
 func (s *Store) Changes(ctx context.Context, f queue.ChangeFilter) (queue.Page, error) {
 	if f.UnfinishedUpTo > 0 {
-		return s.page(ctx, f.Limit, `WHERE cluster = $1 AND state IN (1, 2) AND revision + 0 > $2 AND revision + 0 <= $3 ORDER BY revision + 0`,
+		return s.page(ctx, f.Limit, `WHERE cluster = $1 AND state IN (1, 2) AND revision + 0 > $2 AND revision + 0 <= $3 AND `+visible+` ORDER BY revision + 0`,
 			params{f.Cluster, f.After, f.UnfinishedUpTo})
 	}
-	return s.page(ctx, f.Limit, `WHERE cluster = $1 AND revision > $2 ORDER BY revision`, params{f.Cluster, f.After})
+	return s.page(ctx, f.Limit, `WHERE cluster = $1 AND revision > $2 AND `+visible+` ORDER BY revision`, params{f.Cluster, f.After})
 }
 
 // Revisions implements queue.Store.

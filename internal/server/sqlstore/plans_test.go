@@ -53,6 +53,7 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			check(t, postgres.Exec(t.Context(), database, `
 				INSERT INTO actions (id, cluster, position, revision, request_id, node, kind, dry_run, created_by, created_at, expires_at, finished_at, state, spec, status)
 				SELECT md5(n::text), 'a', n, n, n, 'n' || n % 1000, 'drain', FALSE, '', n, n, n, 3, '', '' FROM generate_series(1, 20000) AS n;
+				INSERT INTO action_nodes SELECT cluster, node, position, id FROM actions WHERE cluster = 'a';
 				ANALYZE`))
 		}
 		ctx, explained, tx := t.Context(), &Store{engine: e, dialect: s.dialect}, &queueTx{}
@@ -66,28 +67,33 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 		}
 		rare := []sluicev1.State{sluicev1.State_STATE_RUNNING, sluicev1.State_STATE_FAILED}
 		const unfinished, key = "actions_by_state|actions_in_line|actions_due|one_lease_per_node", "actions_pkey|sqlite_autoindex_actions_1"
+		const line = "|actions_in_line" // For the action that a blocked one waits for.
 		for _, c := range []struct {
 			name, indexes string
 			query         func() error
 		}{
-			{"claim", "actions_claimable|actions_suspect", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, Limit: 10}) }},
+			{"read-only claim", "actions_read_only|actions_suspect", func() error {
+				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, ReadOnly: true, Limit: 10})
+			}},
+			{"sweep", key + line, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}, Behind: true}) }},
+			{"claim", "actions_claimable|actions_suspect|actions_read_only", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, Limit: 10}) }},
 			{"get", key, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}}) }},
 			{"request id", "actions_by_request", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{RequestID: "key"}) }},
 			{"due", "actions_due", func() error { return only(explained.Due(ctx, time.Now(), 10)) }},
 			{"clusters pending", "actions_claimable|actions_suspect", func() error { return only(explained.ClustersPending(ctx)) }},
 			{"backlogs", "actions_due", func() error { return only(explained.Backlogs(ctx)) }},
 			{"prune", "actions_finished", func() error { return only(explained.Prune(ctx, time.Now())) }},
-			{"list", "actions_by_position", list(queue.Filter{})},
-			{"list by node", "actions_by_node", list(queue.Filter{Node: "n1", States: rare})},
+			{"list", "actions_by_position" + line, list(queue.Filter{})},
+			{"list by node", "actions_by_node|action_nodes_pkey|" + key + line, list(queue.Filter{Node: "n1", States: rare})},
 			{"list by state", unfinished + "|" + key, list(queue.Filter{States: rare})},
-			{"list by id", key, list(queue.Filter{IDPrefix: "abc"})},
-			{"changes", "actions_by_revision", changes(queue.ChangeFilter{After: 19_000})},
+			{"list by id", key + line, list(queue.Filter{IDPrefix: "abc"})},
+			{"changes", "actions_by_revision" + line, changes(queue.ChangeFilter{After: 19_000})},
 			{"start of a watch", unfinished, changes(queue.ChangeFilter{UnfinishedUpTo: 20_000})},
 		} {
 			e.plan.Reset()
 			check(t, c.query())
 			rest := regexp.MustCompile(fmt.Sprintf(`.*(SEARCH .* INDEX|Index.* Scan.* (using|on)) (%s)\b.*`, c.indexes)).ReplaceAllString(e.plan.String(), "")
-			if rest == e.plan.String() || regexp.MustCompile(`(SCAN|SEARCH) (actions|line)|(Seq|Index|Index Only) Scan`).MatchString(rest) {
+			if rest == e.plan.String() || regexp.MustCompile(`(SCAN|SEARCH) (actions|line)|SCAN listed|(Seq|Index|Index Only) Scan`).MatchString(rest) {
 				t.Errorf("%s should use only %s:\n%s", c.name, c.indexes, e.plan.String())
 			}
 		}

@@ -12,10 +12,11 @@ import (
 	"github.com/sluice/sluice/internal/server/queue"
 )
 
-// These repeat the conditions of the indexes actions_claimable and actions_suspect, where 2 is queue.SuspectLapses.
+// These repeat the conditions of the indexes actions_claimable, actions_suspect and actions_read_only, where 2 is queue.SuspectLapses.
 const (
 	claimable = `state = 1 AND NOT blocked AND lapses < 2`
 	suspect   = `state <= 2 AND lapses >= 2`
+	readOnly  = `state = 1 AND priority > 0 AND lapses < 2`
 )
 
 // clusterRow is a cluster's row, read under its lock. That one lock orders the cluster's
@@ -80,7 +81,7 @@ func (s *Store) lockCluster(ctx context.Context, db session, cluster string) (*c
 // is given up leaves nothing behind in the commit that it shares with others.
 type queueTx struct {
 	clusterRow
-	selected, suspects queue.Page
+	selected, suspects, queries queue.Page
 	// inserted is written last, as it is by then, so that creating and leasing an action is one statement.
 	inserted *queue.Record
 	writes   []statement
@@ -94,15 +95,25 @@ type statement struct {
 func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, selection queue.Selection) error {
 	switch {
 	case selection.Claimable:
+		const inCluster = selectRecords + `WHERE cluster || '' = $1 AND `
+		selected := claimable + ` AND ` + visible
+		if selection.ReadOnly {
+			selected = readOnly + ` AND priority = 1`
+		}
 		return cmp.Or(
-			fillPage(ctx, gather, &tx.selected, selection.Limit, `WHERE cluster || '' = $1 AND `+claimable+` ORDER BY position`, params{cluster}),
+			fillPage(ctx, gather, &tx.queries, selection.Limit, inCluster+readOnly+` AND priority = 2 ORDER BY position`, params{cluster}),
+			fillPage(ctx, gather, &tx.selected, selection.Limit, inCluster+selected+` ORDER BY position`, params{cluster}),
 			fillPage(ctx, gather, &tx.suspects, queue.SuspectsAtOnce,
-				`WHERE cluster || '' = $1 AND `+suspect+` ORDER BY state DESC, lapses DESC, position`, params{cluster}))
+				inCluster+suspect+` ORDER BY state DESC, lapses DESC, position`, params{cluster}))
 	case selection.RequestID != "":
 		return gather(ctx, appendTo(&tx.selected), selectRecords+`WHERE cluster = $1 AND request_id = $2 AND request_id <> ''`, cluster, selection.RequestID)
 	}
+	query := selectRecords
+	if selection.Behind {
+		query = selectBehind
+	}
 	for _, id := range selection.IDs {
-		if err := gather(ctx, appendTo(&tx.selected), selectRecords+`WHERE id = $1 AND cluster || '' = $2`, id, cluster); err != nil {
+		if err := gather(ctx, appendTo(&tx.selected), query+`WHERE id = $1 AND cluster || '' = $2`, id, cluster); err != nil {
 			return err
 		}
 	}
@@ -112,6 +123,7 @@ func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, sel
 func (tx *queueTx) Now() time.Time            { return tx.now }
 func (tx *queueTx) Unfinished() int           { return tx.unfinished }
 func (tx *queueTx) Selected() queue.Page      { return tx.selected }
+func (tx *queueTx) Queries() queue.Page       { return tx.queries }
 func (tx *queueTx) Suspects() []*queue.Record { return tx.suspects.Records }
 func (tx *queueTx) HeldBackAt() time.Time     { return time.UnixMicro(tx.heldBackAt.Int64) }
 func (tx *queueTx) SetHeldBackAt(t time.Time) { tx.heldBackAt = micros(t) }
@@ -136,7 +148,15 @@ func (tx *queueTx) Save(r *queue.Record) error {
 		UPDATE actions SET revision = $2, state = $3, safe_to_power_off = $4, cancel_requested = $5, attempts = $6, lapses = $7, lasted = $8,
 			lease_token = $9, sequence = $10, deadline = $11, due_at = $12, started_at = $13, finished_at = $14, status = $15, work_done = $16
 		WHERE id = $1`, args})
+	tx.listUnderNodes(r)
 	return err
+}
+
+func (tx *queueTx) Delete(r *queue.Record) {
+	if !spec.Final(r.Action.GetStatus().GetState()) {
+		tx.unfinished--
+	}
+	tx.writes = append(tx.writes, statement{`DELETE FROM actions WHERE id = $1`, params{r.Action.GetId()}})
 }
 
 func (tx *queueTx) Renew(r *queue.Record) {
@@ -156,10 +176,11 @@ func (tx *queueTx) close() error {
 	tx.writes = append(tx.writes, statement{`
 		INSERT INTO actions (id, revision, state, safe_to_power_off, cancel_requested, attempts, lapses, lasted,
 			lease_token, sequence, deadline, due_at, started_at, finished_at, status, work_done,
-			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)`,
-		append(args, tx.cluster, r.Position, r.RequestID, a.GetSpec().GetNodeName(), spec.Kind(a.GetSpec()), a.GetSpec().GetDryRun(),
-			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes)})
+			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec, priority)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)`,
+		append(args, tx.cluster, r.Position, r.RequestID, line(a), spec.Kind(a.GetSpec()), a.GetSpec().GetDryRun(),
+			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes, priority(r))})
+	tx.listUnderNodes(r)
 	return cmp.Or(statusErr, specErr)
 }
 

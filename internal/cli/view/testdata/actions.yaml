@@ -99,3 +99,52 @@ stillCordoned:
   id: f4a81c55-2468-4ace-b135-79bdf02468ac
   spec: {nodeName: worker-2, uncordonNode: {}}
   status: {state: STATE_SUCCEEDED, cordoned: true}
+
+listing:
+  spec: {inspectNodes: {removable: true}}
+  status:
+    state: STATE_SUCCEEDED
+    nodePage:
+      allowance: {unavailableNodes: 2, nodesLeft: 1}
+      removableTogether: [worker-1]
+      notModeled: [pods of the scheduler volcano]
+      nodes:
+        - {name: worker-1, ready: true, readyStatus: "True", createTime: "1999-12-01T00:00:00Z", kubeletVersion: v1.34.1, pods: 5, workloadPods: 3,
+           allocatable: {cpu: 4000, memory: 1000}, requested: {cpu: 1000, memory: 333}, labels: {topology.kubernetes.io/zone: a},
+           providerId: "aws:///a/i-1", bootId: 7c1e, removability: {removable: true}}
+        - {name: worker-2, readyStatus: Unknown, cordoned: true, cordonedBy: sluice, cordonAction: 3f2a9c41-0000-4000-8000-000000000000,
+           taints: [{key: node.kubernetes.io/unreachable, effect: NoExecute}, {key: a, value: b, effect: NoSchedule}],
+           removability: {reason: REASON_LOCAL_DATA, blocker: shop/cache has an emptyDir volume, remedy: drain without protect_local_data}}
+        - {name: worker-3, readyStatus: "True", removability: {removable: true}}
+
+plan:
+  spec: {planRemoval: {nodes: [worker-1, worker-2]}}
+  status:
+    state: STATE_FAILED
+    reason: REASON_DISRUPTION_BUDGET
+    warnings: [a Job would fail for good]
+    nodes:
+      - {name: worker-1, state: STATE_SUCCEEDED, counts: {evicted: 2}}
+      - {name: worker-2, state: STATE_FAILED, reason: REASON_DISRUPTION_BUDGET, counts: {remaining: 1}}
+    pods:
+      - {namespace: shop, name: db-0, nodeName: worker-2, outcome: OUTCOME_BLOCKED, reason: REASON_DISRUPTION_BUDGET,
+         message: is held by PodDisruptionBudget db, remedy: add a replica}
+      - {namespace: shop, name: cache, nodeName: worker-1, outcome: OUTCOME_LOST, reason: REASON_LOCAL_DATA, message: loses its emptyDir data}
+    plan:
+      moveCount: 3
+      unschedulableCount: 1
+      moves:
+        - {namespace: shop, name: cache, fromNode: worker-1, obstacle: 9 nodes lack free CPU}
+        - {namespace: shop, name: web-1, fromNode: worker-1, toNode: worker-7, preempts: [default/placeholder]}
+      outages: [{namespace: shop, kind: ReplicaSet, name: cache-5d, lasting: true}]
+      missingCapacity: {cpu: 1500, memory: 2147483648}
+      notModeled: [pods of the scheduler volcano]
+
+unschedulable:
+  id: b71d
+  spec: {providerId: "aws:///a/i-1", drainNode: {}}
+  status:
+    state: STATE_RUNNING
+    reason: REASON_DISRUPTION_BUDGET
+    nodeName: worker-1
+    unschedulable: {count: 2, example: shop/web-9, message: "0/3 nodes are available: 3 Insufficient cpu"}
