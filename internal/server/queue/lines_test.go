@@ -17,10 +17,6 @@ func (r *rig) createSpec(s *sluicev1.ActionSpec) string {
 	return r.createFrom(&sluicev1.CreateActionRequest{Cluster: "a", Spec: s})
 }
 
-func poolSpec() *sluicev1.ActionSpec {
-	return &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainPool{DrainPool: &sluicev1.DrainPool{NodeSelector: "a", MaxUnavailable: "1"}}}
-}
-
 func waitFor(node string, timeout time.Duration) *sluicev1.ActionSpec {
 	return &sluicev1.ActionSpec{NodeName: node, Kind: &sluicev1.ActionSpec_WaitForNodes{WaitForNodes: &sluicev1.WaitForNodes{
 		Condition: sluicev1.NodeCondition_NODE_CONDITION_REBOOTED, Timeout: durationpb.New(timeout),
@@ -69,7 +65,7 @@ func TestWhatChangesNothingNeitherWaitsNorHoldsUp(t *testing.T) {
 
 func TestActionsWithOnlyAProviderIDTakeTurnsByItAndKeepTheirNode(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		round, a, b := r.createSpec(poolSpec()), r.createSpec(byProviderID("aws:///a")), r.createSpec(byProviderID("aws:///\x00"))
+		round, a, b := r.createSpec(pool()), r.createSpec(byProviderID("aws:///a")), r.createSpec(byProviderID("aws:///\x00"))
 		r.createSpec(byProviderID("aws:///a"))
 		held := r.poll(round, a, b)[1]
 
@@ -83,7 +79,7 @@ func TestActionsWithOnlyAProviderIDTakeTurnsByItAndKeepTheirNode(t *testing.T) {
 
 func TestAPoolIsListedUnderTheNodesThatItPicked(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		before, round, after := r.create("n1"), r.createSpec(poolSpec()), r.create("n1")
+		before, round, after := r.create("n1"), r.createSpec(pool()), r.create("n1")
 		held := r.poll(before, round)[1]
 		nodes := []*sluicev1.NodeReport{{Name: "n1", State: running}, {Name: "n1", State: running}, {Name: "\x00"}, {Name: "n2", State: skipped}}
 		held.ack(&sluicev1.Status{State: running, Nodes: nodes}, proceed)
