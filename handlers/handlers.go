@@ -140,13 +140,15 @@ type Right struct {
 	Verb, Group, Resource, Subresource string
 	// Value is the value of the agent's Helm chart that grants it.
 	Value string
+	// Optional is set if only the quality of predictions depends on it.
+	Optional bool
 }
 
 // Rights lists every right that the handlers can use, all of them cluster-wide.
 func Rights() []Right {
 	var rights []Right
 	for _, right := range kube.Rights() {
-		rights = append(rights, Right(right))
+		rights = append(rights, Right{right.Verb, right.Group, right.Resource, right.Subresource, right.Value, right.Optional()})
 	}
 	return rights
 }

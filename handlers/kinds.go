@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainpool"
 	"github.com/sluice/sluice/handlers/internal/kinds/inspectnodes"
+	"github.com/sluice/sluice/handlers/internal/kinds/planremoval"
 	"github.com/sluice/sluice/handlers/internal/kinds/taintnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/uncordonnode"
 	"github.com/sluice/sluice/internal/base/spec"
@@ -20,6 +21,7 @@ var kinds = map[string]func(*sluicev1.ActionSpec) action.Handler{
 	spec.KindTaint:     taintnode.New,
 	spec.KindUncordon:  uncordonnode.New,
 	spec.KindDrainPool: drainpool.New,
+	spec.KindPlan:      planremoval.New,
 	spec.KindCordon:    cordonnode.New,
 	spec.KindInspect:   inspectnodes.New,
 }

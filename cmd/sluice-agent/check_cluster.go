@@ -48,7 +48,8 @@ func checkCluster(ctx context.Context, o *options) (uid string, findings []findi
 // A right is something that the agent must be allowed, and the chart value that allows it.
 type right struct {
 	authorizationv1.ResourceAttributes
-	value string
+	value    string
+	optional bool
 }
 
 func (r right) String() string {
@@ -66,15 +67,15 @@ func (r right) String() string {
 }
 
 func neededRights(leaderElect bool, lease types.NamespacedName) []right {
-	rights := []right{{authorizationv1.ResourceAttributes{Verb: "get", Resource: "namespaces", Name: metav1.NamespaceSystem}, baseRights}}
+	rights := []right{{authorizationv1.ResourceAttributes{Verb: "get", Resource: "namespaces", Name: metav1.NamespaceSystem}, baseRights, false}}
 	for _, r := range handlers.Rights() {
-		rights = append(rights, right{authorizationv1.ResourceAttributes{Verb: r.Verb, Group: r.Group, Resource: r.Resource, Subresource: r.Subresource}, r.Value})
+		rights = append(rights, right{authorizationv1.ResourceAttributes{Verb: r.Verb, Group: r.Group, Resource: r.Resource, Subresource: r.Subresource}, r.Value, r.Optional})
 	}
 	if !leaderElect {
 		return rights
 	}
 	for _, verb := range []string{"create", "get", "watch", "update"} {
-		r := right{authorizationv1.ResourceAttributes{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace}, baseRights}
+		r := right{authorizationv1.ResourceAttributes{Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: lease.Namespace}, baseRights, false}
 		if verb != "create" { // RBAC cannot tie a create to a name.
 			r.Name = lease.Name
 		}
@@ -107,6 +108,8 @@ func checkRights(ctx context.Context, config *rest.Config, rights []right) []fin
 		case review.Status.Allowed:
 		case r.value == replaceFirstRights:
 			findings = append(findings, finding{gradeNote, "rbac", "may not " + r.String() + ", which only --replace-first needs", remedy})
+		case r.optional:
+			findings = append(findings, finding{gradeNote, "rbac", "may not " + r.String() + ", which only predictions need", remedy})
 		default:
 			findings = append(findings, failed("rbac", "may not "+r.String(), remedy))
 		}

@@ -54,6 +54,10 @@ rules:
 # Tell whether a pod can safely be replaced first.
 - {apiGroups: [apps], resources: [replicasets, deployments], verbs: [get]}
 - {apiGroups: [""], resources: [services], verbs: [list]}
+# Predict where pods would go. Without these, a prediction says what it could not take into account.
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, resourcequotas, namespaces], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list]}
+- {apiGroups: [apps], resources: [replicasets, deployments], verbs: [list]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 # This namespace's UID identifies the cluster to the server.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}

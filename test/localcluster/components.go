@@ -22,7 +22,7 @@ func (c *Cluster) writeConfiguration() error { return os.CopyFS(c.dir, configura
 var controllers = []string{
 	"daemonset", "deployment", "disruption", "endpointslice", "garbagecollector", "job", "namespace",
 	"nodelifecycle", "persistentvolume-binder", "podgc", "pv-protection", "pvc-protection",
-	"replicaset", "replicationcontroller", "serviceaccount", "statefulset", "taint-eviction-controller",
+	"replicaset", "replicationcontroller", "resourcequota", "serviceaccount", "statefulset", "taint-eviction-controller",
 }
 
 // arguments returns a part's flags. Paths are relative to the cluster's directory.

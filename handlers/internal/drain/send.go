@@ -97,7 +97,7 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 	case plan.Locate:
 		var answer plan.Answer
 		err := e.snapshots.Use(ctx, api, time.Now(), func(cluster *snapshot.Cluster) (err error) {
-			answer, err = locate(ctx, placement.New(api, cluster, step.Pod.Node), step.Pod)
+			answer, err = locate(ctx, api, cluster, step.Pod)
 			return err
 		})
 		return answer, err
@@ -107,12 +107,24 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 }
 
 // locate finds out whether a pod would come back elsewhere.
-func locate(ctx context.Context, cluster *placement.Cluster, pod *model.Pod) (plan.Answer, error) {
-	if pod.Unmanaged() {
-		return plan.Answer{Obstacle: "it has no controller"}, nil
+func locate(ctx context.Context, api *kube.Client, view *snapshot.Cluster, pod *model.Pod) (plan.Answer, error) {
+	node := view.Node(pod.Node)
+	index, err := placement.IndexOf(ctx, api, view)
+	if err != nil || node == nil {
+		return plan.Answer{}, err
 	}
-	obstacle, err := cluster.Place(ctx, pod)
-	return plan.Answer{Obstacle: obstacle}, err
+	storage, err := index.Details().Storage.For(ctx, api, node.Pods)
+	if err != nil {
+		return plan.Answer{}, err
+	}
+	cluster := placement.New(index, storage, placement.Chance{})
+	cluster.Cordon(node.Name)
+	for _, found := range cluster.PodsOn(node.Name) {
+		if found.UID == pod.UID {
+			return plan.Answer{Obstacle: cluster.Locate(found)}, nil
+		}
+	}
+	return plan.Answer{}, nil
 }
 
 // collect takes in the answers that have come.

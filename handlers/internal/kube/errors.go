@@ -71,6 +71,8 @@ func classify(right Right, err error) error {
 		e.Kind, e.Webhook, e.Transient = model.WebhookRefused, denied[1]+denied[2], e.Transient && !apierrors.IsForbidden(err)
 	case off != nil:
 		e.Kind, e.Webhook = model.WebhookDown, off[1]
+	case apierrors.IsForbidden(err) && right.Optional():
+		e.Kind, e.Transient = model.Forbidden, false
 	case apierrors.IsForbidden(err) && rbacPattern.MatchString(text):
 		e.Kind = model.Forbidden
 	case apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause),

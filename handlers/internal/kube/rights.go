@@ -1,5 +1,7 @@
 package kube
 
+import "slices"
+
 // Right is one RBAC verb on one resource, with the agent chart's value that grants it.
 type Right struct {
 	Verb, Group, Resource, Subresource string
@@ -44,12 +46,29 @@ var (
 	listNetworkPolicies = Right{"list", "networking.k8s.io", "networkpolicies", "", byReplaceFirst}
 )
 
+// These only make predictions better. An agent that was upgraded without its RBAC goes without them.
+var (
+	listClaims         = Right{"list", "", "persistentvolumeclaims", "", byDefault}
+	listVolumes        = Right{"list", "", "persistentvolumes", "", byDefault}
+	listStorageClasses = Right{"list", "storage.k8s.io", "storageclasses", "", byDefault}
+	listCSINodes       = Right{"list", "storage.k8s.io", "csinodes", "", byDefault}
+	listQuotas         = Right{"list", "", "resourcequotas", "", byDefault}
+	listNamespaces     = Right{"list", "", "namespaces", "", byDefault}
+	listReplicaSets    = Right{"list", "apps", "replicasets", "", byDefault}
+	listDeployments    = Right{"list", "apps", "deployments", "", byDefault}
+
+	optionalRights = []Right{listClaims, listVolumes, listStorageClasses, listCSINodes, listQuotas, listNamespaces, listReplicaSets, listDeployments}
+)
+
+// Optional reports whether the handlers carry on without the right. A refusal of it is not retried.
+func (r Right) Optional() bool { return slices.Contains(optionalRights, r) }
+
 // Rights lists all that a Client can ask of the API server.
 func Rights() []Right {
-	return []Right{
+	return append([]Right{
 		getNodes, listNodes, watchNodes, patchNodes, deleteNodes,
 		listPods, watchPods, deletePods, evictPods, markPods,
 		listPDBs, watchPDBs, listAttachments, watchAttachments, getClaims, getVolumes,
 		createEvents, getReplicaSets, getDeployments, listServices, patchPods, listNetworkPolicies,
-	}
+	}, optionalRights...)
 }

@@ -190,6 +190,11 @@ func (p *Pod) OfDeployment() bool {
 	return p.Owner.Kind == "ReplicaSet" && (p.Detached != nil || p.Labels.Has(appsv1.DefaultDeploymentUniqueLabelKey))
 }
 
+// OfRollout reports whether the pod looks like an Argo Rollout's.
+func (p *Pod) OfRollout() bool {
+	return p.Owner.Kind == "ReplicaSet" && p.Labels.Has("rollouts-pod-template-hash") && !p.OfDeployment()
+}
+
 // CheckRecords refuses to go on with a pod that a later release has detached.
 func CheckRecords(pods ...*Pod) error {
 	for _, pod := range pods {

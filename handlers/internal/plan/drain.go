@@ -2,7 +2,7 @@
 //
 // A Drain holds what is known: the pods on the node, and what was sent for each and answered. Next is a
 // pure function from that, the PDBs and the time to a Plan. Package drain carries plans out against a
-// cluster, Predict carries them out against a simulation, and package report puts them into words, so a
+// cluster, Simulate carries them out against a simulation, and package report puts them into words, so a
 // drain, its dry run and its live status follow the same rules.
 package plan
 

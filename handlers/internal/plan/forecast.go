@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -14,166 +15,246 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// A Forecast is how a drain is expected to end.
+// A World stands in for the rest of the cluster while drains are simulated. Webhooks agree in it, and
+// nothing happens but what the drains cause.
+type World interface {
+	// Ask answers Replace, Disconnect and Locate. A pod that it detaches is owed a replacement.
+	Ask(Step) (Answer, error)
+	// PDBs returns those whose selectors match a pod. The World keeps them up to date.
+	PDBs(*model.Pod) []*model.PDB
+	// Stop says that a pod has been told to go, and Remove that it has gone.
+	Stop(*model.Pod)
+	Remove(*model.Pod)
+	// Settle lets controllers and the scheduler catch up. It reports whether they had anything to do, and
+	// what of that the drains would see.
+	Settle(now time.Time) (changes []Change, busy bool, err error)
+	// Attached names the volumes that would not detach from a node.
+	Attached(*Forecast) []string
+	// End says that a drain is over.
+	End(*Forecast)
+	// Shuffle may change the order in which the drains take their next turns.
+	Shuffle([]*Forecast)
+}
+
+// Change is news of one pod of a node that is being drained.
+type Change struct {
+	Pod *model.Pod
+	// Replacement is set for news of a detached pod's replacement. Otherwise the pod has come, or is Gone.
+	Replacement *Replacement
+	Gone        bool
+}
+
+// A Forecast is one node's drain in a simulation.
 type Forecast struct {
+	*Drain
+	Node string
 	// Last is its last plan. Waited has the verdict of each pod that had to wait for a PDB or an opt-out.
 	Last   Plan
 	Waited map[types.UID]Verdict
-	// Moved lists the pods that the drain has to remove. Covered holds those of them whose workload a
-	// PDB or a replacement keeps serving.
-	Moved   []*model.Pod
-	Covered map[types.UID]bool
+
+	present map[types.UID]*model.Pod
+	// pdbs are those of its pods, by namespace.
+	pdbs map[string][]*model.PDB
+	// It has to plan again once it has news, at wakeAt, or when one of held's PDBs would grant an eviction.
+	news   bool
+	wakeAt time.Time
+	held   []heldPod
 }
 
-// simulation is a cluster in which nothing happens but what the drain causes: webhooks agree, pods stop at
-// once if the node is Ready, and those with a controller are healthy elsewhere before long, if they fit.
-type simulation struct {
-	*Drain
-	ask          func(Step) (Answer, error)
-	now          time.Time
-	present      map[types.UID]*model.Pod
-	source       PDBs
-	pdbs         map[string][]model.PDB
-	returns      []*model.PDB // Disruptions that are allowed again once replacements are healthy.
-	replacements []*model.Pod // Detached pods whose replacements are on their way.
-	waited       map[types.UID]Verdict
-	covered      map[types.UID]bool
+type heldPod struct {
+	pod *model.Pod
+	pdb *model.PDB
 }
 
-// Predict runs the drain against a simulation. Ask answers Replace and Disconnect, and Locate for any pod. It must not write.
-func Predict(d *Drain, pods []*model.Pod, pdbs PDBs, ask func(Step) (Answer, error)) (Forecast, error) {
-	m := simulation{
-		Drain: d, ask: ask, now: d.start, source: pdbs,
-		present: map[types.UID]*model.Pod{}, pdbs: map[string][]model.PDB{},
-		waited: map[types.UID]Verdict{}, covered: map[types.UID]bool{},
-	}
+// NewForecast prepares to simulate a drain of these pods. Those that are stopping go at once, unless they are overdue.
+func NewForecast(d *Drain, node string, pods []*model.Pod) *Forecast {
+	f := &Forecast{Drain: d, Node: node, Waited: map[types.UID]Verdict{}, present: map[types.UID]*model.Pod{}, pdbs: map[string][]*model.PDB{}, news: true}
 	for _, pod := range pods {
-		overdue := m.now.After(pod.DueBy.Add(kubeletSlack)) || len(pod.Finalizers) > 0 && m.now.After(pod.DueBy)
+		overdue := d.start.After(pod.DueBy.Add(kubeletSlack)) || len(pod.Finalizers) > 0 && d.start.After(pod.DueBy)
 		if !pod.Terminating() || overdue || d.Unreachable || !pod.Workload() {
-			m.present[pod.UID] = pod
-		}
-		if pod.Detached != nil {
-			if err := m.replace(pod, func() { m.replacements = append(m.replacements, pod) }); err != nil {
-				return Forecast{}, err
-			}
+			f.present[pod.UID] = pod
 		}
 	}
-	d.Observe(pods, m.now)
-	for {
-		p := m.plan()
-		switch {
-		case p.Phase == Drained || p.Phase == Failed:
-			return m.forecast(p, pods), nil
+	d.Observe(pods, d.start)
+	return f
+}
+
+// simulation has a clock that stands still for as long as anything can happen without it.
+type simulation struct {
+	World
+	now    time.Time
+	active []*Forecast
+	byNode map[string]*Forecast
+}
+
+// Simulate runs drains that started at the same time to their ends.
+func Simulate(world World, forecasts ...*Forecast) error {
+	m := simulation{World: world, active: slices.Clone(forecasts), byNode: map[string]*Forecast{}}
+	for _, f := range forecasts {
+		m.now, m.byNode[f.Node] = f.start, f
+		for _, t := range f.pods {
+			m.follow(f, t.Pod)
+		}
+	}
+	for len(m.active) > 0 {
+		m.Shuffle(m.active)
+		for _, f := range m.active {
+			if err := m.takeTurn(f); err != nil {
+				return err
+			}
+		}
+		changes, busy, err := m.Settle(m.now)
+		if err != nil {
+			return err
+		}
+		for _, change := range changes {
+			m.tell(change)
+		}
+		if busy || slices.ContainsFunc(m.active, m.due) || m.endSome() {
+			continue
+		}
+		next := slices.MinFunc(m.active, func(a, b *Forecast) int { return a.wakeAt.Compare(b.wakeAt) }).wakeAt
+		if !next.After(m.now) {
+			return errors.New("a simulated drain waits for nothing")
+		}
+		m.now = next
+	}
+	return nil
+}
+
+func (m *simulation) follow(f *Forecast, pod *model.Pod) {
+	for _, pdb := range m.PDBs(pod) {
+		if !slices.Contains(f.pdbs[pod.Namespace], pdb) {
+			f.pdbs[pod.Namespace] = append(f.pdbs[pod.Namespace], pdb)
+		}
+	}
+}
+
+func (f *Forecast) pdbsIn(namespace string) []model.PDB {
+	pdbs := make([]model.PDB, len(f.pdbs[namespace]))
+	for i, pdb := range f.pdbs[namespace] {
+		pdbs[i] = *pdb
+	}
+	return pdbs
+}
+
+func (f *Forecast) over() bool { return f.Last.Phase == Drained || f.Last.Phase == Failed }
+
+// due spares a hundred drains that queue for one PDB from all planning again on every eviction.
+func (m *simulation) due(f *Forecast) bool {
+	return f.news || !f.over() && (!m.now.Before(f.wakeAt) && !f.wakeAt.IsZero() ||
+		slices.ContainsFunc(f.held, func(h heldPod) bool { return h.pdb.Allowed > 0 || h.pdb.Waives(h.pod) }))
+}
+
+// takeTurn carries out a drain's plans until it has to wait.
+func (m *simulation) takeTurn(f *Forecast) error {
+	if !m.due(f) {
+		return nil
+	}
+	for f.news = false; ; {
+		f.Observe(slices.Collect(maps.Values(f.present)), m.now)
+		f.Last = f.Next(f.pdbsIn, m.now)
+		f.Adopt(f.Last, m.now)
+		switch p := f.Last; {
+		case f.over():
+			return nil
 		case p.Phase == NeedsConfirmation:
-			d.Allow(p.ToConfirm)
+			f.Allow(p.ToConfirm)
 		case p.Phase == NeedsVolumes:
-			d.ObserveVolumes(nil)
-		case len(p.Steps) > 0:
-			for _, step := range p.Steps {
-				if err := m.carryOut(step); err != nil {
-					return Forecast{}, err
-				}
+			f.ObserveVolumes(m.Attached(f))
+		case len(p.Steps) == 0:
+			m.wait(f)
+			return nil
+		}
+		for _, step := range f.Last.Steps {
+			if err := m.carryOut(f, step); err != nil {
+				return err
 			}
-		default:
-			m.wait(p)
 		}
 	}
 }
 
-func (m *simulation) plan() Plan {
-	m.Observe(slices.Collect(maps.Values(m.present)), m.now)
-	p := m.Next(m.pdbsIn, m.now)
-	m.Adopt(p, m.now)
-	return p
-}
-
-func (m *simulation) pdbsIn(namespace string) []model.PDB {
-	if _, known := m.pdbs[namespace]; !known {
-		m.pdbs[namespace] = slices.Clone(m.source(namespace))
+func (m *simulation) tell(change Change) {
+	f := m.byNode[change.Pod.Node]
+	if f == nil {
+		return
 	}
-	return m.pdbs[namespace]
+	switch f.news = true; {
+	case change.Replacement != nil:
+		f.ObserveReplacement(change.Pod, *change.Replacement)
+	case change.Gone:
+		delete(f.present, change.Pod.UID)
+	default:
+		f.present[change.Pod.UID] = change.Pod
+		m.follow(f, change.Pod)
+	}
 }
 
-func (m *simulation) carryOut(step Step) (err error) {
+// endSome comes only after the world has settled, since a replacement may yet land on a drained node.
+func (m *simulation) endSome() bool {
+	before := len(m.active)
+	m.active = slices.DeleteFunc(m.active, func(f *Forecast) bool {
+		if f.over() {
+			delete(m.byNode, f.Node)
+			m.End(f)
+		}
+		return f.over()
+	})
+	return len(m.active) < before
+}
+
+func (m *simulation) carryOut(f *Forecast, step Step) (err error) {
 	pod, answer := step.Pod, Answer{Kind: model.Granted}
 	switch step.Op {
 	case Evict:
-		answer, err = m.evict(step)
+		if answer.Kind = f.pdbAnswer(pod); answer.Kind == model.Granted {
+			m.stop(f, step)
+		}
 	case Delete:
-		m.stop(step)
+		m.stop(f, step)
 	case Force:
 		if !pod.Terminating() || len(pod.Finalizers) == 0 {
-			delete(m.present, pod.UID)
+			delete(f.present, pod.UID)
+			m.Remove(pod)
 		}
 	case Disconnect:
-		if answer.Kind = m.pdbAnswer(pod); answer.Kind == model.Granted {
-			answer, err = m.ask(step)
+		if answer.Kind = f.pdbAnswer(pod); answer.Kind == model.Granted {
+			answer, err = m.Ask(step)
 		}
 	case Replace, Locate:
-		answer, err = m.ask(step)
+		answer, err = m.Ask(step)
 	case Reconnect:
 		reconnected := *pod
 		reconnected.Labels, reconnected.Detached = pod.OwnLabels(), &record.Detached{Hash: pod.Detached.Hash}
-		m.present[pod.UID] = &reconnected
+		f.present[pod.UID] = &reconnected
+		m.follow(f, &reconnected)
 	case Release:
 	}
-	if answer.Detached && err == nil {
+	if answer.Detached {
 		detached := *pod
 		detached.Detached = &record.Detached{Hash: pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]}
-		m.present[pod.UID] = &detached
-		err = m.replace(pod, func() { m.replacements = append(m.replacements, &detached) })
+		f.present[pod.UID] = &detached
 	}
 	answer.Kind = cmp.Or(answer.Kind, model.Granted)
-	m.Sent(step, m.now)
-	m.Answered(step, answer, m.now)
-	return err
-}
-
-// replace calls comes if a pod made in this one's place would find a node.
-func (m *simulation) replace(pod *model.Pod, comes func()) error {
-	answer, err := m.ask(Step{Op: Locate, Pod: pod})
-	if err == nil && answer.Obstacle == "" {
-		comes()
-	}
+	f.Sent(step, m.now)
+	f.Answered(step, answer, m.now)
 	return err
 }
 
 // pdbAnswer is the PDBs' answer to an eviction.
-func (m *simulation) pdbAnswer(pod *model.Pod) model.AnswerKind {
-	pdbs := model.Covering(m.pdbsIn(pod.Namespace), pod)
+func (f *Forecast) pdbAnswer(pod *model.Pod) model.AnswerKind {
+	pdbs := model.Covering(f.pdbsIn(pod.Namespace), pod)
 	if len(pdbs) == 0 || len(pdbs) == 1 && (pdbs[0].Waives(pod) || pdbs[0].Allowed > 0) {
 		return model.Granted
 	}
 	return model.PDBRefused
 }
 
-func (m *simulation) evict(step Step) (answer Answer, err error) {
-	pod := step.Pod
-	if m.pdbAnswer(pod) != model.Granted {
-		return Answer{Kind: model.PDBRefused}, nil
-	}
-	if pdbs := model.Covering(m.pdbsIn(pod.Namespace), pod); len(pdbs) == 1 && !pdbs[0].Waives(pod) {
-		b := pdbs[0]
-		adjust(b, -1)
-		m.covered[pod.UID] = m.covered[pod.UID] || b.Desired > 0
-		if pod.Detached == nil {
-			err = m.replace(pod, func() { m.returns = append(m.returns, b) })
-		}
-	}
-	m.stop(step)
-	return Answer{Kind: model.Granted}, err
-}
-
-// adjust changes the number of the PDB's pods that are healthy.
-func adjust(b *model.PDB, by int) {
-	b.Healthy += by
-	b.Allowed = max(b.Healthy-b.Desired, 0)
-	b.Version += "'"
-}
-
-func (m *simulation) stop(step Step) {
-	if !m.Unreachable {
-		delete(m.present, step.Pod.UID)
+// stop has a pod go at once, unless no kubelet is there to say so.
+func (m *simulation) stop(f *Forecast, step Step) {
+	if m.Stop(step.Pod); !f.Unreachable {
+		delete(f.present, step.Pod.UID)
+		m.Remove(step.Pod)
 		return
 	}
 	stopping := *step.Pod
@@ -181,42 +262,36 @@ func (m *simulation) stop(step Step) {
 		stopping.Grace = time.Duration(*step.Grace) * time.Second
 	}
 	stopping.DueBy = m.now.Add(stopping.Grace)
-	m.present[stopping.UID] = &stopping
+	f.present[stopping.UID] = &stopping
 }
 
-// wait lets replacements become healthy or, with none on their way, lets time pass.
-func (m *simulation) wait(p Plan) {
-	for _, v := range p.Verdicts {
-		held := v.Reason == sluicev1.Reason_REASON_DISRUPTION_BUDGET || v.Reason == sluicev1.Reason_REASON_OPTED_OUT
-		if _, known := m.waited[v.Pod.UID]; v.Outcome == waiting && held && !known {
-			m.waited[v.Pod.UID] = v
+// wait notes what the drain waits for.
+func (m *simulation) wait(f *Forecast) {
+	f.held, f.wakeAt = f.held[:0], m.nextChange(f)
+	for _, v := range f.Last.Verdicts {
+		byPDB := v.Reason == sluicev1.Reason_REASON_DISRUPTION_BUDGET
+		if _, known := f.Waited[v.Pod.UID]; v.Outcome == waiting && !known && (byPDB || v.Reason == sluicev1.Reason_REASON_OPTED_OUT) {
+			f.Waited[v.Pod.UID] = v
+		}
+		for _, pdb := range f.pdbs[v.Pod.Namespace] {
+			if byPDB && len(v.PDBs) == 1 && pdb.Name == v.PDBs[0].Name && pdb.Allowed <= 0 && !pdb.Waives(v.Pod.Pod) {
+				f.held = append(f.held, heldPod{v.Pod.Pod, pdb})
+			}
 		}
 	}
-	if len(m.returns)+len(m.replacements) == 0 {
-		m.now = m.nextChange(p)
-		return
-	}
-	for _, pod := range m.replacements {
-		m.ObserveReplacement(pod, Replacement{Available: m.now})
-		m.covered[pod.UID] = true
-		m.returns = append(m.returns, model.Covering(m.pdbsIn(pod.Namespace), pod)...)
-	}
-	for _, b := range m.returns {
-		adjust(b, +1)
-	}
-	m.returns, m.replacements = nil, nil
 }
 
 // nextChange skips the retries before the timeout, which the simulation would only refuse again.
-func (m *simulation) nextChange(p Plan) time.Time {
-	if m.InFallback() || p.remaining == 0 {
+func (m *simulation) nextChange(f *Forecast) time.Time {
+	p := f.Last
+	if f.InFallback() || p.remaining == 0 {
 		return p.Wake
 	}
-	next, o := m.Deadline(), m.Options
-	if p.holdsCriticalPods && m.givesWayAt(m.now).Before(next) {
-		next = m.givesWayAt(m.now)
+	next, o := f.Deadline(), f.Options
+	if p.holdsCriticalPods && f.givesWayAt(m.now).Before(next) {
+		next = f.givesWayAt(m.now)
 	}
-	for _, t := range m.pods {
+	for _, t := range f.pods {
 		for _, moment := range []time.Time{
 			t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.Replacement.Available.Add(o.SettleTime), t.DisconnectedAt.Add(o.ConnectionDrain),
 		} {
@@ -226,16 +301,4 @@ func (m *simulation) nextChange(p Plan) time.Time {
 		}
 	}
 	return next
-}
-
-func (m *simulation) forecast(p Plan, pods []*model.Pod) Forecast {
-	f := Forecast{Last: p, Waited: m.waited, Covered: m.covered}
-	for _, pod := range pods {
-		t := m.byUID[pod.UID]
-		if m.Options.Stops(pod) && t.Stranded == "" {
-			f.Moved = append(f.Moved, pod)
-			f.Covered[pod.UID] = f.Covered[pod.UID] || t.RemovedAs == 0
-		}
-	}
-	return f
 }

@@ -221,13 +221,30 @@ func TestEveryForecastEndsAndAccountsForEveryPod(t *testing.T) {
 		drain := plan.New(w.options, epoch, epoch, nil)
 		drain.Unreachable = w.unreachable
 
-		forecast, err := plan.Predict(drain, w.pods, w.pdbsIn, func(step plan.Step) (plan.Answer, error) {
-			return plan.Answer{Kind: model.Granted, Detached: step.Op == plan.Replace && chance(t, "detached", 2)}, nil
-		})
+		forecast := plan.NewForecast(drain, "node", w.pods)
+		err := plan.Simulate(stillWorld{t, w}, forecast)
 
-		status := report.Forecast(drain, forecast)
+		status := report.Forecast(forecast)
 		if err != nil || status.GetSafeToPowerOff() || len(status.GetPods()) != len(w.pods) {
 			t.Fatalf("for %d pods: %v, %v", len(w.pods), status, err)
 		}
 	})
 }
+
+// stillWorld is a plan.World in which no replacement ever comes.
+type stillWorld struct {
+	t *rapid.T
+	*world
+}
+
+func (w stillWorld) Ask(step plan.Step) (plan.Answer, error) {
+	return plan.Answer{Detached: step.Op == plan.Replace && chance(w.t, "detached", 2)}, nil
+}
+
+func (w stillWorld) PDBs(pod *model.Pod) []*model.PDB            { return model.Covering(w.pdbs, pod) }
+func (stillWorld) Stop(*model.Pod)                               {}
+func (stillWorld) Remove(*model.Pod)                             {}
+func (stillWorld) Settle(time.Time) ([]plan.Change, bool, error) { return nil, false, nil }
+func (stillWorld) Attached(*plan.Forecast) []string              { return nil }
+func (stillWorld) End(*plan.Forecast)                            {}
+func (stillWorld) Shuffle([]*plan.Forecast)                      {}

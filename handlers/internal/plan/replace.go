@@ -115,7 +115,7 @@ func orReplacement(verdict Verdict) Verdict {
 // judgeReplacement holds back a Deployment's pod until it is known to need no replacement first, or has
 // one. A ReplicaSet's pods take turns, so that it never surges by more than one.
 func (p *pass) judgeReplacement(t *TrackedPod, pdbs []*model.PDB) (verdict Verdict, held bool) {
-	if !p.Options.ReplaceFirst || !t.OfDeployment() {
+	if !p.Options.ReplaceFirst || !t.OfDeployment() && !t.OfRollout() {
 		return Verdict{}, false
 	}
 	if t.Detached != nil {

@@ -25,12 +25,24 @@ import (
 
 const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
-// Evaluate decides, without writing, whether a pod's replacement should come first. It returns the record to
-// detach it with; or the obstacle, if that is needed but unsafe; or neither, if it is not needed.
-// Replicas on the nodes in leaving, which a dry run has not cordoned, are not relied on.
-func Evaluate(ctx context.Context, api *kube.Client, step plan.Step, leaving ...string) (detachment *record.Detached, obstacle string, err error) {
+// Objects is what the decision to replace a pod first reads: live for a drain, and from a snapshot for a
+// prediction. An object that does not exist is nil.
+type Objects interface {
+	ReplicaSet(ctx context.Context, namespace, name string) (*appsv1.ReplicaSet, error)
+	Deployment(ctx context.Context, namespace, name string) (*appsv1.Deployment, error)
+	Claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error)
+	ServicesIn(ctx context.Context, namespace string) ([]*corev1.Service, error)
+}
+
+// Decide says whether a pod's replacement should come first. It returns the pod's Deployment if so; or the
+// obstacle, if that is needed but unsafe; or neither, if it is not needed. Spared says whether another
+// replica of the Deployment is Ready on a node that stays, and is always asked before a yes.
+func Decide(ctx context.Context, objects Objects, step plan.Step, spared func(*appsv1.Deployment, *appsv1.ReplicaSet) (bool, error)) (_ *appsv1.Deployment, obstacle string, err error) {
 	pod := step.Pod
-	deployment, set, err := ownersOf(ctx, api, pod)
+	if pod.OfRollout() {
+		return nil, "it belongs to an Argo Rollout, whose Services and traffic routing would drop a detached pod", nil
+	}
+	deployment, set, err := ownersOf(ctx, objects, pod)
 	if err != nil {
 		return nil, "", err
 	}
@@ -40,9 +52,42 @@ func Evaluate(ctx context.Context, api *kube.Client, step plan.Step, leaving ...
 	if replicas(deployment.Spec.Replicas) == 0 {
 		return nil, "", nil
 	}
+	safe, err := spared(deployment, set)
+	// Failed pods count among a PDB's expected ones, so its status alone can hide that it never allows a disruption.
+	neverAllows := step.PDBState == model.NeverAllows || step.PDBState == model.AtMinimum && step.Required >= replicas(deployment.Spec.Replicas)
+	if err != nil || safe && !neverAllows {
+		return nil, "", err
+	}
+	if obstacle = obstacleIn(deployment, set, step); obstacle == "" {
+		obstacle, err = obstacleAround(ctx, objects, pod, set)
+	}
+	if obstacle != "" || err != nil {
+		return nil, obstacle, err
+	}
+	return deployment, "", nil
+}
+
+// Evaluate is Decide from live reads. In place of the Deployment it returns the record to detach the pod with.
+func Evaluate(ctx context.Context, api *kube.Client, step plan.Step) (detachment *record.Detached, obstacle string, err error) {
+	needed, obstacle, err := Decide(ctx, api, step, func(deployment *appsv1.Deployment, set *appsv1.ReplicaSet) (_ bool, err error) {
+		var ready []string
+		if detachment, ready, err = survey(ctx, api, step.Pod, deployment, set); err != nil {
+			return false, err
+		}
+		return anyStays(ctx, api, ready)
+	})
+	if needed == nil {
+		return nil, obstacle, err
+	}
+	return detachment, "", nil
+}
+
+// survey lists the Deployment's replicas. It returns the record to detach the pod with, and the nodes of the
+// others that are Ready.
+func survey(ctx context.Context, api *kube.Client, pod *model.Pod, deployment *appsv1.Deployment, set *appsv1.ReplicaSet) (detachment *record.Detached, ready []string, err error) {
 	selector, err := metav1.LabelSelectorAsSelector(deployment.Spec.Selector)
 	if err != nil {
-		return nil, "", fmt.Errorf("selector of Deployment %s: %w", deployment.Name, err)
+		return nil, nil, fmt.Errorf("selector of Deployment %s: %w", deployment.Name, err)
 	}
 	// Asking for the hash label keeps detached pods from standing in for each other.
 	attached := selector.String() + "," + hashLabel
@@ -54,9 +99,8 @@ func Evaluate(ctx context.Context, api *kube.Client, step plan.Step, leaving ...
 	}
 	siblings, err := listReplicas(ctx, api, pod.Namespace, detachment)
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
-	var ready []string // Their nodes.
 	for _, sibling := range siblings {
 		if sibling.Spec.NodeName != pod.Node && !readySince(sibling).IsZero() {
 			ready = append(ready, sibling.Spec.NodeName)
@@ -66,23 +110,11 @@ func Evaluate(ctx context.Context, api *kube.Client, step plan.Step, leaving ...
 		}
 	}
 	detachment.Want = len(ready) + 1
-	// Failed pods count among a PDB's expected ones, so its status alone can hide that it never allows a disruption.
-	if neverAllows := step.PDBState == model.NeverAllows || step.PDBState == model.AtMinimum && step.Required >= replicas(deployment.Spec.Replicas); !neverAllows {
-		if safe, err := anyStays(ctx, api, ready, leaving); safe || err != nil {
-			return nil, "", err
-		}
-	}
-	if obstacle = obstacleIn(deployment, set, step); obstacle == "" {
-		obstacle, err = obstacleAround(ctx, api, pod, set)
-	}
-	if obstacle != "" || err != nil {
-		return nil, obstacle, err
-	}
-	return detachment, "", nil
+	return detachment, ready, nil
 }
 
 // ownersOf returns a nil Deployment if the pod has none.
-func ownersOf(ctx context.Context, api *kube.Client, pod *model.Pod) (*appsv1.Deployment, *appsv1.ReplicaSet, error) {
+func ownersOf(ctx context.Context, api Objects, pod *model.Pod) (*appsv1.Deployment, *appsv1.ReplicaSet, error) {
 	set, err := api.ReplicaSet(ctx, pod.Namespace, pod.Owner.Name)
 	if err != nil || set == nil || set.UID != pod.Owner.UID {
 		return nil, nil, err
@@ -100,13 +132,13 @@ func ownersOf(ctx context.Context, api *kube.Client, pod *model.Pod) (*appsv1.De
 
 // anyStays reports whether one of the nodes will go on running its replica. A cordoned one does not count:
 // two drains would each evict their replica, trusting in the other's.
-func anyStays(ctx context.Context, api *kube.Client, nodes, leaving []string) (bool, error) {
+func anyStays(ctx context.Context, api *kube.Client, nodes []string) (bool, error) {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
 		node, err := api.Node(ctx, name)
 		if err != nil {
 			return false, err
 		}
-		if node != nil && !model.NodeUnavailable(node) && !slices.Contains(leaving, name) {
+		if node != nil && !model.NodeUnavailable(node) {
 			return true, nil
 		}
 	}
@@ -140,15 +172,20 @@ func isZero(surge *intstr.IntOrString) bool {
 	return err == nil && scaled == 0
 }
 
-// obstacleAround looks at the pod's volumes and Services.
-func obstacleAround(ctx context.Context, api *kube.Client, pod *model.Pod, set *appsv1.ReplicaSet) (string, error) {
+// obstacleAround looks at the pod's devices, volumes and Services.
+func obstacleAround(ctx context.Context, api Objects, pod *model.Pod, set *appsv1.ReplicaSet) (string, error) {
+	for _, claim := range set.Spec.Template.Spec.ResourceClaims {
+		if name := claim.ResourceClaimName; name != nil {
+			return "its ResourceClaim " + *name + " keeps its devices on this node for as long as the pod runs", nil
+		}
+	}
 	for _, volume := range set.Spec.Template.Spec.Volumes {
 		single, err := singleAttach(ctx, api, pod.Namespace, volume.VolumeSource)
 		if single || err != nil {
 			return "its volume " + volume.Name + " attaches to one node at a time", err
 		}
 	}
-	services, err := kube.List(ctx, api, api.Services(pod.Namespace), kube.Whole[*corev1.Service])
+	services, err := api.ServicesIn(ctx, pod.Namespace)
 	for _, service := range services {
 		if service.Spec.Selector[hashLabel] == pod.Labels[hashLabel] {
 			return "Service " + service.Name + " selects on " + hashLabel, nil
@@ -157,7 +194,7 @@ func obstacleAround(ctx context.Context, api *kube.Client, pod *model.Pod, set *
 	return "", err
 }
 
-func singleAttach(ctx context.Context, api *kube.Client, namespace string, v corev1.VolumeSource) (bool, error) {
+func singleAttach(ctx context.Context, api Objects, namespace string, v corev1.VolumeSource) (bool, error) {
 	if v.PersistentVolumeClaim == nil {
 		return v.AWSElasticBlockStore != nil || v.GCEPersistentDisk != nil || v.AzureDisk != nil || v.Cinder != nil ||
 			v.VsphereVolume != nil || v.PortworxVolume != nil || v.ISCSI != nil || v.FC != nil || v.RBD != nil, nil

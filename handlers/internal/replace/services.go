@@ -30,9 +30,9 @@ const (
 //
 // The pod has to leave its PDB too. That would otherwise count it as healthy while it serves nobody, and
 // allow the same disruption again.
-func EvaluateServices(ctx context.Context, api *kube.Client, policies *NetworkPolicies, step plan.Step) (remove labels.Set, obstacle string, err error) {
+func EvaluateServices(ctx context.Context, api Objects, policies *NetworkPolicies, step plan.Step) (remove labels.Set, obstacle string, err error) {
 	pod := step.Pod
-	services, err := kube.List(ctx, api, api.Services(pod.Namespace), kube.Whole[*corev1.Service])
+	services, err := api.ServicesIn(ctx, pod.Namespace)
 	var selectors []labels.Selector
 	for _, service := range services {
 		if selector := labels.SelectorFromSet(service.Spec.Selector); !selector.Empty() && selector.Matches(pod.Labels) {

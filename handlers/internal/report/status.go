@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/plan"
@@ -207,17 +206,12 @@ func Survey(options plan.Options, pods []*model.Pod, now time.Time) (status *slu
 	return status, true
 }
 
-// Forecast puts into words how a drain is expected to end.
-func Forecast(d *plan.Drain, f plan.Forecast) *sluicev1.Status {
-	status := Status(d, f.Last, time.Time{})
-	status.Message = strings.Replace(status.GetMessage(), timedOutText, "would time out after ", 1)
-	for i, report := range status.GetPods() {
-		// That a pod goes only after a wait is what the reader of a dry run wants to know.
-		if verdict, waited := f.Waited[types.UID(report.GetUid())]; waited && report.GetOutcome() == evicted {
-			status.Pods[i] = remainingPod(d, verdict)
-		}
-		status.Pods[i].Since = nil
-	}
-	status.Pods = Shortlist(status.GetPods())
-	return status
+// AddCounts adds one node's counts to a sum.
+func AddCounts(sum, more *sluicev1.PodCounts) {
+	sum.Remaining += more.GetRemaining()
+	sum.Evicted += more.GetEvicted()
+	sum.Deleted += more.GetDeleted()
+	sum.ForceDeleted += more.GetForceDeleted()
+	sum.Left += more.GetLeft()
+	sum.Vanished += more.GetVanished()
 }

@@ -13,11 +13,18 @@ type compactor struct {
 	texts  map[string]string
 	labels map[string]labels.Set
 	needs  map[string]*Needs
+	rules  map[string]*NodeRules
+	terms  map[string]*Term
 	owners map[model.Owner]model.Owner
+
+	selectsNamespaces bool
 }
 
 func newCompactor() *compactor {
-	return &compactor{texts: map[string]string{}, labels: map[string]labels.Set{}, needs: map[string]*Needs{}, owners: map[model.Owner]model.Owner{}}
+	return &compactor{
+		texts: map[string]string{}, labels: map[string]labels.Set{}, needs: map[string]*Needs{},
+		rules: map[string]*NodeRules{}, terms: map[string]*Term{}, owners: map[model.Owner]model.Owner{},
+	}
 }
 
 // first returns the value that was first made under this key.
@@ -28,6 +35,12 @@ func first[K comparable, V any](seen map[K]V, key K, value func() V) V {
 		seen[key] = kept
 	}
 	return kept
+}
+
+// encoded is a key under which equal objects meet.
+func encoded(object interface{ Marshal() ([]byte, error) }) string {
+	key, _ := object.Marshal() // It has just been decoded from the same encoding.
+	return string(key)
 }
 
 func (c *compactor) text(text string) string {
@@ -50,10 +63,9 @@ func (c *compactor) node(whole *corev1.Node) (*Node, bool) {
 
 func (c *compactor) pod(whole *corev1.Pod) (Pod, bool) {
 	pod, _ := model.NewPod(whole)
-	spec := schedulingSpec(whole, pod.OfDaemonSet())
-	key, _ := spec.Marshal() // It has just been decoded from the same encoding.
-	needs := first(c.needs, string(key), func() *Needs { return newNeeds(spec) })
-	pod.Namespace, pod.Node, pod.Tolerations = c.text(pod.Namespace), c.text(pod.Node), needs.Tolerations
+	trimmed := schedulingPod(whole, pod.OfDaemonSet())
+	needs := first(c.needs, encoded(trimmed), func() *Needs { return c.newNeeds(trimmed) })
+	pod.Namespace, pod.Node, pod.Tolerations = c.text(pod.Namespace), c.text(pod.Node), needs.Nodes.Tolerations
 	pod.Labels = first(c.labels, pod.Labels.String(), func() labels.Set { return c.labelSet(pod.Labels) })
 	pod.Owner = first(c.owners, pod.Owner, func() model.Owner { return pod.Owner })
 	return Pod{pod, needs}, true

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // Resources is a ResourceList as the scheduler counts it, in a tenth of the memory. It is in order of name.
@@ -20,16 +21,24 @@ type Resource struct {
 func NewResources(list corev1.ResourceList) Resources {
 	var r Resources
 	for name, quantity := range list {
-		amount := quantity.Value()
-		if name == corev1.ResourceCPU {
-			amount = quantity.MilliValue()
-		}
-		if amount != 0 {
+		if amount := amountOf(name, quantity); amount != 0 {
 			r = append(r, Resource{name, amount})
 		}
 	}
 	slices.SortFunc(r, func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
 	return r
+}
+
+func amountOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
+	if IsCPU(name) {
+		return quantity.MilliValue()
+	}
+	return quantity.Value()
+}
+
+// IsCPU reports whether amounts of this name are in millicores.
+func IsCPU(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceRequestsCPU || name == corev1.ResourceLimitsCPU
 }
 
 // Of returns one resource's amount.

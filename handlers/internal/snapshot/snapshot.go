@@ -6,11 +6,14 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
@@ -25,8 +28,11 @@ type Cluster struct {
 	// Unscheduled are the pods that have no node yet.
 	Unscheduled []Pod
 
-	pdbs  map[string][]model.PDB
-	ready map[types.UID]int
+	pdbs                         map[string]SelectorIndex[*model.PDB]
+	hasClaims, selectsNamespaces bool
+
+	mu      sync.Mutex
+	derived map[string]*derivation
 }
 
 // Node is a node, as model.TrimNode leaves it, with its pods.
@@ -51,42 +57,104 @@ func (c *Cluster) Node(name string) *Node {
 	return nil
 }
 
-// PDBs returns a namespace's PodDisruptionBudgets, which the caller must not change.
-func (c *Cluster) PDBs(namespace string) []model.PDB { return c.pdbs[namespace] }
+// Find returns, for each name or provider id, the nodes that have it.
+func (c *Cluster) Find(references []string) [][]*Node {
+	byProviderID := sync.OnceValue(func() map[string][]*Node {
+		nodes := map[string][]*Node{}
+		for _, node := range c.Nodes {
+			nodes[node.Spec.ProviderID] = append(nodes[node.Spec.ProviderID], node)
+		}
+		return nodes
+	})
+	found := make([][]*Node, len(references))
+	for i, reference := range references {
+		if node := c.Node(reference); node != nil {
+			found[i] = []*Node{node}
+		} else {
+			found[i] = byProviderID()[reference]
+		}
+	}
+	return found
+}
 
-// Ready counts a controller's pods that are Ready and not terminating.
-func (c *Cluster) Ready(owner types.UID) int { return c.ready[owner] }
+// Covering returns the PDBs whose selectors match the pod, by name. The caller must not change them.
+func (c *Cluster) Covering(pod *model.Pod) []*model.PDB {
+	var found []*model.PDB
+	for pdb := range c.pdbs[pod.Namespace].Candidates(pod.Labels) {
+		if pdb.Selector.Matches(pod.Labels) {
+			found = append(found, pdb)
+		}
+	}
+	slices.SortFunc(found, func(a, b *model.PDB) int { return cmp.Compare(a.Name, b.Name) })
+	return found
+}
 
 // read holds no more than one page of whole objects at a time.
 func read(ctx context.Context, api *kube.Client) (*Cluster, error) {
-	c := &Cluster{Began: time.Now(), pdbs: map[string][]model.PDB{}, ready: map[types.UID]int{}}
-	compactor := newCompactor()
-	var err error
-	if c.Nodes, err = kube.List(ctx, api, api.Nodes(""), compactor.node); err != nil {
-		return nil, err
-	}
-	slices.SortFunc(c.Nodes, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
-	pods, err := kube.List(ctx, api, api.Pods(corev1.NamespaceAll, ""), compactor.pod)
+	began, compactor := time.Now(), newCompactor()
+	nodes, err := kube.List(ctx, api, api.Nodes(""), compactor.node)
 	if err != nil {
 		return nil, err
 	}
-	for _, pod := range pods {
-		c.add(pod)
+	pods, err := kube.List(ctx, api, api.Pods(corev1.NamespaceAll, ""), compactor.pod)
+	if err != nil {
+		return nil, err
 	}
 	pdbs, err := kube.List(ctx, api, api.PDBs(), model.NewPDB)
 	if err != nil {
 		return nil, err
 	}
-	for _, pdb := range pdbs {
-		c.pdbs[pdb.Namespace] = append(c.pdbs[pdb.Namespace], pdb)
+	return compactor.cluster(began, nodes, pods, pdbs), nil
+}
+
+// Of makes a snapshot, with its details and workloads, from objects that are at hand. Nothing about it
+// needs a request afterwards.
+func Of(objects iter.Seq[runtime.Object]) *Cluster {
+	var (
+		nodes []*Node
+		pods  []Pod
+		pdbs  []model.PDB
+	)
+	compactor, details, workloads := newCompactor(), newDetails(), newWorkloads()
+	for object := range objects {
+		switch o := object.(type) {
+		case *corev1.Node:
+			node, _ := compactor.node(o)
+			nodes = append(nodes, node)
+		case *corev1.Pod:
+			pod, _ := compactor.pod(o)
+			pods = append(pods, pod)
+		case *policyv1.PodDisruptionBudget:
+			if pdb, ok := model.NewPDB(o); ok {
+				pdbs = append(pdbs, pdb)
+			}
+		default:
+			details.add(o)
+			workloads.add(o)
+		}
 	}
-	return c, nil
+	c := compactor.cluster(time.Now(), nodes, pods, pdbs)
+	c.derived[detailsKey], c.derived[workloadsKey] = known(details), known(workloads)
+	return c
+}
+
+func (c *compactor) cluster(began time.Time, nodes []*Node, pods []Pod, pdbs []model.PDB) *Cluster {
+	slices.SortFunc(nodes, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
+	cluster := &Cluster{
+		Began: began, Nodes: nodes, selectsNamespaces: c.selectsNamespaces,
+		pdbs: map[string]SelectorIndex[*model.PDB]{}, derived: map[string]*derivation{},
+	}
+	for _, pod := range pods {
+		cluster.add(pod)
+	}
+	for i, pdb := range pdbs {
+		first(cluster.pdbs, pdb.Namespace, func() SelectorIndex[*model.PDB] { return SelectorIndex[*model.PDB]{} }).Add(pdb.Selector, &pdbs[i])
+	}
+	return cluster
 }
 
 func (c *Cluster) add(pod Pod) {
-	if pod.Ready && !pod.Terminating() && !pod.Finished {
-		c.ready[pod.Owner.UID]++
-	}
+	c.hasClaims = c.hasClaims || len(pod.Claims) > 0
 	if node := c.Node(pod.Node); node != nil {
 		node.Pods = append(node.Pods, pod)
 		if !pod.Finished {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/handlers/internal/action"
@@ -28,13 +29,16 @@ const (
 	maxPause = time.Second
 )
 
-type handler struct{ *sluicev1.DeleteNode }
+type handler struct {
+	*sluicev1.DeleteNode
+	dryRunWith []string
+}
 
 // New returns the handler for a delete.
-func New(s *sluicev1.ActionSpec) action.Handler { return handler{s.GetDeleteNode()} }
+func New(s *sluicev1.ActionSpec) action.Handler { return handler{s.GetDeleteNode(), s.GetDryRunWith()} }
 
 func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.Status {
-	drain := drainnode.Handler{Spec: h.GetDrain(), Kills: h.GetAllowRunningPods()}
+	drain := drainnode.Handler{Spec: h.GetDrain(), Kills: h.GetAllowRunningPods(), With: h.dryRunWith}
 	api, outcome := a.API, drainnode.Outcome{Cleanup: action.CleanupPolicy{RestoreOnFailure: true}}
 	if drain.Spec != nil {
 		api, outcome = drain.Client(a), drain.Untouched()
@@ -115,6 +119,9 @@ func (h handler) send(ctx, lease context.Context, a *action.Attempt, predicted [
 		}
 		account(a, predicted, model.Workloads(predicted))
 		a.Progress.Message = "the node would be deleted"
+		if len(a.Node.Finalizers) > 0 && model.MachineManager(a.Node) == "" {
+			a.Warn("the Node has finalizer %s, and the delete fails unless its controller removes that", strings.Join(a.Node.Finalizers, ", "))
+		}
 		return predicted, nil
 	}
 	var denial kube.Denial

@@ -20,7 +20,6 @@ import (
 	"github.com/sluice/sluice/handlers/internal/record"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/report"
-	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -30,15 +29,16 @@ type Handler struct {
 	Spec *sluicev1.DrainNode
 	// Kills is set if a delete will follow that takes whatever pods remain.
 	Kills bool
-	// PoolLimit is set for a pool's node. In a dry run, Alongside then names the nodes that are drained
-	// together, and Snapshot is the one that they all go by.
+	// PoolLimit is set for a pool's node.
 	PoolLimit *spec.Limit
-	Alongside []string
-	Snapshot  *snapshot.Cluster
+	// With, for a dry run, names the nodes that would go at the same time.
+	With []string
 }
 
 // New returns the handler for a drain on its own.
-func New(s *sluicev1.ActionSpec) action.Handler { return Handler{Spec: s.GetDrainNode()} }
+func New(s *sluicev1.ActionSpec) action.Handler {
+	return Handler{Spec: s.GetDrainNode(), With: s.GetDryRunWith()}
+}
 
 // Outcome is what a drain leaves for its caller, however it ended.
 type Outcome struct {
@@ -97,16 +97,8 @@ func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, 
 		return now
 	}
 	if a.DryRun {
-		predict := func(cluster *snapshot.Cluster) error {
-			status, staying, err := drain.Predict(ctx, api, cluster, a.Node, pods, narrowed(a.Node), h.Alongside)
-			a.Progress, outcome.Staying = cmp.Or(status, a.Progress), staying
-			return err
-		}
-		if h.Snapshot != nil {
-			err = predict(h.Snapshot)
-		} else {
-			err = a.WithSnapshot(ctx, api, predict)
-		}
+		narrowed(a.Node) // For its warning.
+		outcome.Staying, err = h.predict(ctx, a)
 		return outcome, err
 	}
 	outcome.Cleanup.GiveBackPods = options.ReplaceFirst || slices.ContainsFunc(pods, func(pod *model.Pod) bool { return pod.Detached != nil })
@@ -114,23 +106,32 @@ func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, 
 }
 
 // vet looks at the node and every pod before any is touched.
-func vet(a *action.Attempt, options plan.Options, pods []*model.Pod) error {
+func vet(a *action.Attempt, options plan.Options, pods []*model.Pod) (err error) {
 	underWay := a.Stage() != record.NotCordoned
-	if key := model.NodeOptOut(a.Node); key != "" {
-		end := halt.Skipped
-		if underWay {
-			end = halt.Failed // Skipped would say that nothing was done.
-		}
-		return end(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", a.Node.Name, key)
+	if err = cmp.Or(optedOut(a.Node, underWay), a.NotUncordoned(), model.CheckRecords(pods...)); err == nil && !underWay {
+		a.Progress, err = survey(options, pods)
 	}
-	if err := cmp.Or(a.NotUncordoned(), model.CheckRecords(pods...)); err != nil || underWay {
-		return err
+	return err
+}
+
+func optedOut(node *corev1.Node, underWay bool) error {
+	key, end := model.NodeOptOut(node), halt.Skipped
+	if key == "" {
+		return nil
 	}
-	var protected bool
-	if a.Progress, protected = report.Survey(options, pods, time.Now()); protected {
-		return halt.Failed(a.Progress.GetReason(), "nothing was changed: %s", a.Progress.GetMessage())
+	if underWay {
+		end = halt.Failed // Skipped would say that nothing was done.
 	}
-	return nil
+	return end(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", node.Name, key)
+}
+
+// survey fails if one of the drain's protections covers a pod.
+func survey(options plan.Options, pods []*model.Pod) (*sluicev1.Status, error) {
+	status, protected := report.Survey(options, pods, time.Now())
+	if protected {
+		return status, halt.Failed(status.GetReason(), "nothing was changed: %s", status.GetMessage())
+	}
+	return status, nil
 }
 
 // empty cordons the node, and drains it.

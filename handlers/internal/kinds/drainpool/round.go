@@ -12,16 +12,13 @@ import (
 	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
+	"github.com/sluice/sluice/handlers/internal/removal"
 	"github.com/sluice/sluice/handlers/internal/report"
-	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const (
-	dryRunsAtOnce  = 4
-	rechecksAtOnce = 16
-)
+const rechecksAtOnce = 16
 
 // round is a pool's nodes on their way. Its status is the sum of theirs.
 type round struct {
@@ -31,6 +28,8 @@ type round struct {
 	members []*member
 	// earlierPods went under an agent of the first release, which does not say from which node.
 	earlierPods []*sluicev1.PodReport
+	// plan is set once a dry run has made it.
+	plan *sluicev1.RemovalPlan
 
 	// mu guards the members' statuses and the pool's progress while the members run.
 	mu sync.Mutex
@@ -39,19 +38,11 @@ type round struct {
 func (r *round) run(ctx, lease context.Context) error {
 	due := slices.DeleteFunc(slices.Clone(r.members), func(m *member) bool { return !m.due() })
 	handler := drainnode.Handler{Spec: r.drain, PoolLimit: &r.limit}
-	drain := func(m *member) error { return m.run(ctx, lease, handler) }
-	if !r.attempt.DryRun || len(due) == 0 {
-		forEach(lease, due, len(due), drain)
-		return nil
+	if r.attempt.DryRun && len(due) > 0 {
+		return r.predict(ctx, lease, handler, due)
 	}
-	for _, m := range due {
-		handler.Alongside = append(handler.Alongside, m.node.Name)
-	}
-	return r.attempt.WithSnapshot(ctx, r.attempt.API, func(cluster *snapshot.Cluster) error {
-		handler.Snapshot = cluster
-		forEach(lease, due, dryRunsAtOnce, drain)
-		return nil
-	})
+	forEach(lease, due, len(due), func(m *member) error { return m.run(ctx, lease, handler) })
+	return nil
 }
 
 // forEach works on that many members at once, and fails those whose work does.
@@ -76,13 +67,13 @@ func (r *round) release() {
 }
 
 func (r *round) summary() *sluicev1.Status {
-	status := &sluicev1.Status{Counts: &sluicev1.PodCounts{}, Pods: slices.Clone(r.earlierPods)}
+	status := &sluicev1.Status{Counts: &sluicev1.PodCounts{}, Pods: slices.Clone(r.earlierPods), Plan: r.plan}
 	picked, drained := 0, 0
 	for _, m := range r.members {
 		entry := m.entry()
 		status.Nodes = append(status.Nodes, entry)
 		status.Pods = append(status.Pods, m.status.GetPods()...)
-		addCounts(status.GetCounts(), entry.GetCounts())
+		report.AddCounts(status.GetCounts(), entry.GetCounts())
 		for _, warning := range m.status.GetWarnings() {
 			status.Warnings = append(status.Warnings, entry.GetName()+": "+warning)
 		}
@@ -96,6 +87,7 @@ func (r *round) summary() *sluicev1.Status {
 	slices.SortStableFunc(status.GetNodes(), func(a, b *sluicev1.NodeReport) int { return cmp.Compare(passedOver(a), passedOver(b)) })
 	status.Nodes = status.GetNodes()[:min(len(status.GetNodes()), maxNodeReports)]
 	status.Pods = report.Shortlist(status.GetPods())
+	removal.SortWarnings(status.GetWarnings())
 	status.Message = fmt.Sprintf("drained %d of this round's %d nodes; %d more were passed over", drained, picked, len(r.members)-picked)
 	return status
 }
@@ -105,15 +97,6 @@ func passedOver(entry *sluicev1.NodeReport) int {
 		return 1
 	}
 	return 0
-}
-
-func addCounts(sum, more *sluicev1.PodCounts) {
-	sum.Remaining += more.GetRemaining()
-	sum.Evicted += more.GetEvicted()
-	sum.Deleted += more.GetDeleted()
-	sum.ForceDeleted += more.GetForceDeleted()
-	sum.Left += more.GetLeft()
-	sum.Vanished += more.GetVanished()
 }
 
 // conclude gives the pool the gravest of its nodes' results.

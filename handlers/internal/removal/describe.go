@@ -1,0 +1,170 @@
+package removal
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	batchv1 "k8s.io/api/batch/v1"
+
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/placement"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/report"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// neverModeled holds for every plan.
+	neverModeled = "admission webhooks, how long pods take to start and stop, changes to the scheduler's configuration, and nodes that an autoscaler would add"
+
+	uncertainText = "the outcome is uncertain: "
+	chanceText    = uncertainText + "it depends on the order in which pods move, or on which node the scheduler picks"
+	doubtText     = uncertainText + "the plan leaves out "
+)
+
+// describe puts a run into words, node by node.
+func (w *world) describe(result *Plan, endings map[string][]ending) {
+	moves, outages := map[string][]*move{}, map[string][]*outage{}
+	for _, m := range w.moves {
+		moves[m.cause] = append(moves[m.cause], m)
+	}
+	for _, owner := range slices.Sorted(maps.Keys(w.outages)) {
+		o := w.outages[owner]
+		outages[o.cause] = append(outages[o.cause], o)
+	}
+	for i, f := range w.forecasts {
+		d := description{world: w, Part: result.Parts[f.Node], node: w.leaving[i], groups: map[string][]string{}}
+		d.status, d.Staying = report.Forecast(f), f.Last.Staying()
+		if f.Last.Phase == plan.Failed {
+			d.Err = halt.Failed(d.status.GetReason(), "%s", d.status.GetMessage())
+		}
+		for _, m := range moves[f.Node] {
+			d.addMove(m)
+		}
+		for _, o := range outages[f.Node] {
+			d.addOutage(o, f)
+		}
+		d.addDoubts(moves[f.Node], f)
+		d.status.Warnings = slices.Concat(d.chanceWarning(endings[f.Node]), report.Group(d.groups), w.volumeWarnings(d.node), d.status.GetWarnings())
+	}
+}
+
+// description is one node's Part in the making.
+type description struct {
+	*world
+	*Part
+	node leavingNode
+	// groups has each warning's pods.
+	groups map[string][]string
+}
+
+func (d *description) warn(pod fmt.Stringer, text string) {
+	d.groups[text] = append(d.groups[text], pod.String())
+}
+
+func (d *description) addMove(m *move) {
+	entry := &sluicev1.Move{Namespace: m.old.Namespace, Name: m.old.Name, FromNode: m.old.Node, ToNode: m.to, Obstacle: m.obstacle}
+	for _, victim := range m.victims {
+		entry.Preempts = append(entry.Preempts, victim.String())
+		if !victim.Unmanaged() || victim.Node == "" {
+			d.warn(victim, "would be preempted, to make room for this node's pods")
+			continue
+		}
+		const text = "would be preempted, and has no controller, so nothing recreates it"
+		if d.warn(victim, text); !placeholder(victim.Pod) {
+			d.hinder(sluicev1.Reason_REASON_UNMANAGED, victim.String()+" "+text, addCapacity)
+		}
+	}
+	if !m.preempted {
+		d.moveList = append(d.moveList, entry)
+	}
+	if m.to != "" || m.expendable() {
+		return
+	}
+	text, remedy := m.obstacle, addCapacity
+	switch {
+	case !m.admitted:
+		remedy = "raise the ResourceQuota, or free some of it"
+	case m.short:
+		d.missing = d.missing.Plus(m.old.Needs.Requests)
+	default:
+		remedy = "add a node that meets its constraints, or relax them"
+	}
+	if m.preempted {
+		text = "once it has been preempted, " + text
+	}
+	d.warn(m.old, text)
+	if d.stranded == nil {
+		d.stranded = &sluicev1.Removability{Reason: sluicev1.Reason_REASON_UNSCHEDULABLE, Blocker: m.old.String() + ": " + text, Remedy: remedy}
+	}
+}
+
+func (d *description) addOutage(o *outage, f *plan.Forecast) {
+	owner, lasting := o.pod.Owner, !d.serving(o.pod.Owner.UID)
+	d.outageList = append(d.outageList, &sluicev1.Outage{Namespace: o.pod.Namespace, Kind: owner.Kind, Name: owner.Name, Lasting: lasting})
+	text := fmt.Sprintf("%s %s would have no ready replica for a while", owner.Kind, owner.Name)
+	if lasting {
+		text = fmt.Sprintf("%s %s would have no ready replica until its pods find a node", owner.Kind, owner.Name)
+	}
+	d.warn(o.pod, text)
+	for _, t := range f.Gone {
+		if t.Owner == owner && t.Ready {
+			d.warn(t, text)
+		}
+	}
+}
+
+func (d *description) addDoubts(moves []*move, f *plan.Forecast) {
+	quotasUnread := d.index.Details().QuotasUnread
+	for _, m := range moves {
+		for _, doubt := range d.cluster.Doubts(m.old) {
+			if d.notModeled = append(d.notModeled, doubt.What); !doubt.Remote {
+				d.warn(m.old, doubtText+doubt.What)
+				d.hinder(sluicev1.Reason_REASON_UNSCHEDULABLE, m.old.String()+": "+doubtText+doubt.What, "check that another node can run it")
+			}
+		}
+		if quotasUnread != "" {
+			d.notModeled = append(d.notModeled, placement.Unread("ResourceQuotas", quotasUnread))
+		}
+	}
+	for _, t := range f.Gone {
+		// A quota that is merely full stops only a surge: any other replacement takes the old pod's place in it.
+		if t.WasDetached() && quotasUnread != "" {
+			d.warn(t, doubtText+placement.Unread("ResourceQuotas", quotasUnread))
+		}
+		finalizers := slices.DeleteFunc(slices.Clone(t.Finalizers), func(name string) bool { return name == batchv1.JobTrackingFinalizer })
+		if t.RemovedAs != 0 && len(finalizers) > 0 {
+			d.notModeled = append(d.notModeled, "whether controllers remove their finalizers")
+			d.warn(t, doubtText+"whether finalizer "+strings.Join(finalizers, ", ")+" is removed in time")
+		}
+	}
+	if unread := d.index.Details().AttachmentsUnread; unread != "" && d.node.options.VolumeTimeout > 0 {
+		d.notModeled = append(d.notModeled, placement.Unread("attached volumes", unread))
+		d.status.Warnings = append(d.status.Warnings, "the drain would fail unless it skips the wait for volumes, because the agent may not "+unread)
+	}
+}
+
+// chanceWarning says how the runs differed, if they did.
+func (d *description) chanceWarning(endings []ending) []string {
+	if !slices.ContainsFunc(endings, func(e ending) bool { return e != endings[0] }) {
+		return nil
+	}
+	failed, fewest, most := 0, endings[0].stranded, 0
+	for _, e := range endings {
+		if fewest, most = min(fewest, e.stranded), max(most, e.stranded); e.failed {
+			failed++
+		}
+	}
+	detail := "which pods stay, or find no node, varies"
+	switch {
+	case failed > 0 && failed < len(endings):
+		detail = fmt.Sprintf("the drain fails in %d", failed)
+	case fewest < most:
+		detail = fmt.Sprintf("between %d and %s find no node", fewest, report.Pods(most))
+	}
+	warning := fmt.Sprintf("%s; of %d simulated runs, %s", chanceText, len(endings), detail)
+	d.hinder(sluicev1.Reason_REASON_UNSCHEDULABLE, warning, addCapacity)
+	return []string{warning}
+}

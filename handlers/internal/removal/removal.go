@@ -1,0 +1,198 @@
+// Package removal predicts what draining some nodes at the same time would do. It runs each node's
+// plan.Drain against one model of the cluster, so that each PDB's disruptions and each node's capacity are
+// used once. It writes nothing, and sends no dry-run evictions: they spend nothing, so they cannot show a
+// PDB running out.
+package removal
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sluice/sluice/handlers/internal/kube"
+	"github.com/sluice/sluice/handlers/internal/model"
+	"github.com/sluice/sluice/handlers/internal/placement"
+	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/replace"
+	"github.com/sluice/sluice/handlers/internal/snapshot"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// A plan whose outcome may be up to chance is run again in other orders, as often as its effort pays for.
+	minReruns, maxReruns = 2, 48
+	// Effort is counted in nodes looked at, so that the same cluster always gives the same plan.
+	fullEffort, podWork, searchWork = 40_000, 15, 100
+)
+
+// Planner makes plans on one snapshot. It is not safe for concurrent use.
+type Planner struct {
+	API  *kube.Client
+	View *snapshot.Cluster
+	// Admit returns the options that a node would be drained with. If its drain would not start, it returns
+	// the error, and any status, that it would end with.
+	Admit func(*corev1.Node, []*model.Pod) (plan.Options, *sluicev1.Status, error)
+	// Deletes is set if each node is deleted once it has been drained.
+	Deletes bool
+
+	policies *replace.NetworkPolicies
+}
+
+func (p *Planner) networkPolicies() *replace.NetworkPolicies {
+	if p.policies == nil {
+		p.policies = replace.NewNetworkPolicies(p.API)
+	}
+	return p.policies
+}
+
+// planning is what the runs of one plan share.
+type planning struct {
+	*Planner
+	index     *placement.Index
+	storage   *snapshot.Storage
+	start     time.Time
+	leaving   []leavingNode
+	isLeaving map[string]bool
+}
+
+type leavingNode struct {
+	*snapshot.Node
+	pods    []*model.Pod
+	options plan.Options
+}
+
+// Plan predicts the drains of these nodes, after the imagined ones have joined. A node whose drain would
+// not start stays as it is, and may take the others' pods.
+func (p *Planner) Plan(ctx context.Context, nodes []*snapshot.Node, imagined ...placement.Imagined) (*Plan, error) {
+	return p.plan(ctx, nodes, imagined, fullEffort)
+}
+
+func (p *Planner) plan(ctx context.Context, nodes []*snapshot.Node, imagined []placement.Imagined, effort int) (_ *Plan, err error) {
+	result := &Plan{Parts: map[string]*Part{}, readTime: p.View.Began}
+	job := &planning{Planner: p, start: time.Now(), isLeaving: map[string]bool{}}
+	var pods []snapshot.Pod
+	// In order of name, so that the plan does not depend on how the nodes were asked for.
+	for _, node := range slices.Compact(slices.SortedFunc(slices.Values(nodes), func(a, b *snapshot.Node) int { return strings.Compare(a.Name, b.Name) })) {
+		leaving := leavingNode{Node: node, pods: make([]*model.Pod, len(node.Pods))}
+		for i, pod := range node.Pods {
+			leaving.pods[i] = pod.Pod
+		}
+		part := &Part{}
+		if leaving.options, part.status, part.Err = p.Admit(node.Node, leaving.pods); part.Err == nil {
+			job.leaving, job.isLeaving[node.Name], pods = append(job.leaving, leaving), true, append(pods, node.Pods...)
+			result.Cordons += available([]*snapshot.Node{node})
+		}
+		result.Parts[node.Name] = part
+	}
+	if len(job.leaving) == 0 {
+		return result, nil
+	}
+	if job.index, err = placement.IndexOf(ctx, p.API, p.View, imagined...); err != nil {
+		return nil, err
+	}
+	if job.storage, err = job.index.Details().Storage.For(ctx, p.API, pods); err != nil {
+		return nil, err
+	}
+	likeliest, endings, err := job.explore(ctx, effort)
+	if err != nil {
+		return nil, err
+	}
+	likeliest.describe(result, endings)
+	return result, nil
+}
+
+// ending is what matters of how one node's drain went in one run.
+type ending struct {
+	failed bool
+	// stranded counts the pods that are left without a node, and of names their controllers.
+	stranded int
+	of       string
+	// staying and deleted count the pods that stay on the node, and those that the fallback removes.
+	staying, deleted int
+}
+
+// explore runs the plan, and again in other orders and with other choices of node if those could matter. It
+// returns a run with the states that came up most, and how each node ended in every run.
+func (p *planning) explore(ctx context.Context, effort int) (likeliest *world, endings map[string][]ending, err error) {
+	type outcome struct {
+		first *world
+		votes int
+	}
+	var (
+		outcomes = map[string]*outcome{}
+		best     *outcome
+	)
+	endings = map[string][]ending{}
+	for run, runs := 0, 1; run < runs; run++ {
+		var chance placement.Chance
+		if run > 0 {
+			chance = placement.Chance{Rand: rand.New(rand.NewPCG(uint64(run), 0)), AnyNode: run%3 == 2}
+		}
+		w := p.newWorld(ctx, chance)
+		if err := w.run(); err != nil {
+			return nil, nil, err
+		}
+		var failures strings.Builder
+		for i, e := range w.endings() {
+			name := p.leaving[i].Name
+			if endings[name] = append(endings[name], e); e.failed {
+				fmt.Fprint(&failures, i, " ")
+			}
+		}
+		if run == 0 && (w.cluster.Contested || failures.Len() > 0 && len(p.leaving) > 1) {
+			runs += min(max(effort/w.work, minReruns), maxReruns)
+		}
+		if chance.AnyNode {
+			continue // Such a run shows what may happen, but not what is likely to.
+		}
+		o := outcomes[failures.String()]
+		if o == nil {
+			o = &outcome{first: w}
+			outcomes[failures.String()] = o
+		}
+		if o.votes++; best == nil || o.votes > best.votes {
+			best = o
+		}
+	}
+	return best.first, endings, nil
+}
+
+func (w *world) run() error {
+	if err := plan.Simulate(w, w.forecasts...); err != nil {
+		return err
+	}
+	_, _, err := w.Settle(w.start) // After the last delete.
+	return err
+}
+
+// endings is in the order of the nodes.
+func (w *world) endings() []ending {
+	stranded := map[string][]string{}
+	for _, m := range w.waiting {
+		if !m.expendable() {
+			stranded[m.cause] = append(stranded[m.cause], string(m.old.Owner.UID))
+		}
+	}
+	endings := make([]ending, len(w.forecasts))
+	for i, f := range w.forecasts {
+		owners := stranded[f.Node]
+		slices.Sort(owners)
+		endings[i] = ending{failed: w.fails(f), stranded: len(owners), of: strings.Join(owners, " "), staying: len(f.Last.Staying())}
+		for _, t := range f.Gone {
+			if t.RemovedAs == sluicev1.Outcome_OUTCOME_DELETED || t.RemovedAs == sluicev1.Outcome_OUTCOME_FORCE_DELETED {
+				endings[i].deleted++
+			}
+		}
+	}
+	return endings
+}
+
+func (w *world) fails(f *plan.Forecast) bool { return f.Last.Phase == plan.Failed }
+
+// expendable reports whether the move is that of a placeholder which has made way, as it was meant to.
+func (m *move) expendable() bool { return m.preempted && placeholder(m.old) }
