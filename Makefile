@@ -22,7 +22,7 @@ REAL_NODES := -tags=grpcnotrace,realnodes
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos bench-fleet bench-traffic node-tools clean help
+.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos predictions bench-fleet bench-traffic node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -97,6 +97,10 @@ bench-traffic: node-tools ## Count the requests that each way to drain loses (Li
 chaos: SEED ?= 1
 chaos: ## Send 300 actions through kills and broken links (SEED, WITHOUT; see docs/agent.md)
 	go test ./test/chaos -count=1 -v -timeout 15m -run TestChaos -args -seed=$(SEED) -actions=300 -rounds=3 -groups=8 -without=$(WITHOUT)
+
+predictions: SEED ?= 1
+predictions: ## Compare 200 random plans with the real drains (SEED; see docs/predictions.md)
+	go test ./test/predictions -count=1 -v -timeout 30m -args -seed=$(SEED) -scenes=200
 
 clean: ## Remove bin/ and dist/
 	rm -rf bin dist
