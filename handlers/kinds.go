@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kinds/drainpool"
 	"github.com/sluice/sluice/handlers/internal/kinds/inspectnodes"
 	"github.com/sluice/sluice/handlers/internal/kinds/labelnode"
+	"github.com/sluice/sluice/handlers/internal/kinds/planremoval"
 	"github.com/sluice/sluice/handlers/internal/kinds/taintnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/uncordonnode"
 	"github.com/sluice/sluice/handlers/internal/kinds/waitfornodes"
@@ -22,6 +23,7 @@ var kinds = map[string]func(*sluicev1.ActionSpec) action.Handler{
 	spec.KindTaint:     taintnode.New,
 	spec.KindUncordon:  uncordonnode.New,
 	spec.KindDrainPool: drainpool.New,
+	spec.KindPlan:      planremoval.New,
 	spec.KindCordon:    cordonnode.New,
 	spec.KindLabel:     labelnode.New,
 	spec.KindWait:      waitfornodes.New,
