@@ -38,6 +38,7 @@ func TestUnderAReleasedListOfActionsNoNewKindRuns(t *testing.T) {
 		waitFor(r.node, v1.NodeCondition_NODE_CONDITION_READY),
 		{NodeName: r.node, Kind: &v1.ActionSpec_LabelNode{LabelNode: &v1.LabelNode{Remove: []string{"a"}}}},
 		{Kind: &v1.ActionSpec_InspectNodes{InspectNodes: &v1.InspectNodes{}}},
+		{Kind: &v1.ActionSpec_PlanRemoval{PlanRemoval: &v1.PlanRemoval{Nodes: []string{r.node}}}},
 	} {
 		if status := r.Handle(t.Context(), &v1.Lease{ActionId: "a", Spec: s}, confirms(9)); status.GetReason() != v1.Reason_REASON_POLICY {
 			t.Errorf("{%v}: got {%v}", s, status)

@@ -94,3 +94,10 @@ func TestTheCLIPagesExamples(t *testing.T) {
 		t.Errorf("ran only %q", commands)
 	}
 }
+
+func TestTheScaleDownGuidesExamples(t *testing.T) {
+	t.Parallel()
+	if commands := runExamples(t, "docs/scale-down.md"); len(commands) < 5 {
+		t.Errorf("ran only %q", commands)
+	}
+}

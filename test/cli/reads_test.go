@@ -47,3 +47,22 @@ func TestSeeingAndSelectingNodesThroughAServerAndLocally(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAutoscalerExampleRemovesWhatCanGoTogetherWithNoKubeconfig(t *testing.T) {
+	s, f, sh := setUp(t)
+	a, b, blocked := f.Node("a"), f.Node("b"), f.Node("blocked")
+	f.Deployment("web", a, 2)
+	f.Deployment("db", blocked, 1)
+	f.Budget("keep-db", "db", harness.MinAvailable("1"))
+	sh = sh.with("KUBECONFIG=/does/not/exist")
+	sh.run("nodes --removable -l "+f.NodeSelector, 0, "no (DisruptionBudget)", "keep-db", "--replace-first")
+	sh.run("plan -l "+f.NodeSelector, 1, "would fail (DisruptionBudget)", "keep-db")
+
+	sh.command(harness.Build(t, "./examples/autoscaler"), "-plaintext", "-server", s.Server.Addr, "-selector", f.NodeSelector, "-max", "5").start().
+		expect(0, "retired "+a, "retired "+b, "keeping "+blocked, "keep-db", "removed 2 of 3 nodes")
+
+	if exists(t, s.Cluster, a) || exists(t, s.Cluster, b) {
+		t.Error("a retired node still exists")
+	}
+	f.AwaitPods("web", blocked, 2)
+}

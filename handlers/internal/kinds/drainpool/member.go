@@ -102,7 +102,7 @@ func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) (err
 	// Other actions get the node once its result is stored: a redelivered drain would otherwise undo their work.
 	summary := m.update(status)
 	othersRun := slices.ContainsFunc(summary.GetNodes(), func(n *sluicev1.NodeReport) bool { return !spec.Final(n.GetState()) })
-	if othersRun && !pool.DryRun && pool.Session.Confirm(ctx, summary) == nil {
+	if othersRun && pool.Session.Confirm(ctx, summary) == nil {
 		m.release()
 	}
 	return nil
