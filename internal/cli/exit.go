@@ -74,6 +74,8 @@ func explain(err error) string {
 		return text + " (the token comes from --token-file, SLUICE_TOKEN or the config file)"
 	case code == codes.Unimplemented:
 		return text + " (this server does not offer that call)"
+	case strings.HasSuffix(message, "unknown to this release") && code == codes.InvalidArgument, message == "node_name: is required":
+		return text + " (the server is too old for this request)"
 	case strings.Contains(message, "does not look like a TLS handshake"):
 		return text + " (if the server has no TLS, add --plaintext)"
 	case strings.Contains(message, "error reading server preface"):

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -107,6 +108,8 @@ func actionRemedy(action *sluicev1.Action) string {
 		return "add --drain to evict the pods first, or --allow-running-pods to delete them with the node"
 	case status.GetReason() == sluicev1.Reason_REASON_NODE_NOT_EMPTY:
 		return "move the pods yourself, or add --allow-running-pods to delete them with the node"
+	case status.GetReason() == sluicev1.Reason_REASON_INVALID_SPEC && spec.ByProviderID(s):
+		return "give the node's name, or upgrade the agent, which may be too old to find a node by its provider id"
 	case s.GetDrainPool() != nil && slices.ContainsFunc(status.GetNodes(), func(node *sluicev1.NodeReport) bool {
 		return node.GetReason() == sluicev1.Reason_REASON_CONDITION_NOT_MET
 	}):

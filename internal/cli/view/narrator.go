@@ -23,8 +23,9 @@ type Narrator struct {
 	terminal *Terminal
 
 	mu      sync.Mutex
-	actions []*tracked // of the actions that are not final, in order of appearance
-	height  int        // of the live view on the screen
+	actions []*tracked      // of the actions that are not final, in order of appearance
+	height  int             // of the live view on the screen
+	said    map[string]bool // the lines about a plan that have been printed
 }
 
 // A tracked is an action's latest snapshot, and what has been printed about it.
@@ -45,7 +46,7 @@ func (s *tracked) changed(topic, state string) bool {
 
 // NewNarrator returns a Narrator that writes to out, which is a terminal if one is given.
 func NewNarrator(out io.Writer, terminal *Terminal) *Narrator {
-	return &Narrator{out: out, terminal: terminal}
+	return &Narrator{out: out, terminal: terminal, said: map[string]bool{}}
 }
 
 // Sayf prints one line that stays.
@@ -192,6 +193,13 @@ func (n *Narrator) ending(s *tracked) []string {
 	}
 	if text := unschedulable(status); text != "" && s.changed("unschedulable", text) {
 		lines = append(lines, n.terminal.prose(yellow, s.line(text))...)
+	}
+	// The dry runs of several nodes are parts of one plan, and say much the same.
+	for line := range strings.Lines(shortfalls(status.GetPlan(), 0)) {
+		if !n.said[line] {
+			n.said[line] = true
+			lines = append(lines, n.terminal.prose(plain, strings.TrimSuffix(line, "\n"))...)
+		}
 	}
 	for _, line := range explain(s.action) {
 		lines = append(lines, n.terminal.prose(plain, "  "+Escape(line))...)

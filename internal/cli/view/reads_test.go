@@ -33,3 +33,15 @@ func TestReplacementsThatCannotStartShowEverywhere(t *testing.T) {
 		t.Errorf("list shows:\n%s", list)
 	}
 }
+
+func TestDryRunsThatShareAPlanSayOnceWhatItCannotModel(t *testing.T) {
+	var out bytes.Buffer
+	narrator := view.NewNarrator(&out, nil)
+	for _, action := range load(t, "dryRun", "dryRun") {
+		action.Status.Plan = load(t, "plan")[0].GetStatus().GetPlan()
+		narrator.Update(action)
+	}
+	if strings.Count(out.String(), "volcano") != 1 {
+		t.Errorf("got:\n%s", out.String())
+	}
+}

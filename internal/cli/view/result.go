@@ -25,9 +25,6 @@ func Result(action *sluicev1.Action, width int) string {
 	case s.GetDryRun():
 		details = podTable(status, width)
 	}
-	if s.GetDryRun() {
-		details += shortfalls(status.GetPlan(), width)
-	}
 	return details + Escape(outcome(action)) + "\n"
 }
 

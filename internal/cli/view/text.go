@@ -233,8 +233,10 @@ func tally(c *sluicev1.PodCounts, pods []*sluicev1.PodReport) string {
 
 // nodeTally is the tally of one node of a pool.
 func nodeTally(node *sluicev1.NodeReport, status *sluicev1.Status) string {
-	elsewhere := func(pod *sluicev1.PodReport) bool { return pod.GetNodeName() != node.GetName() }
-	return tally(node.GetCounts(), slices.DeleteFunc(slices.Clone(status.GetPods()), elsewhere))
+	return tally(node.GetCounts(), slices.DeleteFunc(slices.Clone(status.GetPods()), func(pod *sluicev1.PodReport) bool {
+		// A plan counts a pod that would wait its turn as evicted.
+		return pod.GetNodeName() != node.GetName() || held(pod) && node.GetCounts().GetRemaining() == 0
+	}))
 }
 
 // join is strings.Join without the empty parts.

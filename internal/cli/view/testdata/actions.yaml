@@ -129,6 +129,7 @@ plan:
     pods:
       - {namespace: shop, name: db-0, nodeName: worker-2, outcome: OUTCOME_BLOCKED, reason: REASON_DISRUPTION_BUDGET,
          message: is held by PodDisruptionBudget db, remedy: add a replica}
+      - {namespace: shop, name: web-1, nodeName: worker-1, outcome: OUTCOME_WAITING, reason: REASON_DISRUPTION_BUDGET}
       - {namespace: shop, name: cache, nodeName: worker-1, outcome: OUTCOME_LOST, reason: REASON_LOCAL_DATA, message: loses its emptyDir data}
     plan:
       moveCount: 3
