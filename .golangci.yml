@@ -112,6 +112,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/removal, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
         handlers-plan-and-kube:
@@ -126,6 +127,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: these meet only in model}
+            - {pkg: github.com/sluice/sluice/handlers/internal/removal, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: these meet only in model}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: these meet only in model}
         handlers-helpers:
@@ -134,13 +136,15 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/replace, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/removal, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
         handlers-engines:
-          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "!$test"]
+          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "${config-path}/handlers/internal/removal/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}
+            - {pkg: github.com/sluice/sluice/handlers/internal/removal, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
         handlers-action:

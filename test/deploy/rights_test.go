@@ -104,8 +104,14 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 	f.Budget("stubborn", "stubborn", harness.MinAvailable("1"))
 	f.StatefulSet("db", node, 1, withAttachedVolume(f, node))
 
-	// A dry run looks at which nodes a replacement's volumes allow.
-	s.Operator.Run(t, &sluicev1.ActionSpec{NodeName: node, DryRun: true, Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: &sluicev1.DrainNode{}}})
+	f.Pod("choosy", node, func(p *corev1.PodTemplateSpec) {
+		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+			LabelSelector: harness.Selector("rival"), NamespaceSelector: harness.Selector("rival"), TopologyKey: corev1.LabelHostname,
+		}}}}
+	})
+
+	// A plan reads only the kinds of object that some pod, or the drain's options, make matter.
+	s.Operator.Run(t, harness.Plan(&sluicev1.PlanRemoval{Nodes: []string{node}, Drain: &sluicev1.DrainNode{ReplaceFirst: true}}))
 	id := s.Operator.Create(t, harness.Delete(node, &sluicev1.DeleteNode{Drain: &sluicev1.DrainNode{
 		ReplaceFirst: true, SettleTime: durationpb.New(time.Millisecond), ConnectionDrain: durationpb.New(time.Millisecond),
 		EvictionTimeout: durationpb.New(5 * time.Second), Fallback: sluicev1.Fallback_FALLBACK_DELETE,
@@ -116,7 +122,8 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 		t.Fatalf("the delete ended as %v", status)
 	}
 
-	grants := granted(t, "--set", "rbac.replaceFirst=true")
+	// This one stands in where the right to list volumes has been taken away, which test/e2e tries.
+	grants := slices.DeleteFunc(granted(t, "--set", "rbac.replaceFirst=true"), func(g grant) bool { return g == grant{"get", "", "persistentvolumes", ""} })
 	harness.Await(t, func() error {
 		requests := append(s.Agent.Requests(t), standby.Requests(t)...)
 		if refused := requests.Where(func(r localcluster.Request) bool { return r.Code == http.StatusForbidden }); len(refused) > 0 {

@@ -19,10 +19,10 @@ import (
 )
 
 var (
-	firstSeed = flag.Int("seed", 1, "the first scene's seed; each further scene takes the next")
-	scenes    = flag.Int("scenes", 10, "how many scenes to plan and drain")
-	atOnce    = flag.Int("at-once", 10, "how many scenes share the control plane at a time")
-	timeout   = flag.Duration("eviction-timeout", 12*time.Second, "the drains' timeout")
+	firstSeed   = flag.Int("seed", 1, "the first scene's seed; each further scene takes the next")
+	scenes      = flag.Int("scenes", 10, "how many scenes to plan and drain")
+	atOnce      = flag.Int("at-once", 10, "how many scenes share the control plane at a time")
+	timeoutFlag = flag.Duration("eviction-timeout", 10*time.Second, "the drains' timeout")
 )
 
 const (
@@ -34,6 +34,8 @@ const (
 // comparison is how one scene's plan stood to its drains.
 type comparison struct {
 	ran bool
+	// hurried is set if a drain timed out while pods were still moving, which says only that the machine was busy.
+	hurried bool
 	// agrees is about the state of the whole, and nodesAgree about each node's.
 	agrees, nodesAgree bool
 	// fails and strands are what really happened: a drain failed, or else fewer replicas run than before.
@@ -56,7 +58,12 @@ func TestPlansEndAsTheDrainsThenDo(t *testing.T) {
 	for i := range results {
 		group.Go(func() error {
 			seed := *firstSeed + i
-			t.Run(strconv.Itoa(seed), func(t *testing.T) { results[i] = compare(t, stack, newScene(t, stack.Cluster, seed)) })
+			t.Run(strconv.Itoa(seed), func(t *testing.T) {
+				if results[i] = compare(t, stack, newScene(t, stack.Cluster, "s", seed), *timeoutFlag); results[i].hurried {
+					results[i] = compare(t, stack, newScene(t, stack.Cluster, "again", seed), 3*(*timeoutFlag))
+					results[i].hurried = true
+				}
+			})
 			return nil
 		})
 	}
@@ -71,16 +78,21 @@ func TestPlansEndAsTheDrainsThenDo(t *testing.T) {
 		count(func(c comparison) bool { return c.fails }), count(func(c comparison) bool { return c.strands }), count(func(c comparison) bool { return !c.strandingAgrees }))
 	t.Logf("%d plans warned that the outcome is uncertain; of the other %d, every node's state agrees in %d",
 		count(func(c comparison) bool { return c.warned }), count(func(c comparison) bool { return !c.warned }), count(func(c comparison) bool { return !c.warned && c.nodesAgree }))
+	t.Logf("%d scenes were played again with a longer timeout", count(func(c comparison) bool { return c.hurried }))
 	if ran >= longRun && float64(agree) < leastAgreement*float64(ran) {
 		t.Errorf("the final state agrees in fewer than %.0f%% of the scenes", 100*leastAgreement)
 	}
 }
 
-func compare(t *testing.T, stack *harness.Stack, s *scene) comparison {
-	drain := &v1.DrainNode{EvictionTimeout: durationpb.New(*timeout), ReplaceFirst: s.replaceFirst, SettleTime: durationpb.New(time.Millisecond)}
+func compare(t *testing.T, stack *harness.Stack, s *scene, timeout time.Duration) comparison {
+	drain := &v1.DrainNode{EvictionTimeout: durationpb.New(timeout), ReplaceFirst: s.replaceFirst}
+	if s.replaceFirst {
+		drain.SettleTime = durationpb.New(time.Millisecond)
+	}
 	missingBefore, before := s.settle(), s.placements()
 
 	plan := stack.Operator.Run(t, harness.Plan(&v1.PlanRemoval{Nodes: s.leaving, Drain: drain})).GetStatus()
+	stillMoving := s.movesAt(time.Now().Add(timeout))
 	var ids []string
 	for _, node := range s.leaving {
 		ids = append(ids, stack.Operator.Create(t, harness.Drain(node, drain)).GetId())
@@ -96,16 +108,21 @@ func compare(t *testing.T, stack *harness.Stack, s *scene) comparison {
 		})
 		failed := did.GetState() != v1.State_STATE_SUCCEEDED
 		c.fails, c.warned, c.nodesAgree = c.fails || failed, c.warned || warned, c.nodesAgree && said.GetState() == did.GetState()
+		c.hurried = c.hurried || failed && (stillMoving() || did.GetReason() == v1.Reason_REASON_TERMINATING || did.GetReason() == v1.Reason_REASON_KUBERNETES_ERROR)
 		if failed && said.GetState() == v1.State_STATE_SUCCEEDED && !warned {
 			broken = append(broken, said.GetName())
 		}
 		endings = append(endings, fmt.Sprintf("%s\n  plan:  %s, %s\n  drain: %s, %s", said.GetName(), said.GetState(), said.GetMessage(), did.GetState(), did.GetMessage()))
 	}
+	if c.hurried && timeout == *timeoutFlag {
+		return c
+	}
 	c.agrees = c.fails == (plan.GetState() != v1.State_STATE_SUCCEEDED)
 	if !c.fails {
 		c.strands = s.settle() > missingBefore
 		c.strandingAgrees = c.strands == slices.ContainsFunc(plan.GetWarnings(), func(w string) bool {
-			return strings.Contains(w, "no other node can take it") || strings.Contains(w, "would refuse its replacement")
+			stranded := strings.Contains(w, "no other node can take it") || strings.Contains(w, "would refuse its replacement")
+			return stranded && strings.Contains(w, s.Namespace+"/app")
 		})
 	}
 

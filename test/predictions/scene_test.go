@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -50,9 +51,9 @@ func (s *scene) tell(format string, args ...any) {
 	s.story = append(s.story, fmt.Sprintf(format, args...))
 }
 
-func newScene(t *testing.T, cluster *harness.Cluster, seed int) *scene {
+func newScene(t *testing.T, cluster *harness.Cluster, prefix string, seed int) *scene {
 	s := &scene{
-		Fixture: harness.NamedFixture(t, cluster, "s"+strconv.Itoa(seed)), Rand: rand.New(rand.NewPCG(uint64(seed), 0)),
+		Fixture: harness.NamedFixture(t, cluster, prefix+strconv.Itoa(seed)), Rand: rand.New(rand.NewPCG(uint64(seed), 0)),
 		t: t, client: cluster.Client, replicas: map[string]int32{},
 	}
 	t.Cleanup(s.clear)
@@ -243,11 +244,27 @@ func (s *scene) settle() (missing int32) {
 }
 
 func (s *scene) placements() string {
+	pods, err := s.client.CoreV1().Pods(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
+	if err != nil {
+		return err.Error()
+	}
 	var lines []string
-	for _, pod := range s.pods() {
-		lines = append(lines, pod.Name+" on "+pod.Spec.NodeName)
+	for _, pod := range pods.Items {
+		lines = append(lines, fmt.Sprintf("%s is %s on %s", pod.Name, pod.Status.Phase, pod.Spec.NodeName))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// movesAt returns a function that says, once the deadline has come, whether any pod changed just before it.
+func (s *scene) movesAt(deadline time.Time) func() bool {
+	moved := make(chan bool, 1)
+	timer := time.AfterFunc(time.Until(deadline)-2*quietFor, func() {
+		before := s.placements()
+		time.Sleep(time.Until(deadline) - quietFor/5) // A drain that has timed out gives pods back.
+		moved <- s.placements() != before
+	})
+	s.t.Cleanup(func() { timer.Stop() })
+	return sync.OnceValue(func() bool { return <-moved })
 }
 
 // clear keeps finished scenes from costing the scheduler, and the later plans, anything.

@@ -35,33 +35,35 @@ type Cluster struct {
 	gone, stopping map[*Pod]bool
 	// arrived has the pods that have been placed. The maps are its part of the Index's maps of the same names.
 	arrived        []*Pod
+	arrivedByLabel map[snapshot.Label][]*Pod
 	arrivedByOwner map[types.UID][]*Pod
 	arrivedByClaim map[types.NamespacedName][]*Pod
 	arrivedHolders map[*snapshot.Term][]*Pod
 	arrivedMatches map[*snapshot.Term]*selection
-	// changes has every pod that has come, begun to stop or gone, in order. Openings counts the changes that
-	// may let any pod in.
-	changes  []*Pod
-	openings int
-	charged  map[*snapshot.Quota]snapshot.Resources
+	// changes counts the pods that have come, begun to stop or gone, and changedAt has that count as of each
+	// pod's last change. Openings counts the changes that may let any pod in.
+	changes, openings int
+	changedAt         map[*Pod]int
+	charged           map[*snapshot.Quota]snapshot.Resources
 	// scratch and feasible are the memory of the attempt under way.
 	scratch  []int32
 	feasible []*host
 }
 
-// selection is those of the first few arrivals that a term selects.
+// selection is those of the first few arrivals that a term selects. If under is set, only arrivals with that label count.
 type selection struct {
-	seen int
-	pods []*Pod
+	under *snapshot.Label
+	seen  int
+	pods  []*Pod
 }
 
 // New starts a plan. Storage has to have the claims of the pods that will be placed.
 func New(x *Index, storage *snapshot.Storage, chance Chance) *Cluster {
 	return &Cluster{
 		Index: x, PDBs: x.view.Covering, storage: storage, chance: chance, hosts: slices.Clone(x.hosts),
-		gone: map[*Pod]bool{}, stopping: map[*Pod]bool{}, charged: map[*snapshot.Quota]snapshot.Resources{},
+		gone: map[*Pod]bool{}, changedAt: map[*Pod]int{}, stopping: map[*Pod]bool{}, charged: map[*snapshot.Quota]snapshot.Resources{},
 		arrivedByOwner: map[types.UID][]*Pod{}, arrivedByClaim: map[types.NamespacedName][]*Pod{},
-		arrivedHolders: map[*snapshot.Term][]*Pod{}, arrivedMatches: map[*snapshot.Term]*selection{},
+		arrivedHolders: map[*snapshot.Term][]*Pod{}, arrivedMatches: map[*snapshot.Term]*selection{}, arrivedByLabel: map[snapshot.Label][]*Pod{},
 	}
 }
 
@@ -78,8 +80,9 @@ func (c *Cluster) edit(index int) *host {
 	return c.hosts[index]
 }
 
-// Cordon marks nodes as leaving. Pending pods that would have gone there look for another.
-func (c *Cluster) Cordon(names ...string) {
+// Cordon marks nodes as leaving. Pending pods that would have gone there look for another, and it returns
+// those that find none.
+func (c *Cluster) Cordon(names ...string) (stuck []snapshot.Pod) {
 	var displaced []snapshot.Pod
 	for _, name := range names {
 		h := c.edit(c.byName[name])
@@ -91,11 +94,11 @@ func (c *Cluster) Cordon(names ...string) {
 			}
 		}
 	}
-	c.scheduleWaiting(displaced)
+	return c.scheduleWaiting(displaced)
 }
 
 // scheduleWaiting places the pods that exist and have no node, since they are ahead of any replacement.
-func (c *Cluster) scheduleWaiting(pods []snapshot.Pod) {
+func (c *Cluster) scheduleWaiting(pods []snapshot.Pod) (stuck []snapshot.Pod) {
 	type replica struct {
 		needs *snapshot.Needs
 		owner types.UID
@@ -104,10 +107,14 @@ func (c *Cluster) scheduleWaiting(pods []snapshot.Pod) {
 	for _, pod := range slices.SortedStableFunc(slices.Values(pods), func(a, b snapshot.Pod) int { return cmp.Compare(b.Needs.Priority, a.Needs.Priority) }) {
 		// Where another scheduler, or the one of devices, has left a pod pending, it may have its reasons.
 		needs, like := pod.Needs, replica{pod.Needs, pod.Owner.UID}
-		if !needs.Gated && needs.Scheduler == "" && !needs.Devices && !pod.Terminating() && !hopeless[like] {
-			hopeless[like] = c.Schedule(pod, "").Pod == nil && len(pod.Claims) == 0 && !pod.Unmanaged()
+		if needs.Gated || needs.Scheduler != "" || needs.Devices || pod.Terminating() {
+			continue
+		}
+		if hopeless[like] || c.Schedule(pod, "").Pod == nil {
+			stuck, hopeless[like] = append(stuck, pod), len(pod.Claims) == 0 && !pod.Unmanaged()
 		}
 	}
+	return stuck
 }
 
 // DeleteNode takes a node and its remaining pods out of the cluster.
@@ -132,7 +139,8 @@ func (c *Cluster) NodeOf(pod *Pod) (name string, stays bool) {
 // Stop marks a pod as terminating. It keeps its place until Remove.
 func (c *Cluster) Stop(pod *Pod) {
 	c.edit(pod.host)
-	c.stopping[pod], c.changes = true, append(c.changes, pod)
+	c.stopping[pod] = true
+	c.noteChange(pod)
 }
 
 // Stopping reports whether a pod has been told to go.
@@ -157,7 +165,8 @@ func (c *Cluster) Change(pod *Pod, to *model.Pod) *Pod {
 func (c *Cluster) takeOff(pod *Pod) {
 	h := c.edit(pod.host)
 	c.drop(h, pod)
-	c.gone[pod], c.changes = true, append(c.changes, pod)
+	c.gone[pod] = true
+	c.noteChange(pod)
 	if !h.leaving || pod.IgnoresCordon {
 		c.openings++
 	}
@@ -166,7 +175,12 @@ func (c *Cluster) takeOff(pod *Pod) {
 func (c *Cluster) put(on snapshot.Pod, index int) *Pod {
 	pod := &Pod{on, index}
 	c.add(c.edit(index), pod)
-	c.arrived, c.changes = append(c.arrived, pod), append(c.changes, pod)
+	c.noteChange(pod)
+	c.arrived = append(c.arrived, pod)
+	for key, value := range pod.Labels {
+		label := snapshot.Label{Key: key, Value: value}
+		c.arrivedByLabel[label] = append(c.arrivedByLabel[label], pod)
+	}
 	c.arrivedByOwner[pod.Owner.UID] = append(c.arrivedByOwner[pod.Owner.UID], pod)
 	for _, term := range pod.Needs.AntiAffinity {
 		c.arrivedHolders[term] = append(c.arrivedHolders[term], pod)
@@ -201,36 +215,68 @@ func (c *Cluster) usersOf(claim types.NamespacedName) iter.Seq[*Pod] {
 }
 
 func (c *Cluster) selectedBy(term *snapshot.Term) iter.Seq[*Pod] {
+	return c.present(c.selected(term), c.arrivalsOf(term))
+}
+
+func (c *Cluster) arrivalsOf(term *snapshot.Term) []*Pod {
 	s := c.arrivedMatches[term]
 	if s == nil {
 		s = &selection{}
+		required := snapshot.RequiredLabels(term.Selector)
+		if len(required) > 0 {
+			s.under = new(slices.MinFunc(required, func(a, b snapshot.Label) int { return cmp.Compare(len(c.byLabel()[a]), len(c.byLabel()[b])) }))
+		}
 		c.arrivedMatches[term] = s
 	}
-	for ; s.seen < len(c.arrived); s.seen++ {
-		if pod := c.arrived[s.seen]; c.selects(term, pod.Pod.Pod) {
+	candidates := c.arrived
+	if s.under != nil {
+		candidates = c.arrivedByLabel[*s.under]
+	}
+	for ; s.seen < len(candidates); s.seen++ {
+		if pod := candidates[s.seen]; c.selects(term, pod.Pod.Pod) {
 			s.pods = append(s.pods, pod)
 		}
 	}
-	return c.present(c.selected(term), s.pods)
+	return s.pods
 }
 
 // Moment is a point in a Cluster's history.
 type Moment struct{ changes, openings int }
 
 // Now returns the present Moment.
-func (c *Cluster) Now() Moment { return Moment{len(c.changes), c.openings} }
+func (c *Cluster) Now() Moment { return Moment{c.changes, c.openings} }
 
 // MayFit reports whether anything has happened since a pod found no node that could give it one.
 func (c *Cluster) MayFit(pod snapshot.Pod, since Moment) bool {
-	needs := pod.Needs
-	selectsOther := func(other *Pod) func(*snapshot.Term) bool {
-		return func(term *snapshot.Term) bool { return c.selects(term, other.Pod.Pod) }
+	switch {
+	case c.openings > since.openings:
+		return true
+	case c.changes == since.changes:
+		return false
+	case pod.IgnoresCordon:
+		return true
 	}
-	return c.openings > since.openings || slices.ContainsFunc(c.changes[since.changes:], func(other *Pod) bool {
-		return pod.IgnoresCordon ||
-			slices.ContainsFunc(needs.Affinity, selectsOther(other)) || slices.ContainsFunc(needs.AntiAffinity, selectsOther(other)) ||
-			slices.ContainsFunc(needs.Spread, func(s snapshot.Spread) bool { return s.Required && c.selects(s.Term, other.Pod.Pod) }) ||
-			slices.ContainsFunc(other.Needs.AntiAffinity, func(term *snapshot.Term) bool { return c.selects(term, pod.Pod) }) ||
-			slices.ContainsFunc(pod.Claims, func(claim string) bool { return slices.Contains(other.Claims, claim) })
-	})
+	// Thousands of pods may wait while thousands of others move, so each looks only at those that concern it.
+	changed := func(indexed, arrived []*Pod) bool {
+		since := func(other *Pod) bool { return c.hosts[other.host].owner == c && c.changedAt[other] > since.changes }
+		return slices.ContainsFunc(indexed, since) || slices.ContainsFunc(arrived, since)
+	}
+	selectsChanged := func(term *snapshot.Term) bool { return changed(c.selected(term), c.arrivalsOf(term)) }
+	for term := range c.repelling.Candidates(pod.Labels) {
+		if c.selects(term, pod.Pod) && changed(c.holders[term], c.arrivedHolders[term]) {
+			return true
+		}
+	}
+	needs := pod.Needs
+	return slices.ContainsFunc(needs.Affinity, selectsChanged) || slices.ContainsFunc(needs.AntiAffinity, selectsChanged) ||
+		slices.ContainsFunc(needs.Spread, func(s snapshot.Spread) bool { return s.Required && selectsChanged(s.Term) }) ||
+		slices.ContainsFunc(pod.Claims, func(name string) bool {
+			key := types.NamespacedName{Namespace: pod.Namespace, Name: name}
+			return changed(c.byClaim[key], c.arrivedByClaim[key])
+		})
+}
+
+func (c *Cluster) noteChange(pod *Pod) {
+	c.changes++
+	c.changedAt[pod] = c.changes
 }

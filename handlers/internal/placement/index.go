@@ -65,6 +65,13 @@ type Index struct {
 	repelling snapshot.SelectorIndex[*snapshot.Term]
 	holders   map[*snapshot.Term][]*Pod
 
+	// lowest is the lowest priority of any pod.
+	lowest int32
+	// Stuck are the pending pods that no node can take as things stand. Arriving counts, for each PDB, the
+	// pending pods that one can.
+	Stuck    []snapshot.Pod
+	Arriving map[*model.PDB]int
+
 	mu         sync.Mutex
 	verdicts   map[*snapshot.NodeRules]*verdicts
 	topologies map[string]*topology
@@ -102,20 +109,27 @@ func newIndex(view *snapshot.Cluster, details *snapshot.Details, imagined []Imag
 		})
 	})
 	c := New(x, details.Storage, Chance{})
-	if c.scheduleWaiting(view.Unscheduled); len(c.arrived) == 0 {
-		return x
+	stuck := c.scheduleWaiting(view.Unscheduled)
+	if len(c.arrived) > 0 {
+		x = arrange(view, details, c.hosts, func(h *host) (pods []snapshot.Pod) {
+			for _, pod := range h.pods {
+				pods = append(pods, pod.Pod)
+			}
+			return pods
+		})
 	}
-	return arrange(view, details, c.hosts, func(h *host) (pods []snapshot.Pod) {
-		for _, pod := range h.pods {
-			pods = append(pods, pod.Pod)
+	x.Stuck, x.Arriving = stuck, map[*model.PDB]int{}
+	for pod := range c.present(nil, c.arrived) {
+		for _, pdb := range view.Covering(pod.Pod.Pod) {
+			x.Arriving[pdb]++
 		}
-		return pods
-	})
+	}
+	return x
 }
 
 func arrange(view *snapshot.Cluster, details *snapshot.Details, from []*host, podsOf func(*host) []snapshot.Pod) *Index {
 	x := &Index{
-		view: view, details: details, byName: make(map[string]int, len(from)), resources: map[corev1.ResourceName]int{},
+		view: view, details: details, lowest: math.MaxInt32, byName: make(map[string]int, len(from)), resources: map[corev1.ResourceName]int{},
 		byOwner: map[types.UID][]*Pod{}, byClaim: map[types.NamespacedName][]*Pod{},
 		repelling: snapshot.SelectorIndex[*snapshot.Term]{}, holders: map[*snapshot.Term][]*Pod{},
 		verdicts: map[*snapshot.NodeRules]*verdicts{}, topologies: map[string]*topology{}, matches: map[*snapshot.Term][]*Pod{},
@@ -133,6 +147,7 @@ func arrange(view *snapshot.Cluster, details *snapshot.Details, from []*host, po
 	}
 	for _, pod := range view.Unscheduled {
 		x.learnTerms(pod)
+		x.lowest = min(x.lowest, pod.Needs.Priority)
 	}
 	for i, old := range from {
 		h := &host{Node: old.Node, index: i, limits: old.limits, free: make([]int64, len(x.resources)), lowest: math.MaxInt32, capacity: scoredOf(old.Allocatable)}
@@ -159,6 +174,7 @@ func (x *Index) learnTerms(pod snapshot.Pod) {
 
 func (x *Index) settle(h *host, pod *Pod) {
 	x.add(h, pod)
+	x.lowest = min(x.lowest, pod.Needs.Priority)
 	x.all, x.byOwner[pod.Owner.UID] = append(x.all, pod), append(x.byOwner[pod.Owner.UID], pod)
 	for _, term := range pod.Needs.AntiAffinity {
 		x.holders[term] = append(x.holders[term], pod)

@@ -96,7 +96,8 @@ func move(t *testing.T, all objects) (outcome string, doubts []placement.Doubt) 
 	}
 	result := c.Schedule(old.Pod, "a0")
 	if result.Pod == nil {
-		return result.Obstacle, nil
+		obstacle, _ := c.Explain(old.Pod)
+		return obstacle, nil
 	}
 	node, _ := c.NodeOf(result.Pod)
 	outcome = "on " + node

@@ -19,7 +19,7 @@ type preemption struct {
 
 // preempt returns the cheapest way to make room, or nil.
 func (a *attempt) preempt() (best *preemption) {
-	if a.pod.Needs.NeverPreempts {
+	if a.pod.Needs.NeverPreempts || a.pod.Needs.Priority <= a.lowest {
 		return nil
 	}
 	found, ties := 0, 0

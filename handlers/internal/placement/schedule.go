@@ -19,10 +19,8 @@ const (
 
 // Result is what became of a pod that was to be scheduled.
 type Result struct {
-	// Pod is nil if it found no node. Obstacle then says why, and Short whether more capacity would help.
-	Pod      *Pod
-	Obstacle string
-	Short    bool
+	// Pod is nil if it found no node.
+	Pod *Pod
 	// Victims have been preempted, and are gone.
 	Victims []*Pod
 }
@@ -67,7 +65,7 @@ func (c *Cluster) Schedule(pod snapshot.Pod, from string) Result {
 	}
 	a := c.attempt(pod)
 	if a.volumes.obstacle != "" {
-		return Result{Obstacle: nowhere + a.volumes.obstacle}
+		return Result{}
 	}
 	if c.chance.Rand != nil && !pod.IgnoresCordon {
 		start = c.chance.Rand.IntN(len(c.hosts))
@@ -83,7 +81,13 @@ func (c *Cluster) Schedule(pod snapshot.Pod, from string) Result {
 		}
 		return Result{Pod: c.put(pod, best.host), Victims: best.victims}
 	}
-	return a.explain()
+	return Result{}
+}
+
+// Explain says why a pod has found no node, and whether more capacity would help. It looks at every node, so
+// it is not for each of a pod's tries.
+func (c *Cluster) Explain(pod snapshot.Pod) (obstacle string, short bool) {
+	return c.attempt(pod).explain()
 }
 
 // Locate says why no node that stays could take a pod in this one's place, or "". It changes nothing
@@ -101,14 +105,10 @@ func (c *Cluster) Locate(pod *Pod) (obstacle string) {
 	a := c.attempt(pod.Pod)
 	staysAway := *a.verdicts
 	staysAway.toleratesCordon, a.verdicts = false, &staysAway
-	switch {
-	case a.volumes.obstacle != "":
-		return nowhere + a.volumes.obstacle
-	case len(a.search(0)) > 0 || a.preempt() != nil:
-		return ""
-	default:
-		return a.explain().Obstacle
+	if a.volumes.obstacle != "" || len(a.search(0)) == 0 && a.preempt() == nil {
+		obstacle, _ = a.explain()
 	}
+	return obstacle
 }
 
 func (a *attempt) search(start int) []*host {
@@ -165,7 +165,10 @@ func (a *attempt) objection(h *host) string {
 }
 
 // explain counts the nodes that stay by their first objection.
-func (a *attempt) explain() Result {
+func (a *attempt) explain() (obstacle string, short bool) {
+	if a.volumes.obstacle != "" {
+		return nowhere + a.volumes.obstacle, false
+	}
 	type tally struct {
 		objection string
 		nodes     int
@@ -175,7 +178,7 @@ func (a *attempt) explain() Result {
 	for i, r := range a.pod.Needs.Requests {
 		shortOf[i] = "short of free " + strings.Replace(string(r.Name), "cpu", "CPU", 1)
 	}
-	short, otherwise := false, false
+	otherwise := false
 	for _, h := range a.hosts {
 		if h.leaving {
 			continue
@@ -183,7 +186,7 @@ func (a *attempt) explain() Result {
 		objection := a.verdicts.objection(h.index)
 		if objection == "" {
 			if objection = a.objection(h); objection == "" {
-				objection, short = shortOf[a.lacks(h)], true
+				objection, short = shortOf[max(a.lacks(h), 0)], true
 			} else {
 				otherwise = true
 			}
@@ -203,5 +206,5 @@ func (a *attempt) explain() Result {
 			parts = append(parts, fmt.Sprintf("%d nodes are %s", t.nodes, t.objection))
 		}
 	}
-	return Result{Obstacle: nowhere + cmp.Or(strings.Join(parts, "; "), "there is none"), Short: short || !otherwise}
+	return nowhere + cmp.Or(strings.Join(parts, "; "), "there is none"), short || !otherwise
 }

@@ -39,6 +39,9 @@ func (w *world) describe(result *Plan, endings map[string][]ending) {
 		d.status, d.Staying = report.Forecast(f), f.Last.Staying()
 		if f.Last.Phase == plan.Failed {
 			d.Err = halt.Failed(d.status.GetReason(), "%s", d.status.GetMessage())
+		} else if m := w.awaitedInVain(f); m != nil {
+			d.Err = halt.Failed(sluicev1.Reason_REASON_UNSCHEDULABLE, "the node would be emptied, but %s %s would not be as ready as before: %s: %s",
+				m.old.Owner.Kind, m.old.Owner.Name, m.old, w.explain(m))
 		}
 		for _, m := range moves[f.Node] {
 			d.addMove(m)
@@ -65,7 +68,10 @@ func (d *description) warn(pod fmt.Stringer, text string) {
 }
 
 func (d *description) addMove(m *move) {
-	entry := &sluicev1.Move{Namespace: m.old.Namespace, Name: m.old.Name, FromNode: m.old.Node, ToNode: m.to, Obstacle: m.obstacle}
+	entry := &sluicev1.Move{Namespace: m.old.Namespace, Name: m.old.Name, FromNode: m.old.Node, ToNode: m.to}
+	if m.to == "" && !m.expendable() {
+		entry.Obstacle = d.explain(m)
+	}
 	for _, victim := range m.victims {
 		entry.Preempts = append(entry.Preempts, victim.String())
 		if !victim.Unmanaged() || victim.Node == "" {

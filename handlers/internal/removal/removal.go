@@ -5,6 +5,7 @@
 package removal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -27,7 +28,9 @@ const (
 	// A plan whose outcome may be up to chance is run again in other orders, as often as its effort pays for.
 	minReruns, maxReruns = 2, 48
 	// Effort is counted in nodes looked at, so that the same cluster always gives the same plan.
-	fullEffort, podWork, searchWork = 40_000, 15, 100
+	fullEffort, podWork, searchWork, countWork = 40_000, 15, 100, 10
+	// maxStuck is how many of the pods that are already unschedulable are tried again as others move.
+	maxStuck = 100
 )
 
 // Planner makes plans on one snapshot. It is not safe for concurrent use.
@@ -37,8 +40,9 @@ type Planner struct {
 	// Admit returns the options that a node would be drained with. If its drain would not start, it returns
 	// the error, and any status, that it would end with.
 	Admit func(*corev1.Node, []*model.Pod) (plan.Options, *sluicev1.Status, error)
-	// Deletes is set if each node is deleted once it has been drained.
-	Deletes bool
+	// Deletes is set if each node is deleted once it has been drained, and WaitsForWorkloads if a drain succeeds
+	// only once its pods' controllers are as ready as before.
+	Deletes, WaitsForWorkloads bool
 
 	policies *replace.NetworkPolicies
 }
@@ -117,15 +121,11 @@ type ending struct {
 }
 
 // explore runs the plan, and again in other orders and with other choices of node if those could matter. It
-// returns a run with the states that came up most, and how each node ended in every run.
+// returns a run with the outcome that came up most, and how each node ended in every run.
 func (p *planning) explore(ctx context.Context, effort int) (likeliest *world, endings map[string][]ending, err error) {
-	type outcome struct {
-		first *world
-		votes int
-	}
 	var (
-		outcomes = map[string]*outcome{}
-		best     *outcome
+		outcomes []outcome
+		votes    = map[string]int{}
 	)
 	endings = map[string][]ending{}
 	for run, runs := 0, 1; run < runs; run++ {
@@ -137,29 +137,40 @@ func (p *planning) explore(ctx context.Context, effort int) (likeliest *world, e
 		if err := w.run(); err != nil {
 			return nil, nil, err
 		}
-		var failures strings.Builder
+		var failed, stranding []int
 		for i, e := range w.endings() {
 			name := p.leaving[i].Name
 			if endings[name] = append(endings[name], e); e.failed {
-				fmt.Fprint(&failures, i, " ")
+				failed = append(failed, i)
+			}
+			if e.stranded > 0 {
+				stranding = append(stranding, i)
 			}
 		}
-		if run == 0 && (w.cluster.Contested || failures.Len() > 0 && len(p.leaving) > 1) {
-			runs += min(max(effort/w.work, minReruns), maxReruns)
+		if run == 0 && (w.cluster.Contested || len(failed) > 0 && len(p.leaving) > 1) {
+			runs += min(max(effort/max(w.work, 1), minReruns), maxReruns)
 		}
 		if chance.AnyNode {
 			continue // Such a run shows what may happen, but not what is likely to.
 		}
-		o := outcomes[failures.String()]
-		if o == nil {
-			o = &outcome{first: w}
-			outcomes[failures.String()] = o
+		o := outcome{w, [...]string{fmt.Sprint(len(failed) > 0), fmt.Sprint(failed), fmt.Sprint(failed, len(stranding) > 0)}}
+		for _, key := range o.keys {
+			votes[key]++
 		}
-		if o.votes++; best == nil || o.votes > best.votes {
-			best = o
+		if !slices.ContainsFunc(outcomes, func(other outcome) bool { return other.keys == o.keys }) {
+			outcomes = append(outcomes, o)
 		}
 	}
-	return best.first, endings, nil
+	return slices.MaxFunc(outcomes, func(a, b outcome) int {
+		return slices.CompareFunc(a.keys[:], b.keys[:], func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
+	}).first, endings, nil
+}
+
+// outcome is the first run to end in some way. Its keys are what the runs vote on, in order: whether any drain
+// fails, which do, and whether any pod finds no node.
+type outcome struct {
+	first *world
+	keys  [3]string
 }
 
 func (w *world) run() error {
@@ -174,7 +185,7 @@ func (w *world) run() error {
 func (w *world) endings() []ending {
 	stranded := map[string][]string{}
 	for _, m := range w.waiting {
-		if !m.expendable() {
+		if !m.pending && !placeholder(m.old) {
 			stranded[m.cause] = append(stranded[m.cause], string(m.old.Owner.UID))
 		}
 	}
@@ -192,7 +203,22 @@ func (w *world) endings() []ending {
 	return endings
 }
 
-func (w *world) fails(f *plan.Forecast) bool { return f.Last.Phase == plan.Failed }
+func (w *world) fails(f *plan.Forecast) bool {
+	return f.Last.Phase == plan.Failed || w.awaitedInVain(f) != nil
+}
+
+// awaitedInVain returns a replacement that wait_for_workloads would wait for, and that would never run.
+func (w *world) awaitedInVain(f *plan.Forecast) *move {
+	if !w.WaitsForWorkloads {
+		return nil
+	}
+	for _, m := range w.waiting {
+		if m.old.Ready && m.old.Owner.Kind != "Job" && slices.ContainsFunc(f.Gone, func(t *plan.TrackedPod) bool { return t.Owner == m.old.Owner }) {
+			return m
+		}
+	}
+	return nil
+}
 
 // expendable reports whether the move is that of a placeholder which has made way, as it was meant to.
 func (m *move) expendable() bool { return m.preempted && placeholder(m.old) }

@@ -35,7 +35,8 @@ func must[T any](value T, err error) T {
 
 func newPlanner(view *snapshot.Cluster, drain *v1.DrainNode) *removal.Planner {
 	options := must(plan.NewOptions(drain))
-	return &removal.Planner{View: view, Admit: func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }}
+	admit := func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }
+	return &removal.Planner{View: view, Admit: admit, WaitsForWorkloads: drain.GetWaitForWorkloads()}
 }
 
 // leaving returns the nodes of zone a.
@@ -65,6 +66,13 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 	surge := &v1.DrainNode{ReplaceFirst: true}
 	web := func(replicas int32, more ...runtime.Object) objects {
 		return append(more, a0, b0, st.Deployment("web", replicas), st.ReplicaSet("web"))
+	}
+	shortOfOne := st.PDB("web", 1, 1)
+	shortOfOne.Status.ExpectedPods = 2
+	joinsDB := func(p *corev1.Pod) {
+		p.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: st.App("db"), TopologyKey: corev1.LabelHostname}},
+		}}
 	}
 	const uncertain = "the outcome is uncertain"
 
@@ -100,6 +108,13 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 		{"minReadySeconds outlasts the timeout", surge, objects{
 			a0, b0, st.Pod("web-0", "a0"), st.ReplicaSet("web"), st.Deployment("web", 1, func(d *appsv1.Deployment) { d.Spec.MinReadySeconds = 3600 }),
 		}, "REPLACEMENT, 0 stranded", []string{"minReadySeconds"}},
+		{"wait_for_workloads waits in vain", &v1.DrainNode{WaitForWorkloads: true}, objects{a0, st.Pod("web-0", "a0")},
+			"UNSCHEDULABLE, 1 stranded", []string{"as ready as before"}},
+		{"a pending pod refills the PDB", nil, objects{a0, b0, st.Pod("web-0", "a0"), st.Pod("web-1", "", cpu("3")), shortOfOne},
+			"ok, 0 stranded", nil},
+		{"so does one that fits only once another has moved", nil, objects{
+			a0, b0, st.Pod("db-0", "a0"), st.Pod("web-0", "a0", cpu("3")), st.Pod("web-1", "", cpu("500m"), joinsDB), shortOfOne, b1,
+		}, "ok, 0 stranded", nil},
 		{"a pod comes back", nil, objects{a0, st.Pod("web-0", "a0", func(p *corev1.Pod) {
 			p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		})}, "ok, 0 stranded", []string{"put back on the cordoned node"}},

@@ -125,7 +125,7 @@ func (w *world) followSurges(now time.Time) {
 		case ready < s.want:
 			replacement = plan.Replacement{Why: "its Deployment's other pods are not Ready"}
 			if i := slices.IndexFunc(w.waiting, func(m *move) bool { return slices.Contains(s.sets, m.old.Owner.UID) }); i >= 0 {
-				replacement.Why = w.waiting[i].obstacle
+				replacement.Why = w.explain(w.waiting[i])
 			}
 		case s.told != nil && !s.told.Available.IsZero():
 			continue

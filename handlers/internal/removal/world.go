@@ -48,12 +48,14 @@ type move struct {
 	// cause is the node whose drain led to it. For a pod that was preempted, that is not the pod's own.
 	cause     string
 	preempted bool
+	// pending is set if the pod itself was already waiting for a node.
+	pending bool
 	// ready says whether the new pod will turn Ready.
 	ready bool
 
 	admitted, tried bool
 	triedAt         placement.Moment
-	// Either to or obstacle is set once it has been tried.
+	// to is the new pod's node. Obstacle is set by a quota's refusal, and otherwise with short by explain.
 	to, obstacle string
 	short        bool
 	victims      []*placement.Pod
@@ -78,7 +80,13 @@ func (p *planning) newWorld(ctx context.Context, chance placement.Chance) *world
 		w.forecasts, names = append(w.forecasts, plan.NewForecast(d, node.Name, node.pods)), append(names, node.Name)
 		w.work += podWork * len(node.pods)
 	}
-	w.cluster.Cordon(names...)
+	displaced := w.cluster.Cordon(names...)
+	for _, pod := range slices.Concat(displaced, p.index.Stuck[:min(len(p.index.Stuck), maxStuck)]) {
+		w.waiting = append(w.waiting, &move{old: pod, pending: true, ready: true, admitted: true, tried: true, triedAt: w.cluster.Now()})
+	}
+	for _, m := range w.waiting[:len(displaced)] {
+		w.recount(m.successor().Pod, -1) // Its PDBs were expecting it.
+	}
 	for _, name := range names {
 		for _, pod := range w.cluster.PodsOn(name) {
 			if w.residents[pod.UID] = pod; pod.Detached != nil && !pod.Terminating() {
@@ -94,6 +102,9 @@ func (w *world) PDBs(pod *model.Pod) []*model.PDB {
 	for i, pdb := range pdbs {
 		if w.pdbs[pdb] == nil {
 			w.pdbs[pdb] = new(*pdb)
+			if arriving := w.index.Arriving[pdb]; arriving > 0 {
+				w.adjust(w.pdbs[pdb], arriving)
+			}
 		}
 		pdbs[i] = w.pdbs[pdb]
 	}
@@ -106,11 +117,15 @@ func (w *world) recount(pod *model.Pod, by int) {
 		return
 	}
 	for _, b := range w.PDBs(pod) {
-		w.edits++
-		b.Healthy, b.Version = b.Healthy+by, "'"+strconv.Itoa(w.edits)
-		if b.Fault == "" && b.Expected > 0 {
-			b.Allowed = max(b.Healthy-b.Desired, 0)
-		}
+		w.adjust(b, by)
+	}
+}
+
+func (w *world) adjust(b *model.PDB, healthy int) {
+	w.edits++
+	b.Healthy, b.Version = b.Healthy+healthy, "'"+strconv.Itoa(w.edits)
+	if b.Fault == "" && b.Expected > 0 {
+		b.Allowed = max(b.Healthy-b.Desired, 0)
 	}
 }
 
@@ -253,13 +268,13 @@ func (w *world) schedule(m *move) (placed bool) {
 		m.admitted = true
 	}
 	result := w.cluster.Schedule(pod, m.old.Node)
-	m.tried, m.triedAt, m.obstacle, m.short, m.victims = true, w.cluster.Now(), result.Obstacle, result.Short, result.Victims
-	if w.work += podWork + min(len(w.View.Nodes), searchWork); result.Pod == nil {
+	m.tried, m.triedAt, m.victims = true, w.cluster.Now(), result.Victims
+	if w.work += podWork + min(len(w.View.Nodes), searchWork) + len(w.View.Nodes)/countWork; result.Pod == nil {
 		w.work += len(w.View.Nodes)
 		return false
 	}
 	m.to, _ = w.cluster.NodeOf(result.Pod)
-	pod.Node = m.to
+	pod.Node, m.obstacle = m.to, ""
 	for _, victim := range m.victims {
 		w.preempted(victim, m.cause)
 	}
@@ -269,6 +284,14 @@ func (w *world) schedule(m *move) (placed bool) {
 		w.residents[pod.UID], w.news = result.Pod, append(w.news, plan.Change{Pod: pod.Pod})
 	}
 	return true
+}
+
+// explain says why a replacement is still waiting.
+func (w *world) explain(m *move) string {
+	if m.admitted && m.obstacle == "" {
+		m.obstacle, m.short = w.cluster.Explain(m.successor())
+	}
+	return m.obstacle
 }
 
 func (w *world) preempted(victim *placement.Pod, cause string) {
@@ -283,7 +306,7 @@ func (w *world) preempted(victim *placement.Pod, cause string) {
 	// A replacement that is preempted in turn is still the same move.
 	for _, m := range w.moves {
 		if m.to != "" && m.to == victim.Node && m.old.UID == victim.UID {
-			m.to, m.admitted, m.tried, m.obstacle = "", false, false, "it would be preempted"
+			m.to, m.admitted, m.tried = "", false, false
 			w.waiting = append(w.waiting, m)
 			return
 		}
@@ -294,7 +317,7 @@ func (w *world) preempted(victim *placement.Pod, cause string) {
 }
 
 func (w *world) End(f *plan.Forecast) {
-	if w.Deletes && f.Last.Phase == plan.Drained && len(model.Workloads(f.Last.Staying())) == 0 {
+	if w.Deletes && !w.fails(f) && len(model.Workloads(f.Last.Staying())) == 0 {
 		w.cluster.DeleteNode(f.Node)
 		w.changed = true
 	}

@@ -35,7 +35,9 @@ func (h Handler) Planner(a *action.Attempt, kind string, cluster *snapshot.Clust
 		}
 		return a.Gate.Narrow(request), status, err
 	}
-	return &removal.Planner{API: h.Client(a), View: cluster, Admit: admit, Deletes: kind == spec.KindDelete}, err
+	return &removal.Planner{
+		API: h.Client(a), View: cluster, Admit: admit, Deletes: kind == spec.KindDelete, WaitsForWorkloads: h.Spec.GetWaitForWorkloads(),
+	}, err
 }
 
 // predict makes the attempt's progress its node's part of a plan, and returns the pods that would stay.
