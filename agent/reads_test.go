@@ -31,7 +31,7 @@ func byProviderID(action, token string) *sluicev1.Lease {
 }
 
 func TestWaitsTakeNoSlotAndNoLock(t *testing.T) {
-	scenario(t, func(t *testing.T, r *rig) {
+	scenario(t, func(_ *testing.T, r *rig) {
 		for _, token := range []string{"w1", "w2", "w3"} {
 			wait := lease(token, token, "n1")
 			wait.Spec.Kind = &sluicev1.ActionSpec_WaitForNodes{WaitForNodes: &sluicev1.WaitForNodes{}}
