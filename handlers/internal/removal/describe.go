@@ -44,7 +44,10 @@ func (w *world) describe(result *Plan, endings map[string][]ending) {
 				m.old.Owner.Kind, m.old.Owner.Name, m.old, w.explain(m))
 		}
 		for _, m := range moves[f.Node] {
-			d.addMove(m)
+			// Explaining a pod takes a look at every node, and a verdict names only the first.
+			if !w.onlyIfClean || d.stranded == nil {
+				d.addMove(m)
+			}
 		}
 		for _, o := range outages[f.Node] {
 			d.addOutage(o, f)

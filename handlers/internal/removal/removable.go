@@ -85,8 +85,9 @@ type Survey struct {
 	notModeled []string
 }
 
-// NewSurvey makes no request.
+// NewSurvey makes no request. The planner is the survey's from then on.
 func NewSurvey(p *Planner) *Survey {
+	p.onlyIfClean = true
 	return &Survey{planner: p, effort: fullEffort * thoroughUpTo / max(len(p.View.Nodes), thoroughUpTo), verdicts: map[*snapshot.Node]*sluicev1.Removability{}}
 }
 

@@ -7,7 +7,6 @@ package removal
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -44,7 +43,9 @@ type Planner struct {
 	// only once its pods' controllers are as ready as before.
 	Deletes, WaitsForWorkloads bool
 
-	policies *replace.NetworkPolicies
+	// onlyIfClean is set for a caller that gives up on nodes as soon as one run has gone wrong.
+	onlyIfClean bool
+	policies    *replace.NetworkPolicies
 }
 
 func (p *Planner) networkPolicies() *replace.NetworkPolicies {
@@ -122,10 +123,13 @@ type ending struct {
 
 // explore runs the plan, and again in other orders and with other choices of node if those could matter. It
 // returns a run with the outcome that came up most, and how each node ended in every run.
+//
+// The runs do not vote on which drain fails. That is often a toss-up, and dry runs of the same nodes that
+// get different snapshots could then each say that it is the other's.
 func (p *planning) explore(ctx context.Context, effort int) (likeliest *world, endings map[string][]ending, err error) {
 	var (
-		outcomes []outcome
-		votes    = map[string]int{}
+		first [outcomes]*world
+		votes [outcomes]int
 	)
 	endings = map[string][]ending{}
 	for run, runs := 0, 1; run < runs; run++ {
@@ -137,40 +141,52 @@ func (p *planning) explore(ctx context.Context, effort int) (likeliest *world, e
 		if err := w.run(); err != nil {
 			return nil, nil, err
 		}
-		var failed, stranding []int
+		worst := succeeds
 		for i, e := range w.endings() {
 			name := p.leaving[i].Name
-			if endings[name] = append(endings[name], e); e.failed {
-				failed = append(failed, i)
-			}
-			if e.stranded > 0 {
-				stranding = append(stranding, i)
-			}
+			endings[name], worst = append(endings[name], e), max(worst, e.outcome())
 		}
-		if run == 0 && (w.cluster.Contested || len(failed) > 0 && len(p.leaving) > 1) {
+		if p.onlyIfClean && run == 0 && worst != succeeds {
+			return w, endings, nil
+		}
+		if run == 0 && (w.cluster.Contested || worst == fails && len(p.leaving) > 1) {
 			runs += min(max(effort/max(w.work, 1), minReruns), maxReruns)
 		}
-		if chance.AnyNode {
-			continue // Such a run shows what may happen, but not what is likely to.
-		}
-		o := outcome{w, [...]string{fmt.Sprint(len(failed) > 0), fmt.Sprint(failed), fmt.Sprint(failed, len(stranding) > 0)}}
-		for _, key := range o.keys {
-			votes[key]++
-		}
-		if !slices.ContainsFunc(outcomes, func(other outcome) bool { return other.keys == o.keys }) {
-			outcomes = append(outcomes, o)
+		// A run on any nodes shows what may happen, but not what is likely to.
+		if !chance.AnyNode {
+			first[worst] = cmp.Or(first[worst], w)
+			votes[worst]++
 		}
 	}
-	return slices.MaxFunc(outcomes, func(a, b outcome) int {
-		return slices.CompareFunc(a.keys[:], b.keys[:], func(a, b string) int { return cmp.Compare(votes[a], votes[b]) })
-	}).first, endings, nil
+	switch {
+	case votes[fails] >= votes[strands]+votes[succeeds]:
+		return first[fails], endings, nil
+	case votes[strands] >= votes[succeeds]:
+		return first[strands], endings, nil
+	default:
+		return first[succeeds], endings, nil
+	}
 }
 
-// outcome is the first run to end in some way. Its keys are what the runs vote on, in order: whether any drain
-// fails, which do, and whether any pod finds no node.
-type outcome struct {
-	first *world
-	keys  [3]string
+// outcome is how drains end, from the best to the worst.
+type outcome int
+
+const (
+	succeeds outcome = iota
+	strands
+	fails
+	outcomes
+)
+
+func (e ending) outcome() outcome {
+	switch {
+	case e.failed:
+		return fails
+	case e.stranded > 0:
+		return strands
+	default:
+		return succeeds
+	}
 }
 
 func (w *world) run() error {
