@@ -4,6 +4,7 @@ import (
 	"context"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,6 +54,11 @@ func (c *Client) ReplicaSets() Source[*appsv1.ReplicaSet] {
 // Deployments selects every Deployment, for a list only.
 func (c *Client) Deployments() Source[*appsv1.Deployment] {
 	return listOnly[*appsv1.Deployment](c.apps.Deployments(metav1.NamespaceAll), listDeployments)
+}
+
+// Jobs selects every Job, for a list only.
+func (c *Client) Jobs() Source[*batchv1.Job] {
+	return listOnly[*batchv1.Job](c.batch.Jobs(metav1.NamespaceAll), listJobs)
 }
 
 // ServicesIn lists a namespace's Services.

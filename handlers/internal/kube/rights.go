@@ -41,6 +41,8 @@ var (
 	createEvents        = Right{"create", "", "events", "", byDefault}
 	getReplicaSets      = Right{"get", "apps", "replicasets", "", byDefault}
 	getDeployments      = Right{"get", "apps", "deployments", "", byDefault}
+	getStatefulSets     = Right{"get", "apps", "statefulsets", "", byDefault}
+	getJobs             = Right{"get", "batch", "jobs", "", byDefault}
 	listServices        = Right{"list", "", "services", "", byDefault}
 	patchPods           = Right{"patch", "", "pods", "", byReplaceFirst}
 	listNetworkPolicies = Right{"list", "networking.k8s.io", "networkpolicies", "", byReplaceFirst}
@@ -56,8 +58,9 @@ var (
 	listNamespaces     = Right{"list", "", "namespaces", "", byDefault}
 	listReplicaSets    = Right{"list", "apps", "replicasets", "", byDefault}
 	listDeployments    = Right{"list", "apps", "deployments", "", byDefault}
+	listJobs           = Right{"list", "batch", "jobs", "", byDefault}
 
-	optionalRights = []Right{listClaims, listVolumes, listStorageClasses, listCSINodes, listQuotas, listNamespaces, listReplicaSets, listDeployments}
+	optionalRights = []Right{listClaims, listVolumes, listStorageClasses, listCSINodes, listQuotas, listNamespaces, listReplicaSets, listDeployments, listJobs}
 )
 
 // Optional reports whether the handlers carry on without the right. A refusal of it is not retried.
@@ -69,6 +72,6 @@ func Rights() []Right {
 		getNodes, listNodes, watchNodes, patchNodes, deleteNodes,
 		listPods, watchPods, deletePods, evictPods, markPods,
 		listPDBs, watchPDBs, listAttachments, watchAttachments, getClaims, getVolumes,
-		createEvents, getReplicaSets, getDeployments, listServices, patchPods, listNetworkPolicies,
+		createEvents, getReplicaSets, getDeployments, getStatefulSets, getJobs, listServices, patchPods, listNetworkPolicies,
 	}, optionalRights...)
 }

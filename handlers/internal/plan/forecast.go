@@ -18,7 +18,7 @@ import (
 // A World stands in for the rest of the cluster while drains are simulated. Webhooks agree in it, and
 // nothing happens but what the drains cause.
 type World interface {
-	// Ask answers Replace, Disconnect and Locate. A pod that it detaches is owed a replacement.
+	// Ask answers Replace, Disconnect, Locate and Examine. A pod that it detaches is owed a replacement.
 	Ask(Step) (Answer, error)
 	// PDBs returns those whose selectors match a pod. The World keeps them up to date.
 	PDBs(*model.Pod) []*model.PDB
@@ -221,7 +221,7 @@ func (m *simulation) carryOut(f *Forecast, step Step) (err error) {
 		if answer.Kind = f.pdbAnswer(pod); answer.Kind == model.Granted {
 			answer, err = m.Ask(step)
 		}
-	case Replace, Locate:
+	case Replace, Locate, Examine:
 		answer, err = m.Ask(step)
 	case Reconnect:
 		reconnected := *pod

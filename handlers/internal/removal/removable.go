@@ -30,6 +30,7 @@ var remedies = map[sluicev1.Reason]string{
 	sluicev1.Reason_REASON_OPTED_OUT:       "remove the opt-out",
 	sluicev1.Reason_REASON_UNMANAGED:       "move it yourself, or drain the node if it may be lost",
 	sluicev1.Reason_REASON_LOCAL_DATA:      "save the data, or drain the node if it may be lost",
+	sluicev1.Reason_REASON_JOB_WOULD_FAIL:  "let the Job finish, or drain the node if it may fail",
 	sluicev1.Reason_REASON_NOT_SELECTED:    "drain without pod_selector",
 	sluicev1.Reason_REASON_VOLUME_ATTACHED: "check the volume's CSI driver",
 	sluicev1.Reason_REASON_UNSUPPORTED:     "upgrade the agent",

@@ -39,9 +39,8 @@ type Planner struct {
 	// Admit returns the options that a node would be drained with. If its drain would not start, it returns
 	// the error, and any status, that it would end with.
 	Admit func(*corev1.Node, []*model.Pod) (plan.Options, *sluicev1.Status, error)
-	// Deletes is set if each node is deleted once it has been drained, and WaitsForWorkloads if a drain succeeds
-	// only once its pods' controllers are as ready as before.
-	Deletes, WaitsForWorkloads bool
+	// Deletes is set if each node is deleted once it has been drained.
+	Deletes bool
 
 	// onlyIfClean is set for a caller that gives up on nodes as soon as one run has gone wrong.
 	onlyIfClean bool
@@ -225,11 +224,11 @@ func (w *world) fails(f *plan.Forecast) bool {
 
 // awaitedInVain returns a replacement that wait_for_workloads would wait for, and that would never run.
 func (w *world) awaitedInVain(f *plan.Forecast) *move {
-	if !w.WaitsForWorkloads {
+	if f.Options.WorkloadTimeout == 0 {
 		return nil
 	}
 	for _, m := range w.waiting {
-		if m.old.Ready && m.old.Owner.Kind != "Job" && slices.ContainsFunc(f.Gone, func(t *plan.TrackedPod) bool { return t.Owner == m.old.Owner }) {
+		if m.old.Ready && !m.old.OfJob() && slices.ContainsFunc(f.Gone, func(t *plan.TrackedPod) bool { return t.Owner == m.old.Owner }) {
 			return m
 		}
 	}

@@ -34,6 +34,8 @@ func (w *world) Ask(step plan.Step) (plan.Answer, error) {
 	switch {
 	case pod == nil:
 		return plan.Answer{}, nil
+	case step.Op == plan.Examine:
+		return w.examine(step), nil
 	case step.Op == plan.Locate:
 		return plan.Answer{Obstacle: w.cluster.Locate(pod)}, nil
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/wake"
 )
 
-const detailsKey, workloadsKey = "details", "workloads"
+const detailsKey, workloadsKey, jobsKey = "details", "workloads", "jobs"
 
 // derivation is a result that a snapshot's readers share. It is complete once done is set.
 type derivation struct {
