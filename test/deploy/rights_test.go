@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/types/known/durationpb"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -104,6 +105,10 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 	f.Budget("stubborn", "stubborn", harness.MinAvailable("1"))
 	f.StatefulSet("db", node, 1, withAttachedVolume(f, node))
 
+	f.Create(&batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: batchv1.JobSpec{
+		Template: f.Template("job", node, func(p *corev1.PodTemplateSpec) { p.Spec.RestartPolicy = corev1.RestartPolicyNever }),
+	}})
+	f.AwaitPods("job", node, 1)
 	f.Pod("choosy", node, func(p *corev1.PodTemplateSpec) {
 		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
 			LabelSelector: harness.Selector("rival"), NamespaceSelector: harness.Selector("rival"), TopologyKey: corev1.LabelHostname,

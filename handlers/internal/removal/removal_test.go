@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,7 +37,7 @@ func must[T any](value T, err error) T {
 func newPlanner(view *snapshot.Cluster, drain *v1.DrainNode) *removal.Planner {
 	options := must(plan.NewOptions(drain))
 	admit := func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }
-	return &removal.Planner{View: view, Admit: admit, WaitsForWorkloads: drain.GetWaitForWorkloads()}
+	return &removal.Planner{View: view, Admit: admit}
 }
 
 // leaving returns the nodes of zone a.
@@ -67,6 +68,7 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 	web := func(replicas int32, more ...runtime.Object) objects {
 		return append(more, a0, b0, st.Deployment("web", replicas), st.ReplicaSet("web"))
 	}
+	ofJob := func(p *corev1.Pod) { p.OwnerReferences[0].Kind, p.OwnerReferences[0].UID = "Job", "job" }
 	shortOfOne := st.PDB("web", 1, 1)
 	shortOfOne.Status.ExpectedPods = 2
 	joinsDB := func(p *corev1.Pod) {
@@ -115,6 +117,9 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 		{"so does one that fits only once another has moved", nil, objects{
 			a0, b0, st.Pod("db-0", "a0"), st.Pod("web-0", "a0", cpu("3")), st.Pod("web-1", "", cpu("500m"), joinsDB), shortOfOne, b1,
 		}, "ok, 0 stranded", nil},
+		{"a Job's backoffLimit is used once", nil, objects{a0, a1, b0, st.Pod("job-0", "a0", ofJob), st.Pod("job-1", "a1", ofJob), &batchv1.Job{
+			ObjectMeta: metav1.ObjectMeta{Namespace: st.Namespace, Name: "job", UID: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(1))},
+		}}, "ok ok, 0 stranded", []string{"job-1: makes Job job fail for good"}},
 		{"a pod comes back", nil, objects{a0, st.Pod("web-0", "a0", func(p *corev1.Pod) {
 			p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		})}, "ok, 0 stranded", []string{"put back on the cordoned node"}},

@@ -34,6 +34,8 @@ type world struct {
 	// departing pods have stopped, and give up their places when the world next settles.
 	departing []*placement.Pod
 	surges    []*surge
+	// jobLosses counts each Job's pods that the drains so far have to evict.
+	jobLosses map[types.UID]int
 	outages   map[types.UID]*outage
 	news      []plan.Change
 	// changed is set when a drain has done something since the world last settled.
@@ -70,7 +72,7 @@ type outage struct {
 func (p *planning) newWorld(ctx context.Context, chance placement.Chance) *world {
 	w := &world{
 		planning: p, ctx: ctx, cluster: placement.New(p.index, p.storage, chance), chance: chance,
-		residents: map[types.UID]*placement.Pod{}, pdbs: map[*model.PDB]*model.PDB{}, outages: map[types.UID]*outage{},
+		residents: map[types.UID]*placement.Pod{}, pdbs: map[*model.PDB]*model.PDB{}, outages: map[types.UID]*outage{}, jobLosses: map[types.UID]int{},
 	}
 	w.cluster.PDBs = w.PDBs
 	var names []string
@@ -160,7 +162,7 @@ func (w *world) Remove(gone *model.Pod) {
 func (w *world) lose(pod *placement.Pod, cause string) {
 	w.recount(pod.Pod.Pod, -1)
 	owner := pod.Owner
-	serves := pod.Ready && pod.Workload() && !pod.Unmanaged() && owner.Kind != "Job" && !placeholder(pod.Pod)
+	serves := pod.Ready && pod.Workload() && !pod.Unmanaged() && !pod.OfJob() && !placeholder(pod.Pod)
 	if serves && w.outages[owner.UID] == nil && !w.serving(owner.UID) {
 		w.outages[owner.UID] = &outage{pod.Pod.Pod, cause}
 	}

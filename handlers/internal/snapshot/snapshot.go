@@ -115,7 +115,7 @@ func Of(objects iter.Seq[runtime.Object]) *Cluster {
 		pods  []Pod
 		pdbs  []model.PDB
 	)
-	compactor, details, workloads := newCompactor(), newDetails(), newWorkloads()
+	compactor, details, workloads, jobs := newCompactor(), newDetails(), newWorkloads(), newJobs()
 	for object := range objects {
 		switch o := object.(type) {
 		case *corev1.Node:
@@ -131,10 +131,11 @@ func Of(objects iter.Seq[runtime.Object]) *Cluster {
 		default:
 			details.add(o)
 			workloads.add(o)
+			jobs.add(o)
 		}
 	}
 	c := compactor.cluster(time.Now(), nodes, pods, pdbs)
-	c.derived[detailsKey], c.derived[workloadsKey] = known(details), known(workloads)
+	c.derived[detailsKey], c.derived[workloadsKey], c.derived[jobsKey] = known(details), known(workloads), known(jobs)
 	return c
 }
 
