@@ -118,7 +118,7 @@ func (l *activeLeases) waitingWith(d *delivery) int {
 	if l.running[d] {
 		return 0
 	}
-	return len(l.running) - l.taken
+	return len(l.running) - l.taken[ordinary] - l.taken[readOnly]
 }
 
 // awaitFreeSlots returns how many actions to ask for, once that is at least one.
