@@ -38,7 +38,8 @@ type Session = interface {
 	Confirm(context.Context, *sluicev1.Status) error
 	// Canceled is closed when the sender wants the action stopped and its changes restored.
 	Canceled() <-chan struct{}
-	// TryLock keeps other actions off a node of a pool, unless one is there already.
+	// TryLock keeps other actions off a node of a pool, or a node found by its provider id, unless one is there already.
+	// A session that also has a method LockHolder(node string) (action string) lets a wait name that action.
 	TryLock(node string) (unlock func(), ok bool)
 }
 
@@ -130,13 +131,15 @@ type Right struct {
 	Verb, Group, Resource, Subresource string
 	// Value is the value of the agent's Helm chart that grants it.
 	Value string
+	// Optional is set if only the quality of predictions depends on it.
+	Optional bool
 }
 
 // Rights lists every right that the handlers can use, all of them cluster-wide.
 func Rights() []Right {
 	var rights []Right
 	for _, right := range kube.Rights() {
-		rights = append(rights, Right(right))
+		rights = append(rights, Right{right.Verb, right.Group, right.Resource, right.Subresource, right.Value, right.Optional()})
 	}
 	return rights
 }

@@ -13,7 +13,7 @@ import (
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const defaults = `actions: ["drain", "delete", "taint", "uncordon", "drainPool", "cordon"]
+const defaults = `actions: ["drain", "delete", "taint", "uncordon", "drainPool", "cordon", "label", "inspect", "plan", "wait"]
 protectedNodes: ["node-role.kubernetes.io/control-plane"]
 protectedNamespaces: []
 maxFallback: force-delete
@@ -22,6 +22,7 @@ maxConcurrentDrains: 10
 maxUnavailable: null
 noExecutePerZonePerMinute: 6
 allowOutOfServiceTaint: false
+writableLabelPrefixes: []
 paused: false
 `
 
@@ -34,6 +35,7 @@ maxConcurrentDrains: 3
 maxUnavailable: 10%
 noExecutePerZonePerMinute: 0
 allowOutOfServiceTaint: true
+writableLabelPrefixes: ["example.com/", "team-"]
 paused: true
 `
 
@@ -66,6 +68,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		"maxUnavailable":            p.MaxUnavailable.Of(59) == 5 && p.MaxUnavailable.Of(4) == 1,
 		"noExecutePerZonePerMinute": p.NoExecutePerZonePerMinute == 0,
 		"allowOutOfServiceTaint":    p.AllowOutOfServiceTaint,
+		"writableLabelPrefixes":     cmp.Equal(p.WritableLabelPrefixes, []string{"example.com/", "team-"}),
 		"paused":                    p.Paused,
 	} {
 		if !ok {
@@ -114,6 +117,9 @@ func TestAnErrorNamesTheLineAndTheKey(t *testing.T) {
 		"protectedNodes:\n- !spot, pool=a":         "line 2: protectedNodes: a value that starts with ! needs quotes",
 		"protectedNamespaces: [kube-*]":            `line 1: protectedNamespaces: "kube-*" is not a namespace's name`,
 		"protectedNamespaces: a, b":                `line 1: protectedNamespaces: "a, b" is not a namespace's name`,
+		"writableLabelPrefixes: [example.com/*]":   `line 1: writableLabelPrefixes: "example.com/*" is not the start of a label key`,
+		"writableLabelPrefixes: [example.com]":     `line 1: writableLabelPrefixes: "example.com" looks like a domain`,
+		`writableLabelPrefixes: [""]`:              "line 1: writableLabelPrefixes: an empty prefix",
 		"maxFallback:":                             "line 1: maxFallback: the value is missing",
 		"maxFallback: false":                       `line 1: maxFallback: unknown value "false"`,
 		"minEvictionTimeout: 300":                  `line 1: minEvictionTimeout: "300" is not a duration with its unit`,
