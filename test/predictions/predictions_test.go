@@ -89,7 +89,8 @@ func compare(t *testing.T, stack *harness.Stack, s *scene, timeout time.Duration
 	if s.replaceFirst {
 		drain.SettleTime = durationpb.New(time.Millisecond)
 	}
-	missingBefore, before := s.settle(), s.placements()
+	missingBefore := s.settle()
+	before, _ := s.placements()
 
 	plan := stack.Operator.Run(t, harness.Plan(&v1.PlanRemoval{Nodes: s.leaving, Drain: drain})).GetStatus()
 	stillMoving := s.movesAt(time.Now().Add(timeout))
@@ -127,8 +128,9 @@ func compare(t *testing.T, stack *harness.Stack, s *scene, timeout time.Duration
 	}
 
 	if !c.nodesAgree || !c.strandingAgrees {
+		after, _ := s.placements()
 		t.Logf("the plan was wrong (warned: %t, replace-first: %t)\n%s\n\nbefore:\n%s\n\nafter:\n%s\n\n%s\n\n%s", c.warned, s.replaceFirst,
-			strings.Join(s.story, "\n"), before, s.placements(), strings.Join(endings, "\n"), strings.Join(plan.GetWarnings(), "\n"))
+			strings.Join(s.story, "\n"), before, after, strings.Join(endings, "\n"), strings.Join(plan.GetWarnings(), "\n"))
 	}
 	switch {
 	case len(broken) > 0:

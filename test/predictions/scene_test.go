@@ -223,12 +223,10 @@ func (s *scene) settle() (missing int32) {
 		for _, pod := range s.pods() {
 			state += pod.Name + " " + string(pod.UID) + " " + pod.Spec.NodeName + "\n"
 			switch _, counted := s.replicas[pod.Labels[harness.AppLabel]]; {
-			case pod.DeletionTimestamp != nil:
+			case underWay(&pod):
 				busy = pod.Name
 			case pod.Status.Phase == corev1.PodRunning && counted:
 				missing--
-			case pod.Status.Phase != corev1.PodRunning && (pod.Spec.NodeName != "" || len(pod.Status.Conditions) == 0):
-				busy = pod.Name
 			}
 		}
 		if state != seen || busy != "" || state == "" {
@@ -243,25 +241,33 @@ func (s *scene) settle() (missing int32) {
 	return missing
 }
 
-func (s *scene) placements() string {
+// underWay reports whether a pod waits for the control plane: to be scheduled, started or stopped.
+func underWay(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.Status.Phase != corev1.PodRunning && (pod.Spec.NodeName != "" || len(pod.Status.Conditions) == 0)
+}
+
+// placements says where each pod is, and whether any is under way.
+func (s *scene) placements() (_ string, busy bool) {
 	pods, err := s.client.CoreV1().Pods(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
 	if err != nil {
-		return err.Error()
+		return err.Error(), true
 	}
 	var lines []string
 	for _, pod := range pods.Items {
+		busy = busy || underWay(&pod)
 		lines = append(lines, fmt.Sprintf("%s is %s on %s", pod.Name, pod.Status.Phase, pod.Spec.NodeName))
 	}
-	return strings.Join(lines, "\n")
+	return strings.Join(lines, "\n"), busy
 }
 
-// movesAt returns a function that says, once the deadline has come, whether any pod changed just before it.
+// movesAt returns a function that says, once the deadline has come, whether any pod was changing just before it.
 func (s *scene) movesAt(deadline time.Time) func() bool {
 	moved := make(chan bool, 1)
 	timer := time.AfterFunc(time.Until(deadline)-2*quietFor, func() {
-		before := s.placements()
+		before, _ := s.placements()
 		time.Sleep(time.Until(deadline) - quietFor/5) // A drain that has timed out gives pods back.
-		moved <- s.placements() != before
+		after, busy := s.placements()
+		moved <- busy || after != before
 	})
 	s.t.Cleanup(func() { timer.Stop() })
 	return sync.OnceValue(func() bool { return <-moved })
