@@ -80,7 +80,7 @@ func (p *Plan) Summary(nodes ...string) *sluicev1.RemovalPlan {
 		}
 	}
 	lasting := slices.DeleteFunc(slices.Clone(summary.GetOutages()), func(o *sluicev1.Outage) bool { return !o.GetLasting() })
-	outages := append(lasting, slices.DeleteFunc(summary.GetOutages(), (*sluicev1.Outage).GetLasting)...)
+	outages := slices.Concat(lasting, slices.DeleteFunc(summary.GetOutages(), (*sluicev1.Outage).GetLasting))
 	summary.Outages, summary.MissingCapacity, summary.NotModeled = outages[:min(len(outages), maxOutages)], missing.ByName(), listNotModeled(notModeled)
 	return proto.CloneOf(summary)
 }

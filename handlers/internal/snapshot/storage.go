@@ -43,17 +43,17 @@ type Claim struct {
 	Terminating bool
 }
 
-// Volume is a PersistentVolume, and Class the volumes that a StorageClass would provision.
-type (
-	Volume struct {
-		Name, Driver string
-		// Reach selects the nodes that can use it. Nil is all.
-		Reach *nodeaffinity.LazyErrorNodeSelector
-		// Zones are the values that its zone and region labels allow.
-		Zones map[string][]string
-	}
-	Class = Volume
-)
+// Volume is a PersistentVolume.
+type Volume struct {
+	Name, Driver string
+	// Reach selects the nodes that can use it. Nil is all.
+	Reach *nodeaffinity.LazyErrorNodeSelector
+	// Zones are the values that its zone and region labels allow.
+	Zones map[string][]string
+}
+
+// Class is a StorageClass, as the volumes that it would provision.
+type Class = Volume
 
 // Attachment is a VolumeAttachment.
 type Attachment struct {
