@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -46,7 +47,10 @@ func (g *gcTuner) count(change int) {
 	}
 	switch g.actions += change; {
 	case g.actions == 0:
-		g.idle = time.AfterFunc(idleAfter, debug.FreeOSMemory)
+		g.idle = time.AfterFunc(idleAfter, func() {
+			runtime.GC() // Pooled buffers survive one collection.
+			debug.FreeOSMemory()
+		})
 	case g.actions >= manyActions && g.restore == nil:
 		usual := debug.SetGCPercent(crowdedGCPercent)
 		g.restore = func() { debug.SetGCPercent(usual) }

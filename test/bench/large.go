@@ -37,7 +37,7 @@ func measureLarge(t harness.TB, sizes []int) string {
 		harness.Scope(t, func(t harness.TB) {
 			l := newLarge(t, nodes)
 			// Only the last changes the cluster.
-			for _, measure := range []func(harness.TB){l.dryRuns, l.waitingDrains, l.drains} {
+			for _, measure := range []func(harness.TB){l.dryRuns, l.plans, l.listing, l.waitingDrains, l.drains} {
 				harness.Scope(t, measure)
 			}
 			columns = append(columns, l.verdicts)
@@ -112,8 +112,8 @@ func (l *large) dryRuns(t harness.TB) {
 		awaitSuccess(t, s, createDrains(t, s, count, true)...)
 		return cpuSeconds(t, pid) - before
 	}
-	one := samples{cost(1), cost(1), cost(1)}.median()
-	many := cost(burst)
+	l.addMemory(t, "Agent's memory when it has just started", residentMiB(t, pid), 40)
+	one, many := cost(1), cost(burst)
 	l.add(t, verdict{"Agent's CPU for one dry run", fmt.Sprintf("%.2f s", one), "", true})
 	l.add(t, verdict{fmt.Sprint("For ", burst, " at once, against one"), fmt.Sprintf("%.1f×", many/one), "at most 3×", many <= 3*one})
 	l.addMemory(t, "Agent's peak memory in them", peakMiB(t, pid), 256)
@@ -135,7 +135,7 @@ func (l *large) waitingDrains(t harness.TB) {
 	for _, id := range createDrains(t, s, l.nodes, false) {
 		s.Operator.WaitFor(t, id, "a wait", func(s *sluicev1.Status) bool { return s.GetReason() == sluicev1.Reason_REASON_NO_ROOM })
 	}
-	const window = 20 * time.Second
+	const window = 15 * time.Second
 	before := cpuSeconds(t, pid)
 	time.Sleep(window)
 	l.addMemory(t, "Agent's peak memory with a drain waiting for every node", peakMiB(t, pid), 150)

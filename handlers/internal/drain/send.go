@@ -97,12 +97,11 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 	case plan.Examine:
 		return Examine(ctx, api, step), nil
 	case plan.Locate:
-		var answer plan.Answer
-		err := e.snapshots.Use(ctx, api, time.Now(), func(cluster *snapshot.Cluster) (err error) {
-			answer, err = locate(ctx, api, cluster, step.Pod)
-			return err
-		})
-		return answer, err
+		cluster, err := e.snapshots.Take(ctx, api, time.Now())
+		if err != nil {
+			return plan.Answer{}, err
+		}
+		return locate(ctx, api, cluster, step.Pod)
 	default:
 		return plan.Answer{}, fmt.Errorf("unknown step %d", step.Op)
 	}

@@ -41,14 +41,15 @@ func (s *Shared) Use(ctx context.Context, api *kube.Client, since time.Time, wor
 		return err
 	}
 	defer s.readers.Release()
-	cluster, err := s.take(ctx, api, since)
+	cluster, err := s.Take(ctx, api, since)
 	if err != nil {
 		return err
 	}
 	return work(cluster)
 }
 
-func (s *Shared) take(ctx context.Context, api *kube.Client, since time.Time) (*Cluster, error) {
+// Take is Use for a real drain, which must not wait behind the work of dry runs.
+func (s *Shared) Take(ctx context.Context, api *kube.Client, since time.Time) (*Cluster, error) {
 	if err := s.reading.Acquire(ctx); err != nil {
 		return nil, err
 	}
