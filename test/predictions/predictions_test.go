@@ -82,6 +82,12 @@ func TestPlansEndAsTheDrainsThenDo(t *testing.T) {
 	if ran >= longRun && float64(agree) < leastAgreement*float64(ran) {
 		t.Errorf("the final state agrees in fewer than %.0f%% of the scenes", 100*leastAgreement)
 	}
+	if right := count(func(c comparison) bool { return c.warned || c.strandingAgrees }); ran >= longRun && float64(right) < leastAgreement*float64(ran) {
+		t.Errorf("%d plans were wrong, with no warning, about whether replicas are left without a node", ran-right)
+	}
+	if warned := count(func(c comparison) bool { return c.warned }); ran > 1 && warned == ran || ran >= longRun && warned > ran/2 {
+		t.Errorf("%d plans warned: a warning that is this common tells nothing", warned)
+	}
 }
 
 func compare(t *testing.T, stack *harness.Stack, s *scene, timeout time.Duration) comparison {

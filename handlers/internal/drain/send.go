@@ -114,7 +114,7 @@ func locate(ctx context.Context, api *kube.Client, view *snapshot.Cluster, pod *
 	if err != nil || node == nil {
 		return plan.Answer{}, err
 	}
-	storage, err := index.Details().Storage.For(ctx, api, node.Pods)
+	storage, err := view.StorageFor(ctx, api, node.Pods)
 	if err != nil {
 		return plan.Answer{}, err
 	}

@@ -45,8 +45,10 @@ type Pod struct {
 
 	Mirror, Finished, Pending, Ready bool
 	LocalData                        bool
-	Claims                           []string
-	Tolerations                      []corev1.Toleration
+	// RunsOnce is set for a pod whose containers are not always restarted, as those of Jobs and workflows.
+	RunsOnce    bool
+	Claims      []string
+	Tolerations []corev1.Toleration
 	// Pinned is set for a pod that was created with its node's name, and IgnoresCordon also for one that
 	// tolerates the cordon.
 	Pinned, IgnoresCordon bool
@@ -79,6 +81,7 @@ func NewPod(pod *corev1.Pod) (*Pod, bool) {
 		// The containers of a pod that Sluice has marked Failed may still run.
 		Finished:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != DeletionReason,
 		Pending:     pod.Status.Phase == corev1.PodPending,
+		RunsOnce:    pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 		Tolerations: pod.Spec.Tolerations,
 		Grace:       corev1.DefaultTerminationGracePeriodSeconds * time.Second,
 		Finalizers:  pod.Finalizers,

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -29,7 +28,13 @@ func (i Imagined) node() *snapshot.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: i.Name, Labels: map[string]string{}},
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}}
-	maps.Copy(node.Labels, i.Like.Labels)
+	for key, value := range i.Like.Labels {
+		// CSI drivers tie a local volume to its node by a label of their own.
+		if value == i.Like.Name || value == i.Like.Labels[corev1.LabelHostname] {
+			value = i.Name
+		}
+		node.Labels[key] = value
+	}
 	node.Labels[corev1.LabelHostname] = i.Name
 	node.Spec.Taints = slices.DeleteFunc(slices.Clone(i.Like.Spec.Taints), func(taint corev1.Taint) bool {
 		return slices.Contains(record.OfNode(i.Like.Node).NoExecute, taint.Key) ||

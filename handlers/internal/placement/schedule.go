@@ -90,8 +90,8 @@ func (c *Cluster) Explain(pod snapshot.Pod) (obstacle string, short bool) {
 	return c.attempt(pod).explain()
 }
 
-// Locate says why no node that stays could take a pod in this one's place, or "". It changes nothing
-// that lasts.
+// Locate says why no node that stays could take a pod in this one's place, or "". A node that would have
+// to preempt anything but placeholders does not count. It changes nothing that lasts.
 func (c *Cluster) Locate(pod *Pod) (obstacle string) {
 	switch {
 	case pod.Unmanaged():
@@ -105,7 +105,7 @@ func (c *Cluster) Locate(pod *Pod) (obstacle string) {
 	a := c.attempt(pod.Pod)
 	staysAway := *a.verdicts
 	staysAway.toleratesCordon, a.verdicts = false, &staysAway
-	if a.volumes.obstacle != "" || len(a.search(0)) == 0 && a.preempt() == nil {
+	if a.volumes.obstacle != "" || len(a.search(0)) == 0 && !a.preempt().harmless() {
 		obstacle, _ = a.explain()
 	}
 	return obstacle

@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-
-	batchv1 "k8s.io/api/batch/v1"
 
 	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/placement"
 	"github.com/sluice/sluice/handlers/internal/plan"
 	"github.com/sluice/sluice/handlers/internal/report"
@@ -17,7 +15,8 @@ import (
 
 const (
 	// neverModeled holds for every plan.
-	neverModeled = "admission webhooks, how long pods take to start and stop, changes to the scheduler's configuration, and nodes that an autoscaler would add"
+	neverModeled = "admission webhooks, how long pods take to start and stop, changes to the scheduler's configuration, " +
+		"how new pods differ from the old ones, and nodes that an autoscaler would add"
 
 	uncertainText = "the outcome is uncertain: "
 	chanceText    = uncertainText + "it depends on the order in which pods move, or on which node the scheduler picks"
@@ -53,7 +52,11 @@ func (w *world) describe(result *Plan, endings map[string][]ending) {
 			d.addOutage(o, f)
 		}
 		d.addDoubts(moves[f.Node], f)
-		d.status.Warnings = slices.Concat(d.chanceWarning(endings[f.Node]), report.Group(d.groups), w.volumeWarnings(d.node), d.status.GetWarnings())
+		volumes := w.volumeWarnings(d.node)
+		if len(volumes) > 0 {
+			d.hinder(sluicev1.Reason_REASON_VOLUME_ATTACHED, volumes[0], remedies[sluicev1.Reason_REASON_VOLUME_ATTACHED])
+		}
+		d.status.Warnings = slices.Concat(d.chanceWarning(endings[f.Node]), report.Group(d.groups), volumes, d.status.GetWarnings())
 	}
 }
 
@@ -77,14 +80,7 @@ func (d *description) addMove(m *move) {
 	}
 	for _, victim := range m.victims {
 		entry.Preempts = append(entry.Preempts, victim.String())
-		if !victim.Unmanaged() || victim.Node == "" {
-			d.warn(victim, "would be preempted, to make room for this node's pods")
-			continue
-		}
-		const text = "would be preempted, and has no controller, so nothing recreates it"
-		if d.warn(victim, text); !placeholder(victim.Pod) {
-			d.hinder(sluicev1.Reason_REASON_UNMANAGED, victim.String()+" "+text, addCapacity)
-		}
+		d.addVictim(victim)
 	}
 	if !m.preempted {
 		d.moveList = append(d.moveList, entry)
@@ -110,6 +106,33 @@ func (d *description) addMove(m *move) {
 	}
 }
 
+// addVictim warns of a pod that would be preempted. The node is not removable if more goes with the pod than its place.
+func (d *description) addVictim(victim *placement.Pod) {
+	var (
+		reason sluicev1.Reason
+		harm   string
+	)
+	switch {
+	case victim.Node == "": // It has not started.
+	case victim.Unmanaged() && !placeholder(victim.Pod):
+		reason, harm = sluicev1.Reason_REASON_UNMANAGED, "has no controller, so nothing recreates it"
+	case victim.LocalData:
+		reason, harm = sluicev1.Reason_REASON_LOCAL_DATA, "lose the data in its emptyDir volume"
+	case victim.RunsOnce:
+		reason, harm = sluicev1.Reason_REASON_JOB_WOULD_FAIL, "lose the work that it has done"
+	case !victim.Workload():
+		reason, harm = victim.IgnoreReason(), "can run on no other node"
+	case slices.ContainsFunc(d.View.Covering(victim.Pod.Pod), func(b *model.PDB) bool { return b.Allowed <= 0 }):
+		reason, harm = sluicev1.Reason_REASON_DISRUPTION_BUDGET, "its PDB allows no disruption"
+	}
+	if harm == "" {
+		d.warn(victim, "would be preempted, to make room for this node's pods")
+		return
+	}
+	d.warn(victim, "would be preempted, and "+harm)
+	d.hinder(reason, victim.String()+" would be preempted, and "+harm, addCapacity)
+}
+
 func (d *description) addOutage(o *outage, f *plan.Forecast) {
 	owner, lasting := o.pod.Owner, !d.serving(o.pod.Owner.UID)
 	d.outageList = append(d.outageList, &sluicev1.Outage{Namespace: o.pod.Namespace, Kind: owner.Kind, Name: owner.Name, Lasting: lasting})
@@ -122,36 +145,6 @@ func (d *description) addOutage(o *outage, f *plan.Forecast) {
 		if t.Owner == owner && t.Ready {
 			d.warn(t, text)
 		}
-	}
-}
-
-func (d *description) addDoubts(moves []*move, f *plan.Forecast) {
-	quotasUnread := d.index.Details().QuotasUnread
-	for _, m := range moves {
-		for _, doubt := range d.cluster.Doubts(m.old) {
-			if d.notModeled = append(d.notModeled, doubt.What); !doubt.Remote {
-				d.warn(m.old, doubtText+doubt.What)
-				d.hinder(sluicev1.Reason_REASON_UNSCHEDULABLE, m.old.String()+": "+doubtText+doubt.What, "check that another node can run it")
-			}
-		}
-		if quotasUnread != "" {
-			d.notModeled = append(d.notModeled, placement.Unread("ResourceQuotas", quotasUnread))
-		}
-	}
-	for _, t := range f.Gone {
-		// A quota that is merely full stops only a surge: any other replacement takes the old pod's place in it.
-		if t.WasDetached() && quotasUnread != "" {
-			d.warn(t, doubtText+placement.Unread("ResourceQuotas", quotasUnread))
-		}
-		finalizers := slices.DeleteFunc(slices.Clone(t.Finalizers), func(name string) bool { return name == batchv1.JobTrackingFinalizer })
-		if t.RemovedAs != 0 && len(finalizers) > 0 {
-			d.notModeled = append(d.notModeled, "whether controllers remove their finalizers")
-			d.warn(t, doubtText+"whether finalizer "+strings.Join(finalizers, ", ")+" is removed in time")
-		}
-	}
-	if unread := d.index.Details().AttachmentsUnread; unread != "" && d.node.options.VolumeTimeout > 0 {
-		d.notModeled = append(d.notModeled, placement.Unread("attached volumes", unread))
-		d.status.Warnings = append(d.status.Warnings, "the drain would fail unless it skips the wait for volumes, because the agent may not "+unread)
 	}
 }
 

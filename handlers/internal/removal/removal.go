@@ -99,7 +99,7 @@ func (p *Planner) plan(ctx context.Context, nodes []*snapshot.Node, imagined []p
 	if job.index, err = placement.IndexOf(ctx, p.API, p.View, imagined...); err != nil {
 		return nil, err
 	}
-	if job.storage, err = job.index.Details().Storage.For(ctx, p.API, pods); err != nil {
+	if job.storage, err = p.View.StorageFor(ctx, p.API, pods); err != nil {
 		return nil, err
 	}
 	likeliest, endings, err := job.explore(ctx, effort)
@@ -228,7 +228,7 @@ func (w *world) awaitedInVain(f *plan.Forecast) *move {
 		return nil
 	}
 	for _, m := range w.waiting {
-		if m.old.Ready && !m.old.OfJob() && slices.ContainsFunc(f.Gone, func(t *plan.TrackedPod) bool { return t.Owner == m.old.Owner }) {
+		if m.old.Ready && !m.old.RunsOnce && slices.ContainsFunc(f.Gone, func(t *plan.TrackedPod) bool { return t.Owner == m.old.Owner }) {
 			return m
 		}
 	}

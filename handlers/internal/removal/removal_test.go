@@ -126,7 +126,7 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 		{"a volume cannot detach", nil, objects{a0, &storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: storagev1.VolumeAttachmentSpec{NodeName: "a0"},
 			Status: storagev1.VolumeAttachmentStatus{DetachError: &storagev1.VolumeError{Message: "busy"}},
-		}}, "VOLUME_ATTACHED, 0 stranded", []string{"failed to detach: busy"}},
+		}}, "VOLUME_ATTACHED, 0 stranded", []string{"failed to detach"}},
 	} {
 		view := snapshot.Of(slices.Values(c.objects))
 		got := outline(must(newPlanner(view, c.drain).Plan(t.Context(), leaving(view))))
@@ -168,6 +168,61 @@ func TestTheSameClusterGivesTheSamePlan(t *testing.T) {
 	summary, text := first()
 	if again, textAgain := first(); summary.GetUnschedulableCount() == 0 || !proto.Equal(summary, again) || text != textAgain {
 		t.Errorf("first %s\nthen %s", text, textAgain)
+	}
+}
+
+func TestWhatThePlanCannotVouchForKeepsANodeFromBeingRemovable(t *testing.T) {
+	unready := func(p *corev1.Pod) { p.Status.Conditions = nil }
+	member := func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "StatefulSet" }
+	once := func(p *corev1.Pod) { p.Spec.RestartPolicy = corev1.RestartPolicyNever }
+	scratch := func(p *corev1.Pod) {
+		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	}
+	full, web := st.Requests("cpu=4"), st.Pod("web-0", "a0")
+	broken := st.PDB("web", 1, 1)
+	broken.Status.CurrentHealthy = 0
+	for blocker, more := range map[string]objects{
+		"":                             {web, st.Pod("spare-0", "b0", full, st.Priority(-1))},
+		"not Ready turns Ready":        {st.Pod("web-0", "a0", unready), broken, st.Deployment("web", 1), st.ReplicaSet("web")},
+		"waits for an earlier pod":     {st.Pod("db-9", "b0", member, unready), st.Pod("db-10", "a0", member)},
+		"runs a one-off pod again":     {st.Pod("task-0", "a0", once)},
+		"finalizer example.com/hold":   {st.Pod("held-0", "a0", func(p *corev1.Pod) { p.Finalizers = []string{"example.com/hold"} })},
+		"no pod here uses it":          {&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: storagev1.VolumeAttachmentSpec{NodeName: "a0"}}},
+		"lose the work":                {web, st.Pod("batch-0", "b0", full, st.Priority(-1), once)},
+		"lose the data":                {web, st.Pod("cache-0", "b0", full, st.Priority(-1), scratch)},
+		"its PDB allows no disruption": {web, st.Pod("low-0", "b0", full, st.Priority(-1)), st.PDB("low", 1, 1)},
+	} {
+		view := snapshot.Of(slices.Values(append(more, st.Node("a0"), st.Node("b0"))))
+		drain := &v1.DrainNode{ReplaceFirst: strings.Contains(blocker, "turns Ready")}
+		got := must(removal.NewSurvey(newPlanner(view, drain)).Verdict(t.Context(), view.Node("a0")))
+		if got.GetRemovable() != (blocker == "") || !strings.Contains(got.GetBlocker(), blocker) {
+			t.Errorf("want the blocker %q; got %v", blocker, got)
+		}
+	}
+}
+
+func TestTheAgentsPodStaysRatherThanPreemptAWorkload(t *testing.T) {
+	for priority, stays := range map[int32]bool{-1: false, 0: true} {
+		view := snapshot.Of(slices.Values(objects{
+			st.Node("a0"), st.Node("b0"), st.Pod("agent-0", "a0", st.Priority(1000)), st.Pod("other-0", "b0", st.Requests("cpu=4"), st.Priority(priority)),
+		}))
+		options := must(plan.NewOptions(nil))
+		options.Agent.Namespace, options.Agent.Name = st.Namespace, "agent-0"
+		planner := &removal.Planner{View: view, Admit: func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }}
+		if got := outline(must(planner.Plan(t.Context(), leaving(view)))); strings.Contains(got, "is the agent itself") != stays {
+			t.Errorf("beside a pod of priority %d: %s", priority, got)
+		}
+	}
+}
+
+func TestAnImaginedNodeLacksTheLabelsThatNameItsModel(t *testing.T) {
+	own := map[string]string{"local.example.com/node": "a0"}
+	view := snapshot.Of(slices.Values(objects{
+		st.Node("a0", func(n *corev1.Node) { maps.Copy(n.Labels, own) }), st.Pod("db-0", "a0", func(p *corev1.Pod) { p.Spec.NodeSelector = own }),
+	}))
+	got := outline(must(newPlanner(view, nil).Plan(t.Context(), view.Nodes, placement.Imagined{Name: "new", Like: view.Nodes[0]})))
+	if !strings.HasPrefix(got, "ok, 1 stranded") {
+		t.Error(got)
 	}
 }
 

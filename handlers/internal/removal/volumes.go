@@ -57,7 +57,7 @@ func (p *planning) volumeWarnings(node leavingNode) (warnings []string) {
 func volumeWarning(a snapshot.Attachment, used []string) string {
 	switch {
 	case a.Fault != "":
-		return "volume " + a.Volume + " has failed to detach: " + a.Fault
+		return "volume " + a.Volume + " has failed to detach; its VolumeAttachment says why" // That may name addresses.
 	case a.Detaching.IsZero() && !slices.Contains(used, a.Volume):
 		return "volume " + a.Volume + " is attached though no pod here uses it, and the drain fails unless it detaches"
 	default:

@@ -166,9 +166,14 @@ func (s *Storage) addLimits(node *storagev1.CSINode) {
 	}
 }
 
-// For returns the storage with these pods' claims and volumes in it. It makes requests only if they could
+// StorageFor returns the storage with these pods' claims and volumes in it. It makes requests only if they could
 // not be listed: the first release's RBAC allows reading them one by one.
-func (s *Storage) For(ctx context.Context, api *kube.Client, pods []Pod) (*Storage, error) {
+func (c *Cluster) StorageFor(ctx context.Context, api *kube.Client, pods []Pod) (*Storage, error) {
+	details, err := c.Details(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	s := details.Storage
 	if s.Unread == "" {
 		return s, nil
 	}
@@ -183,10 +188,10 @@ func (s *Storage) For(ctx context.Context, api *kube.Client, pods []Pod) (*Stora
 	more := *s
 	more.Claims, more.Volumes = maps.Clone(s.Claims), maps.Clone(s.Volumes)
 	for _, key := range keys {
-		claim, err := api.Claim(ctx, key.Namespace, key.Name)
+		claim, err := Derive(ctx, c, "claim "+key.String(), func() (*corev1.PersistentVolumeClaim, error) { return api.Claim(ctx, key.Namespace, key.Name) })
 		var bound *corev1.PersistentVolume
 		if claim != nil && claim.Spec.VolumeName != "" {
-			bound, err = api.Volume(ctx, claim.Spec.VolumeName)
+			bound, err = Derive(ctx, c, "volume "+claim.Spec.VolumeName, func() (*corev1.PersistentVolume, error) { return api.Volume(ctx, claim.Spec.VolumeName) })
 		}
 		if err != nil {
 			return nil, err

@@ -28,7 +28,7 @@ func scopeOf(w *sluicev1.Workload) scope { return scope{w.GetNamespace(), w.GetS
 func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod) (news bool, err error) {
 	readyHere := map[model.Controller]int32{}
 	for _, pod := range pods {
-		if c := pod.Controller(); c.Kind != "" && !pod.OfJob() {
+		if c := pod.Controller(); c.Kind != "" && !pod.RunsOnce {
 			readyHere[c] += servingCount(pod)
 		}
 	}

@@ -467,7 +467,7 @@ type DrainNode struct {
 	// replacement first are evicted as usual.
 	ConnectionDrain *durationpb.Duration `protobuf:"bytes,16,opt,name=connection_drain,json=connectionDrain,proto3" json:"connection_drain,omitempty"`
 	// Once the node is empty, succeed only when each controller whose pods were moved has as many Ready pods
-	// as it had before, or as it now wants. Jobs are not waited for.
+	// as it had before, or as it now wants. Pods that run to completion are not waited for.
 	WaitForWorkloads bool `protobuf:"varint,17,opt,name=wait_for_workloads,json=waitForWorkloads,proto3" json:"wait_for_workloads,omitempty"`
 	// How long wait_for_workloads waits, from when the last pod went. Unset: 10m.
 	WorkloadTimeout *durationpb.Duration `protobuf:"bytes,18,opt,name=workload_timeout,json=workloadTimeout,proto3" json:"workload_timeout,omitempty"`
