@@ -56,7 +56,7 @@ type Session = interface {
 	// live, so that it can restore what it changed and return STATE_CANCELED.
 	Canceled() <-chan struct{}
 	// TryLock takes another node's lock if no action holds or awaits it. The lock
-	// of the spec's node_name is held already. Locks end with Handle at the latest.
+	// of the spec's node_name is held already, unless the action changes nothing. Locks end with Handle at the latest.
 	// An action that has only a provider id takes its node's lock in this way too; it
 	// then has a place in the node's queue, and keeps the lock until its result is stored.
 	TryLock(node string) (unlock func(), ok bool)

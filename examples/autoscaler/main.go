@@ -153,7 +153,7 @@ func (s scaler) retire(ctx context.Context, node, uid string) error {
 	return nil
 }
 
-// confirmGone goes by the name alone, and so also catches a machine that is still on and has registered again.
+// confirmGone goes by the name alone, so a node that has registered again under it does not count as gone.
 func (s scaler) confirmGone(ctx context.Context, node string) error {
 	status, err := s.sluice.WaitForNodes(ctx, s.cluster, node, &sluicev1.WaitForNodes{
 		Condition: sluicev1.NodeCondition_NODE_CONDITION_GONE,

@@ -63,6 +63,10 @@ func TestASelectorMakesAnActionForEachNodePinnedByItsUID(t *testing.T) {
 	}
 	expect(t, "sluice cordon -l none", 3, "No node matches")
 	expect(t, "sluice cordon -l none --ignore-not-found -o json", 0, `"actions": []`)
+
+	t.Setenv("SLUICE_SELECTOR", "a")
+	expect(t, "sluice cordon", 2, "name a node")
+	expect(t, "sluice cordon n1", 0)
 }
 
 func TestADryRunOfSeveralNodesIsOnePlanWhereThatIsPossible(t *testing.T) {

@@ -20,6 +20,9 @@ func (a *app) addSelectingSubmission(command *cobra.Command) *submission {
 
 // forTargets submits a copy of the action for each node that the arguments or the flags pick.
 func (s *submission) forTargets(ctx context.Context, args []string, action *sluicev1.ActionSpec) error {
+	if !s.typed["selector"] { // From the environment, it would have a bare command act on a whole pool.
+		s.selector = ""
+	}
 	switch {
 	case s.selector != "" && len(args) > 0 && (len(args) > 1 || !slices.Contains(nodeWords, args[0])):
 		return usagef("name nodes or give -l, not both")

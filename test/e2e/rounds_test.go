@@ -58,3 +58,20 @@ func TestAPoolLetsGoOfEachNodeThatItHasFinished(t *testing.T) {
 	s.result(pool, succeeded, noReason)
 	s.result(behind, succeeded, noReason)
 }
+
+func TestAPoolTakesBackItsWordOnANodeThatIsUncordonedWhileItRuns(t *testing.T) {
+	s := newScene(t)
+	s.blocker("db")
+	pool := s.start(harness.DrainPool(&v1.DrainPool{NodeSelector: s.NodeSelector, MaxUnavailable: "100%"}))
+	anySafe := func(status *v1.Status) bool {
+		return slices.ContainsFunc(status.GetNodes(), (*v1.NodeReport).GetSafeToPowerOff)
+	}
+	s.Operator.WaitFor(t, pool, "a drained node", anySafe)
+
+	s.run(harness.Uncordon(s.spare, &v1.UncordonNode{}), succeeded, noReason)
+
+	s.Operator.WaitFor(t, pool, "no safe node", func(status *v1.Status) bool { return !anySafe(status) })
+	s.run(harness.Cordon(s.spare), succeeded, noReason)
+	s.deleteBudget("db")
+	s.result(pool, failed, v1.Reason_REASON_UNCORDONED)
+}

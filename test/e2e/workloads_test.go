@@ -83,6 +83,27 @@ func TestWaitForWorkloadsFailsAtItsTimeoutAndWaitsForNoMoreThanWereReady(t *test
 	s.wantText(status.GetMessage(), "after 1s Deployment "+s.Namespace+"/slow has 0 of 1 pods Ready", "stays cordoned")
 }
 
+func TestWaitForWorkloadsDoesNotTakeAnotherDrainsReplacementForItsOwn(t *testing.T) {
+	s := newScene(t)
+	oneToANode := func(p *corev1.PodTemplateSpec) {
+		p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{LabelSelector: harness.Selector("web"), TopologyKey: corev1.LabelHostname}},
+		}}
+	}
+	s.Deployment("web", "", 2, oneToANode)
+	s.Budget("web", "web", harness.MaxUnavailable("1"))
+	s.run(harness.Drain(s.spare, &v1.DrainNode{}), succeeded, noReason)
+	id := s.startDrain(&v1.DrainNode{WaitForWorkloads: true})
+	s.held(id, "web", v1.Reason_REASON_DISRUPTION_BUDGET)
+
+	s.Node("first")
+	s.waitsAs(id, unschedulable)
+	s.Node("second")
+
+	s.emptied(id, &v1.PodCounts{Evicted: 1})
+	s.wantReady("web", 2)
+}
+
 func TestWaitForWorkloadsEndsWhenAWorkloadIsScaledDownOrDeleted(t *testing.T) {
 	s := newScene(t)
 	s.Deployment("web", s.node, 2)

@@ -22,7 +22,7 @@ import (
 // Requests in flight are limited, not pods in progress. Running drains get equal shares of the total.
 const (
 	totalInFlight = 64
-	maxInFlight   = 32
+	maxInFlight   = totalInFlight
 	minInFlight   = 2
 )
 

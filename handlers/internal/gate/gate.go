@@ -55,6 +55,24 @@ func (g *Gate) Saw(node *corev1.Node) { g.nodes.Learn(node) }
 // Recount is in place of Saw for a write that got no answer, and may have landed all the same.
 func (g *Gate) Recount() { g.nodes.Doubt() }
 
+// AwaitUncordon returns nil once a node that an action has just seen cordoned is schedulable again.
+func (g *Gate) AwaitUncordon(ctx context.Context, node *corev1.Node) error {
+	changed := wake.New()
+	defer g.nodes.Listen(changed)()
+	cache, err := g.nodes.Open(ctx, g.api)
+	for err == nil {
+		if s := cache.Get("", node.Name); s.uid == string(node.UID) && !s.cordoned {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	return err
+}
+
 // Forget has the gate learn again from the nodes what is under way, as after another agent's term.
 func (g *Gate) Forget() {
 	g.mu.Lock()

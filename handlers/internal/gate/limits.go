@@ -78,10 +78,10 @@ func countsNodes(p policy.Policy, n need) bool {
 
 // nodeState is one node's part in the limits.
 type nodeState struct {
-	name, zone      string
-	uid, providerID string
-	unavailable     bool
-	draining        bool
+	name, zone            string
+	uid, providerID       string
+	unavailable, cordoned bool
+	draining              bool
 	// tainted is when Sluice last added a NoExecute taint that the node still has.
 	tainted time.Time
 }
@@ -89,7 +89,7 @@ type nodeState struct {
 func newNodeState(node *corev1.Node) (nodeState, bool) {
 	r := record.OfNode(node)
 	s := nodeState{name: node.Name, zone: model.Zone(node), unavailable: model.NodeUnavailable(node), draining: r.Draining}
-	s.uid, s.providerID = string(node.UID), node.Spec.ProviderID
+	s.uid, s.providerID, s.cordoned = string(node.UID), node.Spec.ProviderID, node.Spec.Unschedulable
 	for _, taint := range node.Spec.Taints {
 		if taint.TimeAdded != nil && slices.Contains(r.NoExecute, taint.Key) && taint.TimeAdded.After(s.tainted) {
 			s.tainted = taint.TimeAdded.Time

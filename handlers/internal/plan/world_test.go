@@ -164,7 +164,7 @@ func (w *world) process(step plan.Step) plan.Answer {
 		w.change(i, func(pod *model.Pod) { pod.Detached = &record.Detached{} })
 	case plan.Release:
 		w.change(i, func(pod *model.Pod) { pod.Detached = nil })
-	case plan.Locate:
+	case plan.Locate, plan.Examine:
 		answer.Obstacle = oneOf(w.t, "stranded", "", "no node")
 	}
 	if answer.Kind == model.Granted && chance(w.t, "answer lost", 15) {

@@ -69,6 +69,9 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 		return append(more, a0, b0, st.Deployment("web", replicas), st.ReplicaSet("web"))
 	}
 	ofJob := func(p *corev1.Pod) { p.OwnerReferences[0].Kind, p.OwnerReferences[0].UID = "Job", "job" }
+	spreads := st.Spreads(corev1.LabelTopologyZone, func(c *corev1.TopologySpreadConstraint) { c.NodeTaintsPolicy = new(corev1.NodeInclusionPolicyHonor) })
+	everyPod := st.PDB("all", 2, 2)
+	everyPod.Spec.Selector, everyPod.Status.ExpectedPods = &metav1.LabelSelector{}, 3
 	shortOfOne := st.PDB("web", 1, 1)
 	shortOfOne.Status.ExpectedPods = 2
 	joinsDB := func(p *corev1.Pod) {
@@ -120,6 +123,9 @@ func TestHowDrainsOfZoneAEnd(t *testing.T) {
 		{"a Job's backoffLimit is used once", nil, objects{a0, a1, b0, st.Pod("job-0", "a0", ofJob), st.Pod("job-1", "a1", ofJob), &batchv1.Job{
 			ObjectMeta: metav1.ObjectMeta{Namespace: st.Namespace, Name: "job", UID: "job"}, Spec: batchv1.JobSpec{BackoffLimit: new(int32(1))},
 		}}, "ok ok, 0 stranded", []string{"job-1: makes Job job fail for good"}},
+		{"and one that the cordon frees from its spread", nil, objects{
+			a0, b0, st.Pod("web-0", "b0", spreads), st.Pod("web-1", "", spreads), st.Pod("db-0", "a0", cpu("4")), everyPod,
+		}, "ok, 1 stranded", nil},
 		{"a pod comes back", nil, objects{a0, st.Pod("web-0", "a0", func(p *corev1.Pod) {
 			p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		})}, "ok, 0 stranded", []string{"put back on the cordoned node"}},

@@ -84,7 +84,10 @@ func (p *planning) newWorld(ctx context.Context, chance placement.Chance) *world
 	}
 	displaced := w.cluster.Cordon(names...)
 	for _, pod := range slices.Concat(displaced, p.index.Stuck[:min(len(p.index.Stuck), maxStuck)]) {
-		w.waiting = append(w.waiting, &move{old: pod, pending: true, ready: true, admitted: true, tried: true, triedAt: w.cluster.Now()})
+		// The cordons alone may let a pod in whose spread no longer counts those nodes.
+		freed := slices.ContainsFunc(pod.Needs.Spread, func(s snapshot.Spread) bool { return s.Required && s.HonorsTaints })
+		w.waiting = append(w.waiting, &move{old: pod, pending: true, ready: true, admitted: true, tried: !freed, triedAt: w.cluster.Now()})
+		w.changed = w.changed || freed
 	}
 	for _, m := range w.waiting[:len(displaced)] {
 		w.recount(m.successor().Pod, -1) // Its PDBs were expecting it.

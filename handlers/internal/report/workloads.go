@@ -11,10 +11,23 @@ import (
 )
 
 const (
-	// MaxWorkloads caps Status.workloads.
-	MaxWorkloads = 500
+	maxWorkloads = 500
 	stallRemedy  = "add a node that the new pod fits on, or remove what Kubernetes names"
 )
+
+// AppendWorkloads adds one node's workloads to a status's. If they do not all fit, it adds one entry with no
+// kind in their place, which tells a later attempt that it cannot know them.
+func AppendWorkloads(listed, more []*sluicev1.Workload) []*sluicev1.Workload {
+	if len(more) > 0 && len(listed)+len(more) > maxWorkloads {
+		return append(listed, &sluicev1.Workload{NodeName: more[0].GetNodeName()})
+	}
+	return append(listed, more...)
+}
+
+// WorkloadsLost reports whether one node's status had more workloads than it could list.
+func WorkloadsLost(status *sluicev1.Status) bool {
+	return slices.ContainsFunc(status.GetWorkloads(), func(w *sluicev1.Workload) bool { return w.GetKind() == "" })
+}
 
 // unschedulable sums up the stalls, or is nil.
 func unschedulable(w plan.Workloads) *sluicev1.Unschedulable {

@@ -23,8 +23,8 @@ type scope struct{ namespace, selector string }
 func scopeOf(w *sluicev1.Workload) scope { return scope{w.GetNamespace(), w.GetSelector()} }
 
 // Await adds the controllers of pods that are about to be moved to those that are waited for, and reports
-// whether any was new. Such a controller has to be in a stored status before one of its pods goes: another
-// attempt could not tell from the node that it had ever been there.
+// whether any was new, or needs more Ready pods than before. That has to be in a stored status before one of
+// its pods goes: another attempt could not tell it from the node.
 func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod) (news bool, err error) {
 	readyHere := map[model.Controller]int32{}
 	for _, pod := range pods {
@@ -32,8 +32,15 @@ func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod
 			readyHere[c] += servingCount(pod)
 		}
 	}
-	for _, w := range t.awaited {
-		delete(readyHere, plan.ControllerOf(w))
+	for i, w := range t.awaited {
+		c := plan.ControllerOf(w)
+		// Another drain's replacement may have turned Ready since, and must not pass for this one's.
+		if here, stays := readyHere[c]; stays && t.capped(w, here+t.readyElsewhere(w)) > w.GetReadyWanted() {
+			raised := proto.CloneOf(w)
+			raised.ReadyWanted = t.capped(w, here+t.readyElsewhere(w))
+			t.awaited, news = slices.Concat(t.awaited[:i], []*sluicev1.Workload{raised}, t.awaited[i+1:]), true
+		}
+		delete(readyHere, c)
 	}
 	var added []*sluicev1.Workload
 	group := newGroup()
@@ -58,7 +65,7 @@ func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod
 		return strings.Compare(plan.ControllerOf(a).String(), plan.ControllerOf(b).String())
 	})
 	t.awaited = slices.Concat(t.awaited, added)
-	return len(added) > 0, nil
+	return news || len(added) > 0, nil
 }
 
 func newGroup() *errgroup.Group {
@@ -107,15 +114,22 @@ func (t *Tracker) readyElsewhere(w *sluicev1.Workload) (ready int32) {
 	return ready
 }
 
-// count brings the awaited workloads up to date. It needs t.mu, and changes none that a status may hold.
+// capped is no more than the replicas that the controller was last seen to want.
+func (t *Tracker) capped(w *sluicev1.Workload, ready int32) int32 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A controller that was not there to begin with only looks like one of the kinds that can be read.
+	if s := t.states[plan.ControllerOf(w)]; s.known && w.GetSelector() != "" {
+		return min(ready, s.replicas)
+	}
+	return ready
+}
+
+// count brings the awaited workloads up to date. It changes none that a status may hold.
 func (t *Tracker) count() []*sluicev1.Workload {
 	t.awaited = slices.Clone(t.awaited)
 	for i, w := range t.awaited {
-		ready, wanted := t.readyElsewhere(w), w.GetReadyWanted()
-		// A controller that was not there to begin with only looks like one of the kinds that can be read.
-		if s := t.states[plan.ControllerOf(w)]; s.known && w.GetSelector() != "" {
-			wanted = min(wanted, s.replicas)
-		}
+		ready, wanted := t.readyElsewhere(w), t.capped(w, w.GetReadyWanted())
 		if ready != w.GetReady() || wanted != w.GetReadyWanted() {
 			t.awaited[i] = proto.CloneOf(w)
 			t.awaited[i].Ready, t.awaited[i].ReadyWanted = ready, wanted

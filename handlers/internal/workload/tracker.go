@@ -56,6 +56,7 @@ func (t *Tracker) Observe(ctx context.Context, controllers map[model.Controller]
 	if len(controllers) > 0 {
 		t.followUnscheduled(ctx)
 	}
+	awaited := t.count()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	stalls := map[model.Controller]plan.Stall{}
@@ -71,7 +72,7 @@ func (t *Tracker) Observe(ctx context.Context, controllers map[model.Controller]
 		}
 	}
 	t.stalls = stalls
-	return plan.Workloads{Stalls: stalls, Awaited: t.count()}, again
+	return plan.Workloads{Stalls: stalls, Awaited: awaited}, again
 }
 
 // readIfDue returns when the controller is next to be read.

@@ -26,11 +26,13 @@ func (l *Locks) Claim(action, key string, lease *sluicev1.Lease, earlier *Claim)
 	}
 	earlier.mu.Lock()
 	defer earlier.mu.Unlock()
-	c := &Claim{turn: l.Enqueue(key, action, earlier.turn), byProviderID: spec.ByProviderID(lease.GetSpec())}
+	c := &Claim{byProviderID: spec.ByProviderID(lease.GetSpec())}
 	// One that has started takes its place at once, or a later action that has the node's name would overtake it.
+	// It then waits for no turn, which an action that is behind it in the node's queue may hold.
 	if last := lease.GetLastStatus(); c.byProviderID && key != "" && last.GetNodeUid() != "" && last.GetNodeName() != "" {
-		c.found = l.Enqueue(last.GetNodeName(), action, earlier.found)
+		c.found, key = l.Enqueue(last.GetNodeName(), action, earlier.found), ""
 	}
+	c.turn = l.Enqueue(key, action, earlier.turn)
 	return c
 }
 

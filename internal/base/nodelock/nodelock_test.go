@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/base/nodelock"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 func granted(t *nodelock.Ticket) bool {
@@ -47,5 +48,24 @@ func TestOtherNodesAndPoolsDoNotWait(t *testing.T) {
 		if !granted(locks.Enqueue(node, "id", nil)) {
 			t.Errorf("%q has to wait", node)
 		}
+	}
+}
+
+func TestAStartedActionByProviderIDIsNotHeldUpByALaterOneThatWaitsForIt(t *testing.T) {
+	var locks nodelock.Locks
+	byID := &sluicev1.ActionSpec{ProviderId: "aws:///i", Kind: &sluicev1.ActionSpec_CordonNode{}}
+	later := locks.Claim("later", "aws:///i", &sluicev1.Lease{Spec: byID}, nil)
+	started := locks.Claim("started", "aws:///i", &sluicev1.Lease{Spec: byID, LastStatus: &sluicev1.Status{NodeUid: "u", NodeName: "a"}}, nil)
+
+	select {
+	case <-started.Granted():
+	default:
+		t.Fatal("it waits for its turn")
+	}
+	if _, ok := later.TryLock("a"); ok {
+		t.Error("the later one got the node")
+	}
+	if _, ok := started.TryLock("a"); !ok {
+		t.Error("the started one did not get the node")
 	}
 }

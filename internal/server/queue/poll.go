@@ -95,13 +95,15 @@ func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) 
 
 // deliverable returns what a claim may lease: queries if there are any, else suspects if it is their turn, and otherwise the rest.
 func (e *edit) deliverable(selection Selection) Page {
-	if queries := e.Queries(); len(queries.Records) > 0 {
+	suspects, othersWait := nextSuspects(e.Suspects())
+	// A query beside a suspect that runs alone could kill the agent, and have the suspect blamed.
+	if queries := e.Queries(); len(queries.Records) > 0 && !othersWait {
 		return Page{Records: queries.Records, More: queries.More || len(e.Selected().Records)+len(e.Suspects()) > 0}
 	}
 	if len(e.Suspects()) > 0 {
 		e.SetHeldBackAt(e.Now())
 	}
-	switch suspects, othersWait := nextSuspects(e.Suspects()); {
+	switch {
 	case len(suspects) > 0 && !selection.ReadOnly:
 		return Page{Records: suspects[:min(selection.Limit, len(suspects))], More: !othersWait}
 	case othersWait:

@@ -56,7 +56,8 @@ func (q *Queue) Ask(ctx context.Context, cluster string, s *sluicev1.ActionSpec,
 		case heard.Sequence > 0:
 			return nil, Refuse(Conflict, "the agent of cluster %q stopped answering; look for a restart of its pod", cluster)
 		default:
-			return nil, Refuse(Conflict, "no agent of cluster %q answered within %s: none is connected, or it is too busy to ask for work", cluster, querySilence)
+			return nil, Refuse(Conflict, "no agent of cluster %q answered within %s: none is connected, it is too busy to ask for work, "+
+				"or an action that may have killed it runs alone", cluster, querySilence)
 		}
 	}
 }

@@ -407,7 +407,8 @@ type Status struct {
 	Unschedulable *Unschedulable `protobuf:"bytes,17,opt,name=unschedulable,proto3" json:"unschedulable,omitempty"`
 	// For an action that names its node by provider id alone: the node's name, once it is known.
 	NodeName string `protobuf:"bytes,18,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	// For wait_for_workloads: the controllers that are waited for, so that another agent can go on; at most 500.
+	// For wait_for_workloads: the controllers that are waited for, so that another agent can go on. A node
+	// whose controllers would take the list past 500 has one entry with no kind in their place.
 	Workloads []*Workload `protobuf:"bytes,19,rep,name=workloads,proto3" json:"workloads,omitempty"`
 	// For a wait for a reboot: the boot id from before it, so that another agent can go on.
 	BootId        string `protobuf:"bytes,20,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`

@@ -154,8 +154,9 @@ func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, opti
 	job := drain.Job{API: api, Action: a.ID, Node: a.Node, Start: start, Options: options, Confirm: a.Confirm, Report: a.Report, Events: a.Events, Log: a.Log}
 	if resuming {
 		job.Last = a.Last
-		if options(a.Node).WorkloadTimeout > 0 && len(a.Last.GetWorkloads()) == 0 && a.Last.GetCounts().GetEvicted() > 0 {
-			a.Warn("the drain was resumed without a list of the workloads that it had already moved, so it does not wait for those")
+		if report.WorkloadsLost(a.Last) {
+			return halt.Failed(sluicev1.Reason_REASON_WORKLOAD_NOT_READY,
+				"the drain was interrupted, and had moved more workloads than a status can list, so it cannot wait for them; check them, and drain again")
 		}
 	} else {
 		a.Events.OnNode(ctx, a.Node, corev1.EventTypeNormal, "DrainStarted", "Cordoned, and draining")

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -26,6 +27,8 @@ type member struct {
 	status *sluicev1.Status // Nil until its drain reports.
 	ticket *gate.Ticket
 	unlock func()
+	// stopWatching is set once the node has been drained and other actions may have it.
+	stopWatching func()
 }
 
 // recalled takes a node's part out of the pool's last status.
@@ -78,6 +81,7 @@ func (m *member) fail(err error) {
 	proto.Merge(status, m.status)
 	status.State, status.Reason, status.Message, status.SafeToPowerOff = stop.State, stop.Reason, stop.Message, false
 	status.VerifyTime, status.NextState = nil, sluicev1.State_STATE_UNSPECIFIED
+	status.Cordoned = status.GetCordoned() && stop.Reason != sluicev1.Reason_REASON_UNCORDONED
 	m.update(status)
 }
 
@@ -95,6 +99,7 @@ func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) (err
 	defer m.ticket.Release()
 	pool := m.round.attempt
 	attempt := pool.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
+	attempt.Session = m.round.session
 	if m.unlock == nil { // The pool was resumed, and another action may have got to the node first.
 		if m.unlock, err = attempt.Lock(lease, m.node.Name); err != nil {
 			return err
@@ -107,10 +112,20 @@ func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) (err
 	// Other actions get the node once its result is stored: a redelivered drain would otherwise undo their work.
 	summary := m.update(status)
 	othersRun := slices.ContainsFunc(summary.GetNodes(), func(n *sluicev1.NodeReport) bool { return !spec.Final(n.GetState()) })
-	if othersRun && pool.Session.Confirm(ctx, summary) == nil {
+	if othersRun && attempt.Session.Confirm(ctx, summary) == nil {
+		if status.GetSafeToPowerOff() {
+			m.stopWatching = wake.Go(lease, m.watchCordon)
+		}
 		m.release()
 	}
 	return nil
+}
+
+// watchCordon takes back, for good, the word that the node is safe to power off if it is uncordoned.
+func (m *member) watchCordon(ctx context.Context) {
+	if pool := m.round.attempt; pool.Gate.AwaitUncordon(ctx, m.node) == nil {
+		m.fail(halt.Failed(sluicev1.Reason_REASON_UNCORDONED, "node %s was drained, and then uncordoned before the round ended", m.node.Name))
+	}
 }
 
 // recheck makes sure that a node that was drained early in the round is still safe to power off at its end.
@@ -130,7 +145,6 @@ func (m *member) recheck(lease context.Context) error {
 func (m *member) update(status *sluicev1.Status) *sluicev1.Status {
 	r := m.round
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	m.status = proto.CloneOf(status)
 	for _, pod := range m.status.GetPods() {
 		pod.NodeName = m.node.Name
@@ -138,6 +152,6 @@ func (m *member) update(status *sluicev1.Status) *sluicev1.Status {
 	for _, workload := range m.status.GetWorkloads() {
 		workload.NodeName = m.node.Name
 	}
-	r.attempt.Report(r.summary())
-	return r.attempt.Status()
+	r.mu.Unlock()
+	return r.report()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kinds/drainnode"
 	"github.com/sluice/sluice/handlers/internal/removal"
 	"github.com/sluice/sluice/handlers/internal/report"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -26,6 +27,7 @@ type round struct {
 	limit   spec.Limit
 	drain   *sluicev1.DrainNode
 	members []*member
+	session *sharedSession
 	// earlierPods went under an agent of the first release, which does not say from which node.
 	earlierPods []*sluicev1.PodReport
 	// plan is set once a dry run has made it.
@@ -41,8 +43,22 @@ func (r *round) run(ctx, lease context.Context) error {
 	if r.attempt.DryRun && len(due) > 0 {
 		return r.predict(ctx, lease, handler, due)
 	}
+	r.session = &sharedSession{Session: r.attempt.Session, round: r, turn: wake.NewSemaphore(1)}
 	forEach(lease, due, len(due), func(m *member) error { return m.run(ctx, lease, handler) })
+	for _, m := range due {
+		if m.stopWatching != nil {
+			m.stopWatching()
+		}
+	}
 	return nil
+}
+
+// report tells the backend the sum of the members' statuses, and returns the pool's.
+func (r *round) report() *sluicev1.Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.attempt.Report(r.summary())
+	return r.attempt.Status()
 }
 
 // forEach works on that many members at once, and fails those whose work does.
@@ -73,7 +89,9 @@ func (r *round) summary() *sluicev1.Status {
 		entry := m.entry()
 		status.Nodes = append(status.Nodes, entry)
 		status.Pods = append(status.Pods, m.status.GetPods()...)
-		report.AddCounts(status.GetCounts(), entry.GetCounts())
+		if entry.GetReason() != sluicev1.Reason_REASON_CONDITION_NOT_MET { // Those pods are not this round's to move.
+			report.AddCounts(status.GetCounts(), entry.GetCounts())
+		}
 		m.addWorkloads(status)
 		for _, warning := range m.status.GetWarnings() {
 			status.Warnings = append(status.Warnings, entry.GetName()+": "+warning)
@@ -96,11 +114,10 @@ func (r *round) summary() *sluicev1.Status {
 	return status
 }
 
-// addWorkloads adds the node's part to a pool's status. A node whose workloads do not all fit gets none
-// listed, which tells a later attempt that it cannot know them.
+// addWorkloads adds the node's part to a pool's status.
 func (m *member) addWorkloads(status *sluicev1.Status) {
-	if m.due() && len(status.GetWorkloads())+len(m.status.GetWorkloads()) <= report.MaxWorkloads {
-		status.Workloads = append(status.Workloads, m.status.GetWorkloads()...)
+	if m.due() {
+		status.Workloads = report.AppendWorkloads(status.GetWorkloads(), m.status.GetWorkloads())
 	}
 	// Two nodes may well wait for the same replacements, so these are not summed.
 	if own := m.status.GetUnschedulable(); own.GetCount() > status.GetUnschedulable().GetCount() {

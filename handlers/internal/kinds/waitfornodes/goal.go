@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -77,7 +78,8 @@ func (g *goal) judge(nodes []sighting) (finding, error) {
 			"node %s is not the one that was meant: its UID is %q, and its provider id %q", node.name, node.uid, node.providerID)
 	case g.GetCondition() == rebooted && g.oldBootID == "" && node.bootID == "":
 		return finding{}, halt.Failed(sluicev1.Reason_REASON_CONDITION_NOT_MET, "node %s reports no boot id to tell a reboot by", node.name)
-	case g.GetCondition() == rebooted && (g.oldBootID == "" || node.bootID == g.oldBootID || node.bootID == ""):
+	case g.GetCondition() == rebooted && (node.bootID == "" || strings.HasPrefix(strings.ToLower(node.bootID), strings.ToLower(g.oldBootID))):
+		// An id that was shortened, or typed in other letters, must not pass for a reboot.
 		g.oldBootID = cmp.Or(g.oldBootID, node.bootID)
 		return finding{message: fmt.Sprintf("node %s has reported no other boot id than %s", node.name, g.oldBootID)}, nil
 	case t.ProviderID != "" && t.ProviderID != node.providerID:
