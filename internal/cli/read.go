@@ -153,7 +153,7 @@ sluice wait worker-9 --for ready
 sluice wait -l pool=blue --for ready --count 12 --timeout 20m
 
 # With the boot id that "nodes -o wide" showed before the reboot
-sluice wait worker-1 --for rebooted --boot-id 7c1e5b0a-52d4-4f0e-9b1d-3a6c8e2f7d45`),
+sluice wait worker-1 --for rebooted --boot-id 7c1e5b0a`),
 	}
 	wait := &sluicev1.WaitForNodes{}
 	condition := command.Flags().String("for", "", "`condition` to wait for: ready, rebooted or gone")

@@ -129,7 +129,10 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 
 	next := f.Node("next")
 	f.StatefulSet("queue", next, 1)
-	s.Operator.Run(t, harness.Drain(next, &sluicev1.DrainNode{WaitForWorkloads: true, WorkloadTimeout: durationpb.New(time.Second)}))
+	f.Deployment("files", next, 1, withAttachedVolume(f, next))
+	s.Operator.Run(t, harness.Drain(next, &sluicev1.DrainNode{
+		ReplaceFirst: true, SkipVolumeWait: true, WaitForWorkloads: true, WorkloadTimeout: durationpb.New(time.Second),
+	}))
 
 	// This one stands in where the right to list volumes has been taken away, which test/e2e tries.
 	grants := slices.DeleteFunc(granted(t, "--set", "rbac.replaceFirst=true"), func(g grant) bool { return g == grant{"get", "", "persistentvolumes", ""} })
