@@ -109,7 +109,7 @@ func (s *scene) startHopelessReplacement() (string, corev1.Pod) {
 	old := s.Deployment("web", s.node, 1, s.onlyFits(s.node), slowStart)[0]
 	id := s.startDrain(&v1.DrainNode{ReplaceFirst: true})
 	s.Operator.WaitFor(s.t, id, "a replacement with no node", func(status *v1.Status) bool {
-		return strings.Contains(reportOf(status, "web").GetMessage(), "has no node")
+		return status.GetUnschedulable() != nil && strings.Contains(reportOf(status, "web").GetMessage(), "nodes are available")
 	})
 	return id, old
 }
