@@ -45,6 +45,7 @@ replicas: 2
 # Empty: the chart makes a class of its own, above ordinary workloads.
 priorityClassName: ""
 
+# The limit is enough for 5,000 nodes and 150,000 pods. "Memory limits" in docs/install.md says when to raise either.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 512Mi}
