@@ -69,7 +69,7 @@ func (l *large) add(t harness.TB, v verdict) {
 }
 
 func (l *large) addMemory(t harness.TB, what string, mebibytes, limit float64) {
-	l.add(t, verdict{what, fmt.Sprintf("%.0f MiB", mebibytes), fmt.Sprintf("under %g MiB", limit), mebibytes < limit})
+	l.add(t, verdict{what, fmt.Sprintf("%.1f MiB", mebibytes), fmt.Sprintf("under %g MiB", limit), mebibytes < limit})
 }
 
 // start gives the agent the Go memory limit that it would take from the chart's default of 512Mi.
