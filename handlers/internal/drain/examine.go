@@ -13,8 +13,8 @@ import (
 // examineTimeout is short because evictions wait for the answer, which is only advice.
 const examineTimeout = 2 * time.Second
 
-// Examine answers plan.Examine. It never fails: what could not be read is said in the answer's Message.
-func Examine(ctx context.Context, api *kube.Client, step plan.Step) (answer plan.Answer) {
+// examine answers plan.Examine. It never fails: what could not be read is said in the answer's Message.
+func examine(ctx context.Context, api *kube.Client, step plan.Step) (answer plan.Answer) {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	var err error

@@ -95,7 +95,7 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 	case plan.Release:
 		return plan.Answer{}, replace.Release(ctx, api, step.Pod)
 	case plan.Examine:
-		return Examine(ctx, api, step), nil
+		return examine(ctx, api, step), nil
 	case plan.Locate:
 		cluster, err := e.snapshots.Take(ctx, api, time.Now())
 		if err != nil {

@@ -34,13 +34,17 @@ func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod
 	}
 	for i, w := range t.awaited {
 		c := plan.ControllerOf(w)
-		// Another drain's replacement may have turned Ready since, and must not pass for this one's.
-		if here, stays := readyHere[c]; stays && t.capped(w, here+t.readyElsewhere(w)) > w.GetReadyWanted() {
-			raised := proto.CloneOf(w)
-			raised.ReadyWanted = t.capped(w, here+t.readyElsewhere(w))
-			t.awaited, news = slices.Concat(t.awaited[:i], []*sluicev1.Workload{raised}, t.awaited[i+1:]), true
+		here, stays := readyHere[c]
+		if !stays {
+			continue
 		}
 		delete(readyHere, c)
+		// Another drain's replacement may have turned Ready since, and must not pass for this one's.
+		if wanted := t.capped(w, here+t.readyElsewhere(w)); wanted > w.GetReadyWanted() {
+			raised := proto.CloneOf(w)
+			raised.ReadyWanted = wanted
+			t.awaited, news = slices.Concat(t.awaited[:i], []*sluicev1.Workload{raised}, t.awaited[i+1:]), true
+		}
 	}
 	var added []*sluicev1.Workload
 	group := newGroup()
