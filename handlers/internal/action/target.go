@@ -82,8 +82,8 @@ func (a *Attempt) identify(node *corev1.Node) error {
 	return nil
 }
 
-// After returns the time that long after the action was created, whichever attempt asks.
-func (a *Attempt) After(d time.Duration) time.Time { return a.created.Add(d) }
+// Created is when the action was created, on this clock.
+func (a *Attempt) Created() time.Time { return a.created }
 
 // NodeOrName is the node as last seen or, if it was gone before this attempt, only its name.
 func (a *Attempt) NodeOrName() *corev1.Node {

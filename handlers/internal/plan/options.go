@@ -35,6 +35,11 @@ type Options struct {
 	SkipOverdue              time.Duration
 	WorkloadTimeout          time.Duration
 
+	// Deadline is when the machine goes, or zero.
+	Deadline time.Time
+	// MeetsDeadline is set while the policy lets pods be deleted, and their grace cut short, to meet it.
+	MeetsDeadline bool
+
 	// Agent is the agent's own pod, which goes last.
 	Agent types.NamespacedName
 	// EvictOnly lists the namespaces whose pods the policy does not let be deleted or hurried.
@@ -43,8 +48,8 @@ type Options struct {
 	MinEviction time.Duration
 }
 
-// NewOptions reads a valid DrainNode, which may be nil.
-func NewOptions(d *sluicev1.DrainNode) (Options, error) {
+// NewOptions reads a valid DrainNode, which may be nil, of an action that was created at the given time.
+func NewOptions(d *sluicev1.DrainNode, created time.Time) (Options, error) {
 	selector, err := labels.Parse(d.GetPodSelector())
 	if err != nil {
 		return Options{}, fmt.Errorf("pod_selector: %w", err)
@@ -66,6 +71,9 @@ func NewOptions(d *sluicev1.DrainNode) (Options, error) {
 	o.UnreachableVolumeTimeout = spec.DurationOr(d.GetVolumeTimeout(), unreachableVolumeTimeout)
 	if d.GetWaitForWorkloads() {
 		o.WorkloadTimeout = spec.DurationOr(d.GetWorkloadTimeout(), spec.DefaultWorkloadTimeout)
+	}
+	if d.GetDeadline() != nil {
+		o.Deadline, o.MeetsDeadline = created.Add(d.GetDeadline().AsDuration()), true
 	}
 	if d.GetSkipVolumeWait() {
 		o.VolumeTimeout = 0

@@ -23,7 +23,7 @@ type sent struct {
 // play drains one pod that never stops and whose evictions all get the same answer, from a given time on.
 func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.Duration, eviction model.AnswerKind) (steps []sent) {
 	t.Helper()
-	options, err := plan.NewOptions(d)
+	options, err := plan.NewOptions(d, time.Time{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -119,7 +119,7 @@ func TestAnOutageAtTheTimeoutEndsTheDrainAfterAFewTries(t *testing.T) {
 }
 
 func TestErrorsInOneStepOfTheFallbackDoNotCountAgainstTheNext(t *testing.T) {
-	options, err := plan.NewOptions(&v1.DrainNode{SkipEviction: true, Fallback: v1.Fallback_FALLBACK_FORCE_DELETE})
+	options, err := plan.NewOptions(&v1.DrainNode{SkipEviction: true, Fallback: v1.Fallback_FALLBACK_FORCE_DELETE}, time.Time{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -167,7 +167,7 @@ func TestHowLongAVolumeIsWaitedFor(t *testing.T) {
 		"on an unreachable node, longer than Kubernetes takes": {nil, true, 8 * time.Minute},
 		"as long as asked, even there":                         {&v1.DrainNode{VolumeTimeout: durationpb.New(time.Minute)}, true, time.Minute},
 	} {
-		options, err := plan.NewOptions(c.drain)
+		options, err := plan.NewOptions(c.drain, time.Time{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	appsv1 "k8s.io/api/apps/v1"
@@ -35,7 +36,7 @@ func must[T any](value T, err error) T {
 }
 
 func newPlanner(view *snapshot.Cluster, drain *v1.DrainNode) *removal.Planner {
-	options := must(plan.NewOptions(drain))
+	options := must(plan.NewOptions(drain, time.Time{}))
 	admit := func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }
 	return &removal.Planner{View: view, Admit: admit}
 }
@@ -212,7 +213,7 @@ func TestTheAgentsPodStaysRatherThanPreemptAWorkload(t *testing.T) {
 		view := snapshot.Of(slices.Values(objects{
 			st.Node("a0"), st.Node("b0"), st.Pod("agent-0", "a0", st.Priority(1000)), st.Pod("other-0", "b0", st.Requests("cpu=4"), st.Priority(priority)),
 		}))
-		options := must(plan.NewOptions(nil))
+		options := must(plan.NewOptions(nil, time.Time{}))
 		options.Agent.Namespace, options.Agent.Name = st.Namespace, "agent-0"
 		planner := &removal.Planner{View: view, Admit: func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }}
 		if got := outline(must(planner.Plan(t.Context(), leaving(view)))); strings.Contains(got, "is the agent itself") != stays {

@@ -21,6 +21,7 @@ func validateInspect(q *sluicev1.InspectNodes) error {
 		validateSelector("inspect_nodes.node_selector", q.GetNodeSelector()),
 		tokenErr,
 		validateDrain("inspect_nodes.drain", q.GetDrain()),
+		validateNoDeadline("inspect_nodes.drain", q.GetDrain()),
 	)
 }
 

@@ -61,6 +61,7 @@ func Validate(s *sluicev1.ActionSpec) error {
 		kindOf(s).validate(s),
 		validateTarget(s),
 		validateDryRunWith(s),
+		validateSupersede(s),
 		validateText("note", s.GetNote(), maxTextBytes),
 	)
 }
@@ -76,6 +77,7 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		validateDuration(path+".settle_time", d.GetSettleTime(), "to hardly wait, use 1ms"),
 		validateDuration(path+".connection_drain", d.GetConnectionDrain(), "to keep pods in their Services, leave it unset"),
 		validateDuration(path+".workload_timeout", d.GetWorkloadTimeout(), "not to wait, leave wait_for_workloads unset"),
+		validateDuration(path+".deadline", d.GetDeadline(), "for a machine that is about to go, use 1s"),
 		validateSelector(path+".pod_selector", d.GetPodSelector()),
 	); err != nil {
 		return err
@@ -87,11 +89,11 @@ func validateDrain(path string, d *sluicev1.DrainNode) error {
 		return invalid(path+".skip_eviction", "needs fallback FALLBACK_DELETE or FALLBACK_FORCE_DELETE")
 	case d.GetSkipEviction() && d.GetReplaceFirst():
 		return invalid(path+".replace_first", "cannot go with skip_eviction, which leaves no time for a replacement")
-	case d.GetSettleTime() != nil && !d.GetReplaceFirst():
+	case d.GetSettleTime() != nil && !ReplacesFirst(d):
 		return invalid(path+".settle_time", "needs replace_first")
 	case d.GetWorkloadTimeout() != nil && !d.GetWaitForWorkloads():
 		return invalid(path+".workload_timeout", "needs wait_for_workloads")
-	case d.GetConnectionDrain() != nil && !d.GetReplaceFirst():
+	case d.GetConnectionDrain() != nil && !ReplacesFirst(d):
 		return invalid(path+".connection_drain", "needs replace_first: only a pod whose replacement serves can leave its Services")
 	}
 	return nil
@@ -107,6 +109,7 @@ func validatePool(p *sluicev1.DrainPool) error {
 	return cmp.Or(
 		validateSelector("drain_pool.node_selector", p.GetNodeSelector()),
 		validateDrain("drain_pool.drain", p.GetDrain()),
+		validateNoDeadline("drain_pool.drain", p.GetDrain()),
 	)
 }
 

@@ -105,7 +105,11 @@ type PollActionsRequest struct {
 	Wait *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Asks only for actions that change nothing: dry runs, inspect_nodes, plan_removal and wait_for_nodes.
 	// An agent whose slots are full sends it, and only to a backend that has set supports_read_only.
-	ReadOnly      bool `protobuf:"varint,7,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	ReadOnly bool `protobuf:"varint,7,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// With read_only: also asks for actions that supersede, which must not wait for a free slot.
+	AlsoSuperseding bool `protobuf:"varint,8,opt,name=also_superseding,json=alsoSuperseding,proto3" json:"also_superseding,omitempty"`
+	// The state of the cluster's policy, for display. Unset: not known.
+	PolicyState   *PolicyState `protobuf:"bytes,9,opt,name=policy_state,json=policyState,proto3" json:"policy_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -187,6 +191,20 @@ func (x *PollActionsRequest) GetReadOnly() bool {
 		return x.ReadOnly
 	}
 	return false
+}
+
+func (x *PollActionsRequest) GetAlsoSuperseding() bool {
+	if x != nil {
+		return x.AlsoSuperseding
+	}
+	return false
+}
+
+func (x *PollActionsRequest) GetPolicyState() *PolicyState {
+	if x != nil {
+		return x.PolicyState
+	}
+	return nil
 }
 
 // The work found, if any.
@@ -501,7 +519,7 @@ var File_sluice_v1_action_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_action_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1esluice/v1/action_service.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\"\xfc\x01\n" +
+	"\x1esluice/v1/action_service.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\"\xe2\x02\n" +
 	"\x12PollActionsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1f\n" +
 	"\vcluster_uid\x18\x02 \x01(\tR\n" +
@@ -511,7 +529,9 @@ const file_sluice_v1_action_service_proto_rawDesc = "" +
 	"\vmax_actions\x18\x05 \x01(\x05R\n" +
 	"maxActions\x12-\n" +
 	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1b\n" +
-	"\tread_only\x18\a \x01(\bR\breadOnly\"m\n" +
+	"\tread_only\x18\a \x01(\bR\breadOnly\x12)\n" +
+	"\x10also_superseding\x18\b \x01(\bR\x0falsoSuperseding\x129\n" +
+	"\fpolicy_state\x18\t \x01(\v2\x16.sluice.v1.PolicyStateR\vpolicyState\"m\n" +
 	"\x13PollActionsResponse\x12(\n" +
 	"\x06leases\x18\x01 \x03(\v2\x10.sluice.v1.LeaseR\x06leases\x12,\n" +
 	"\x12supports_read_only\x18\x02 \x01(\bR\x10supportsReadOnly\"\xbb\x02\n" +
@@ -570,28 +590,30 @@ var file_sluice_v1_action_service_proto_goTypes = []any{
 	(*AckActionsRequest)(nil),   // 4: sluice.v1.AckActionsRequest
 	(*AckActionsResponse)(nil),  // 5: sluice.v1.AckActionsResponse
 	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
-	(*ActionSpec)(nil),          // 7: sluice.v1.ActionSpec
-	(*Status)(nil),              // 8: sluice.v1.Status
+	(*PolicyState)(nil),         // 7: sluice.v1.PolicyState
+	(*ActionSpec)(nil),          // 8: sluice.v1.ActionSpec
+	(*Status)(nil),              // 9: sluice.v1.Status
 }
 var file_sluice_v1_action_service_proto_depIdxs = []int32{
 	6,  // 0: sluice.v1.PollActionsRequest.wait:type_name -> google.protobuf.Duration
-	3,  // 1: sluice.v1.PollActionsResponse.leases:type_name -> sluice.v1.Lease
-	7,  // 2: sluice.v1.Lease.spec:type_name -> sluice.v1.ActionSpec
-	6,  // 3: sluice.v1.Lease.duration:type_name -> google.protobuf.Duration
-	8,  // 4: sluice.v1.Lease.last_status:type_name -> sluice.v1.Status
-	6,  // 5: sluice.v1.Lease.age:type_name -> google.protobuf.Duration
-	6,  // 6: sluice.v1.Lease.start_within:type_name -> google.protobuf.Duration
-	8,  // 7: sluice.v1.AckActionsRequest.status:type_name -> sluice.v1.Status
-	0,  // 8: sluice.v1.AckActionsResponse.verdict:type_name -> sluice.v1.Verdict
-	1,  // 9: sluice.v1.ActionService.PollActions:input_type -> sluice.v1.PollActionsRequest
-	4,  // 10: sluice.v1.ActionService.AckActions:input_type -> sluice.v1.AckActionsRequest
-	2,  // 11: sluice.v1.ActionService.PollActions:output_type -> sluice.v1.PollActionsResponse
-	5,  // 12: sluice.v1.ActionService.AckActions:output_type -> sluice.v1.AckActionsResponse
-	11, // [11:13] is the sub-list for method output_type
-	9,  // [9:11] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	7,  // 1: sluice.v1.PollActionsRequest.policy_state:type_name -> sluice.v1.PolicyState
+	3,  // 2: sluice.v1.PollActionsResponse.leases:type_name -> sluice.v1.Lease
+	8,  // 3: sluice.v1.Lease.spec:type_name -> sluice.v1.ActionSpec
+	6,  // 4: sluice.v1.Lease.duration:type_name -> google.protobuf.Duration
+	9,  // 5: sluice.v1.Lease.last_status:type_name -> sluice.v1.Status
+	6,  // 6: sluice.v1.Lease.age:type_name -> google.protobuf.Duration
+	6,  // 7: sluice.v1.Lease.start_within:type_name -> google.protobuf.Duration
+	9,  // 8: sluice.v1.AckActionsRequest.status:type_name -> sluice.v1.Status
+	0,  // 9: sluice.v1.AckActionsResponse.verdict:type_name -> sluice.v1.Verdict
+	1,  // 10: sluice.v1.ActionService.PollActions:input_type -> sluice.v1.PollActionsRequest
+	4,  // 11: sluice.v1.ActionService.AckActions:input_type -> sluice.v1.AckActionsRequest
+	2,  // 12: sluice.v1.ActionService.PollActions:output_type -> sluice.v1.PollActionsResponse
+	5,  // 13: sluice.v1.ActionService.AckActions:output_type -> sluice.v1.AckActionsResponse
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_action_service_proto_init() }

@@ -33,7 +33,8 @@ const (
 // Delivery is at least once. Handlers converge, so the effect happens once.
 type ActionServiceClient interface {
 	// Waits for work. Finding none is OK with no leases. A node has at most one live lease, and its
-	// actions are handed out in creation order. Actions that change nothing need not wait their turn.
+	// actions are handed out in creation order. Actions that change nothing need not wait their turn, and nor
+	// need those that supersede.
 	PollActions(ctx context.Context, in *PollActionsRequest, opts ...grpc.CallOption) (*PollActionsResponse, error)
 	// One response per request, in order, sent after the commit. The stream itself holds no state: an
 	// agent may go on with any lease on a new stream.
@@ -81,7 +82,8 @@ type ActionService_AckActionsClient = grpc.BidiStreamingClient[AckActionsRequest
 // Delivery is at least once. Handlers converge, so the effect happens once.
 type ActionServiceServer interface {
 	// Waits for work. Finding none is OK with no leases. A node has at most one live lease, and its
-	// actions are handed out in creation order. Actions that change nothing need not wait their turn.
+	// actions are handed out in creation order. Actions that change nothing need not wait their turn, and nor
+	// need those that supersede.
 	PollActions(context.Context, *PollActionsRequest) (*PollActionsResponse, error)
 	// One response per request, in order, sent after the commit. The stream itself holds no state: an
 	// agent may go on with any lease on a new stream.

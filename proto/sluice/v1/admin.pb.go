@@ -101,8 +101,10 @@ type Cluster struct {
 	LastSeenTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=last_seen_time,json=lastSeenTime,proto3" json:"last_seen_time,omitempty"`
 	// How many of its actions are pending or running.
 	UnfinishedActions int32 `protobuf:"varint,7,opt,name=unfinished_actions,json=unfinishedActions,proto3" json:"unfinished_actions,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The state of its policy, as its agent last reported it. Unset: not known.
+	PolicyState   *PolicyState `protobuf:"bytes,8,opt,name=policy_state,json=policyState,proto3" json:"policy_state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Cluster) Reset() {
@@ -182,6 +184,13 @@ func (x *Cluster) GetUnfinishedActions() int32 {
 		return x.UnfinishedActions
 	}
 	return 0
+}
+
+func (x *Cluster) GetPolicyState() *PolicyState {
+	if x != nil {
+		return x.PolicyState
+	}
+	return nil
 }
 
 // All about a token but its secret.
@@ -1068,7 +1077,7 @@ var File_sluice_v1_admin_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15sluice/v1/admin.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\x02\n" +
+	"\x15sluice/v1/admin.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16sluice/v1/status.proto\"\xd8\x02\n" +
 	"\aCluster\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
@@ -1077,7 +1086,8 @@ const file_sluice_v1_admin_proto_rawDesc = "" +
 	"\bagent_id\x18\x04 \x01(\tR\aagentId\x12#\n" +
 	"\ragent_version\x18\x05 \x01(\tR\fagentVersion\x12@\n" +
 	"\x0elast_seen_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\flastSeenTime\x12-\n" +
-	"\x12unfinished_actions\x18\a \x01(\x05R\x11unfinishedActions\"\xc0\x02\n" +
+	"\x12unfinished_actions\x18\a \x01(\x05R\x11unfinishedActions\x129\n" +
+	"\fpolicy_state\x18\b \x01(\v2\x16.sluice.v1.PolicyStateR\vpolicyState\"\xc0\x02\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1187,43 +1197,45 @@ var file_sluice_v1_admin_proto_goTypes = []any{
 	(*RevokeTokenRequest)(nil),    // 15: sluice.v1.RevokeTokenRequest
 	(*RevokeTokenResponse)(nil),   // 16: sluice.v1.RevokeTokenResponse
 	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*PolicyState)(nil),           // 18: sluice.v1.PolicyState
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
 }
 var file_sluice_v1_admin_proto_depIdxs = []int32{
 	17, // 0: sluice.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
 	17, // 1: sluice.v1.Cluster.last_seen_time:type_name -> google.protobuf.Timestamp
-	0,  // 2: sluice.v1.Token.role:type_name -> sluice.v1.Role
-	17, // 3: sluice.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	17, // 4: sluice.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	1,  // 5: sluice.v1.CreateClusterResponse.cluster:type_name -> sluice.v1.Cluster
-	1,  // 6: sluice.v1.ListClustersResponse.clusters:type_name -> sluice.v1.Cluster
-	0,  // 7: sluice.v1.CreateTokenRequest.role:type_name -> sluice.v1.Role
-	18, // 8: sluice.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 9: sluice.v1.CreateTokenResponse.token:type_name -> sluice.v1.Token
-	2,  // 10: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.Token
-	18, // 11: sluice.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
-	2,  // 12: sluice.v1.RotateTokenResponse.token:type_name -> sluice.v1.Token
-	2,  // 13: sluice.v1.RotateTokenResponse.previous:type_name -> sluice.v1.Token
-	2,  // 14: sluice.v1.RevokeTokenResponse.token:type_name -> sluice.v1.Token
-	3,  // 15: sluice.v1.AdminService.CreateCluster:input_type -> sluice.v1.CreateClusterRequest
-	5,  // 16: sluice.v1.AdminService.ListClusters:input_type -> sluice.v1.ListClustersRequest
-	7,  // 17: sluice.v1.AdminService.DeleteCluster:input_type -> sluice.v1.DeleteClusterRequest
-	9,  // 18: sluice.v1.AdminService.CreateToken:input_type -> sluice.v1.CreateTokenRequest
-	11, // 19: sluice.v1.AdminService.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	13, // 20: sluice.v1.AdminService.RotateToken:input_type -> sluice.v1.RotateTokenRequest
-	15, // 21: sluice.v1.AdminService.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	4,  // 22: sluice.v1.AdminService.CreateCluster:output_type -> sluice.v1.CreateClusterResponse
-	6,  // 23: sluice.v1.AdminService.ListClusters:output_type -> sluice.v1.ListClustersResponse
-	8,  // 24: sluice.v1.AdminService.DeleteCluster:output_type -> sluice.v1.DeleteClusterResponse
-	10, // 25: sluice.v1.AdminService.CreateToken:output_type -> sluice.v1.CreateTokenResponse
-	12, // 26: sluice.v1.AdminService.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	14, // 27: sluice.v1.AdminService.RotateToken:output_type -> sluice.v1.RotateTokenResponse
-	16, // 28: sluice.v1.AdminService.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	22, // [22:29] is the sub-list for method output_type
-	15, // [15:22] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	18, // 2: sluice.v1.Cluster.policy_state:type_name -> sluice.v1.PolicyState
+	0,  // 3: sluice.v1.Token.role:type_name -> sluice.v1.Role
+	17, // 4: sluice.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	17, // 5: sluice.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	1,  // 6: sluice.v1.CreateClusterResponse.cluster:type_name -> sluice.v1.Cluster
+	1,  // 7: sluice.v1.ListClustersResponse.clusters:type_name -> sluice.v1.Cluster
+	0,  // 8: sluice.v1.CreateTokenRequest.role:type_name -> sluice.v1.Role
+	19, // 9: sluice.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 10: sluice.v1.CreateTokenResponse.token:type_name -> sluice.v1.Token
+	2,  // 11: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.Token
+	19, // 12: sluice.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
+	2,  // 13: sluice.v1.RotateTokenResponse.token:type_name -> sluice.v1.Token
+	2,  // 14: sluice.v1.RotateTokenResponse.previous:type_name -> sluice.v1.Token
+	2,  // 15: sluice.v1.RevokeTokenResponse.token:type_name -> sluice.v1.Token
+	3,  // 16: sluice.v1.AdminService.CreateCluster:input_type -> sluice.v1.CreateClusterRequest
+	5,  // 17: sluice.v1.AdminService.ListClusters:input_type -> sluice.v1.ListClustersRequest
+	7,  // 18: sluice.v1.AdminService.DeleteCluster:input_type -> sluice.v1.DeleteClusterRequest
+	9,  // 19: sluice.v1.AdminService.CreateToken:input_type -> sluice.v1.CreateTokenRequest
+	11, // 20: sluice.v1.AdminService.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	13, // 21: sluice.v1.AdminService.RotateToken:input_type -> sluice.v1.RotateTokenRequest
+	15, // 22: sluice.v1.AdminService.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	4,  // 23: sluice.v1.AdminService.CreateCluster:output_type -> sluice.v1.CreateClusterResponse
+	6,  // 24: sluice.v1.AdminService.ListClusters:output_type -> sluice.v1.ListClustersResponse
+	8,  // 25: sluice.v1.AdminService.DeleteCluster:output_type -> sluice.v1.DeleteClusterResponse
+	10, // 26: sluice.v1.AdminService.CreateToken:output_type -> sluice.v1.CreateTokenResponse
+	12, // 27: sluice.v1.AdminService.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	14, // 28: sluice.v1.AdminService.RotateToken:output_type -> sluice.v1.RotateTokenResponse
+	16, // 29: sluice.v1.AdminService.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	23, // [23:30] is the sub-list for method output_type
+	16, // [16:23] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_admin_proto_init() }
@@ -1231,6 +1243,7 @@ func file_sluice_v1_admin_proto_init() {
 	if File_sluice_v1_admin_proto != nil {
 		return
 	}
+	file_sluice_v1_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

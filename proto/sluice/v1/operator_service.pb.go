@@ -179,6 +179,7 @@ type CreateActionRequest struct {
 	// content is ALREADY_EXISTS.
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// It does not start after this. Unset: 1h. A wait_for_nodes never starts, and gets its timeout and a minute.
+	// An action with a deadline gets that and a minute.
 	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -159,6 +159,10 @@ type ActionSpec struct {
 	// For a dry run of a drain or a delete: the names of all the nodes that would go at the same time, in the
 	// same way. The result is this node's part of one plan for them all. At most 1000.
 	DryRunWith []string `protobuf:"bytes,6,rep,name=dry_run_with,json=dryRunWith,proto3" json:"dry_run_with,omitempty"`
+	// For a drain or a delete: take the node over from its earlier actions, with its cordon and its place
+	// under the policy's limits. They end as CANCELED with REASON_SUPERSEDED, and restore nothing. That
+	// happens only once the policy has admitted this action. A drain's deadline implies it.
+	Supersede bool `protobuf:"varint,7,opt,name=supersede,proto3" json:"supersede,omitempty"`
 	// Exactly one is required.
 	//
 	// Types that are valid to be assigned to Kind:
@@ -248,6 +252,13 @@ func (x *ActionSpec) GetDryRunWith() []string {
 		return x.DryRunWith
 	}
 	return nil
+}
+
+func (x *ActionSpec) GetSupersede() bool {
+	if x != nil {
+		return x.Supersede
+	}
+	return false
 }
 
 func (x *ActionSpec) GetKind() isActionSpec_Kind {
@@ -427,7 +438,8 @@ func (*ActionSpec_LabelNode) isActionSpec_Kind() {}
 // An explicit zero duration is refused, because other tools disagree on what it means.
 type DrainNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How long to evict for, from the cordon. Then the fallback applies. Unset: 10m.
+	// How long to evict for, from the cordon. Then the fallback applies. Unset: 10m. With a deadline, it
+	// only says when the fallback begins, and unset means at the deadline.
 	EvictionTimeout *durationpb.Duration `protobuf:"bytes,1,opt,name=eviction_timeout,json=evictionTimeout,proto3" json:"eviction_timeout,omitempty"`
 	// What to do about pods that remain at eviction_timeout.
 	Fallback Fallback `protobuf:"varint,2,opt,name=fallback,proto3,enum=sluice.v1.Fallback" json:"fallback,omitempty"`
@@ -471,8 +483,13 @@ type DrainNode struct {
 	WaitForWorkloads bool `protobuf:"varint,17,opt,name=wait_for_workloads,json=waitForWorkloads,proto3" json:"wait_for_workloads,omitempty"`
 	// How long wait_for_workloads waits, from when the last pod went. Unset: 10m.
 	WorkloadTimeout *durationpb.Duration `protobuf:"bytes,18,opt,name=workload_timeout,json=workloadTimeout,proto3" json:"workload_timeout,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set: the machine goes this long after the action's creation, whatever happens. Replacements start first
+	// where that helps. Each pod's PDB is honoured until its last moment, which is the deadline less its grace
+	// period less 5s. The pod is then deleted, with as much of its grace period as is left. Not for drain_pool
+	// or inspect_nodes.
+	Deadline      *durationpb.Duration `protobuf:"bytes,19,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DrainNode) Reset() {
@@ -627,6 +644,13 @@ func (x *DrainNode) GetWaitForWorkloads() bool {
 func (x *DrainNode) GetWorkloadTimeout() *durationpb.Duration {
 	if x != nil {
 		return x.WorkloadTimeout
+	}
+	return nil
+}
+
+func (x *DrainNode) GetDeadline() *durationpb.Duration {
+	if x != nil {
+		return x.Deadline
 	}
 	return nil
 }
@@ -1335,7 +1359,7 @@ var File_sluice_v1_spec_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x14sluice/v1/spec.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\"\x8a\x06\n" +
+	"\x14sluice/v1/spec.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa8\x06\n" +
 	"\n" +
 	"ActionSpec\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12\x19\n" +
@@ -1345,7 +1369,8 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12 \n" +
 	"\fdry_run_with\x18\x06 \x03(\tR\n" +
-	"dryRunWith\x125\n" +
+	"dryRunWith\x12\x1c\n" +
+	"\tsupersede\x18\a \x01(\bR\tsupersede\x125\n" +
 	"\n" +
 	"drain_node\x18\n" +
 	" \x01(\v2\x14.sluice.v1.DrainNodeH\x00R\tdrainNode\x128\n" +
@@ -1363,7 +1388,7 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x0ewait_for_nodes\x18\x12 \x01(\v2\x17.sluice.v1.WaitForNodesH\x00R\fwaitForNodes\x125\n" +
 	"\n" +
 	"label_node\x18\x13 \x01(\v2\x14.sluice.v1.LabelNodeH\x00R\tlabelNodeB\x06\n" +
-	"\x04kind\"\x85\b\n" +
+	"\x04kind\"\xbc\b\n" +
 	"\tDrainNode\x12D\n" +
 	"\x10eviction_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x0fevictionTimeout\x12/\n" +
 	"\bfallback\x18\x02 \x01(\x0e2\x13.sluice.v1.FallbackR\bfallback\x12@\n" +
@@ -1384,7 +1409,8 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"settleTime\x12D\n" +
 	"\x10connection_drain\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\x0fconnectionDrain\x12,\n" +
 	"\x12wait_for_workloads\x18\x11 \x01(\bR\x10waitForWorkloads\x12D\n" +
-	"\x10workload_timeout\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x0fworkloadTimeout\"f\n" +
+	"\x10workload_timeout\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x0fworkloadTimeout\x125\n" +
+	"\bdeadline\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\"f\n" +
 	"\n" +
 	"DeleteNode\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12,\n" +
@@ -1499,21 +1525,22 @@ var file_sluice_v1_spec_proto_depIdxs = []int32{
 	16, // 17: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
 	16, // 18: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
 	16, // 19: sluice.v1.DrainNode.workload_timeout:type_name -> google.protobuf.Duration
-	3,  // 20: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
-	6,  // 21: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
-	6,  // 22: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
-	3,  // 23: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
-	3,  // 24: sluice.v1.InspectNodes.drain:type_name -> sluice.v1.DrainNode
-	3,  // 25: sluice.v1.PlanRemoval.drain:type_name -> sluice.v1.DrainNode
-	12, // 26: sluice.v1.PlanRemoval.add_nodes:type_name -> sluice.v1.NewNodes
-	1,  // 27: sluice.v1.WaitForNodes.condition:type_name -> sluice.v1.NodeCondition
-	16, // 28: sluice.v1.WaitForNodes.timeout:type_name -> google.protobuf.Duration
-	15, // 29: sluice.v1.LabelNode.set:type_name -> sluice.v1.LabelNode.SetEntry
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	16, // 20: sluice.v1.DrainNode.deadline:type_name -> google.protobuf.Duration
+	3,  // 21: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
+	6,  // 22: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
+	6,  // 23: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
+	3,  // 24: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
+	3,  // 25: sluice.v1.InspectNodes.drain:type_name -> sluice.v1.DrainNode
+	3,  // 26: sluice.v1.PlanRemoval.drain:type_name -> sluice.v1.DrainNode
+	12, // 27: sluice.v1.PlanRemoval.add_nodes:type_name -> sluice.v1.NewNodes
+	1,  // 28: sluice.v1.WaitForNodes.condition:type_name -> sluice.v1.NodeCondition
+	16, // 29: sluice.v1.WaitForNodes.timeout:type_name -> google.protobuf.Duration
+	15, // 30: sluice.v1.LabelNode.set:type_name -> sluice.v1.LabelNode.SetEntry
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_spec_proto_init() }

@@ -38,7 +38,7 @@ const (
 	State_STATE_SKIPPED State = 4
 	// Not done; reason says why. The node may be partly drained and still cordoned.
 	State_STATE_FAILED State = 5
-	// Stopped on request, and what it had changed on the node restored.
+	// Stopped on request, and what it had changed on the node restored. With REASON_SUPERSEDED, nothing was restored.
 	State_STATE_CANCELED State = 6
 	// Not started in time. The node is untouched.
 	State_STATE_EXPIRED State = 7
@@ -134,7 +134,7 @@ const (
 	Reason_REASON_CONDITION_NOT_MET Reason = 15
 	// Agents kept losing their lease mid-action, or none came back for it. The node may still be cordoned.
 	Reason_REASON_AGENT_LOST Reason = 16
-	// A limit of the policy, or a pool's max_unavailable, has been reached, or the policy is paused.
+	// A limit of the policy, or a pool's max_unavailable, has been reached, or the policy is paused or closed.
 	Reason_REASON_NO_ROOM Reason = 17
 	// A fault in the agent, such as a handler's panic.
 	Reason_REASON_INTERNAL Reason = 18
@@ -172,6 +172,10 @@ const (
 	Reason_REASON_WORKLOAD_NOT_READY Reason = 34
 	// The pod belongs to a Job that would fail for good if the pod were evicted.
 	Reason_REASON_JOB_WOULD_FAIL Reason = 35
+	// A later action with supersede has taken the node over.
+	Reason_REASON_SUPERSEDED Reason = 36
+	// The drain's deadline came with pods still on the node.
+	Reason_REASON_DEADLINE Reason = 37
 )
 
 // Enum value maps for Reason.
@@ -213,6 +217,8 @@ var (
 		33: "REASON_UNSCHEDULABLE",
 		34: "REASON_WORKLOAD_NOT_READY",
 		35: "REASON_JOB_WOULD_FAIL",
+		36: "REASON_SUPERSEDED",
+		37: "REASON_DEADLINE",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":         0,
@@ -251,6 +257,8 @@ var (
 		"REASON_UNSCHEDULABLE":       33,
 		"REASON_WORKLOAD_NOT_READY":  34,
 		"REASON_JOB_WOULD_FAIL":      35,
+		"REASON_SUPERSEDED":          36,
+		"REASON_DEADLINE":            37,
 	}
 )
 
@@ -601,7 +609,9 @@ type PodCounts struct {
 	Left int32 `protobuf:"varint,5,opt,name=left,proto3" json:"left,omitempty"`
 	// Gone without the action being seen to remove them: by themselves, by someone else, or between
 	// an agent's last report and its crash.
-	Vanished      int32 `protobuf:"varint,6,opt,name=vanished,proto3" json:"vanished,omitempty"`
+	Vanished int32 `protobuf:"varint,6,opt,name=vanished,proto3" json:"vanished,omitempty"`
+	// How many of the pods above have PodReport.cut_short.
+	CutShort      int32 `protobuf:"varint,7,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -678,6 +688,13 @@ func (x *PodCounts) GetVanished() int32 {
 	return 0
 }
 
+func (x *PodCounts) GetCutShort() int32 {
+	if x != nil {
+		return x.CutShort
+	}
+	return 0
+}
+
 // One pod's part in an action.
 type PodReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -702,7 +719,9 @@ type PodReport struct {
 	// For a pod that has been told to stop and is still there: the outcome that it gets once it is gone.
 	NextOutcome Outcome `protobuf:"varint,10,opt,name=next_outcome,json=nextOutcome,proto3,enum=sluice.v1.Outcome" json:"next_outcome,omitempty"`
 	// For a pool: the pod's node.
-	NodeName      string `protobuf:"bytes,11,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	NodeName string `protobuf:"bytes,11,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// For a drain with a deadline: the pod had, or would have, less time to stop than its grace period.
+	CutShort      bool `protobuf:"varint,12,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -812,6 +831,13 @@ func (x *PodReport) GetNodeName() string {
 		return x.NodeName
 	}
 	return ""
+}
+
+func (x *PodReport) GetCutShort() bool {
+	if x != nil {
+		return x.CutShort
+	}
+	return false
 }
 
 // One node's part in a pool drain.
@@ -1441,9 +1467,15 @@ type Allowance struct {
 	// How many nodes of the cluster are cordoned, not Ready or otherwise unavailable.
 	UnavailableNodes int32 `protobuf:"varint,2,opt,name=unavailable_nodes,json=unavailableNodes,proto3" json:"unavailable_nodes,omitempty"`
 	// How many more may be taken out. Unset: there is no limit.
-	NodesLeft     *int32 `protobuf:"varint,3,opt,name=nodes_left,json=nodesLeft,proto3,oneof" json:"nodes_left,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NodesLeft *int32 `protobuf:"varint,3,opt,name=nodes_left,json=nodesLeft,proto3,oneof" json:"nodes_left,omitempty"`
+	// Set while the policy's windows or freezes let no disruptive action start.
+	Closure *Closure `protobuf:"bytes,4,opt,name=closure,proto3" json:"closure,omitempty"`
+	// If the policy is open and has windows or freezes: when it next closes. Unset: never.
+	CloseTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=close_time,json=closeTime,proto3" json:"close_time,omitempty"`
+	// How many more drains with a deadline may pass the policy's limits now. Unset: deadlineDrainsPerHour is not set.
+	DeadlineDrainsLeft *int32 `protobuf:"varint,6,opt,name=deadline_drains_left,json=deadlineDrainsLeft,proto3,oneof" json:"deadline_drains_left,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Allowance) Reset() {
@@ -1497,10 +1529,142 @@ func (x *Allowance) GetNodesLeft() int32 {
 	return 0
 }
 
+func (x *Allowance) GetClosure() *Closure {
+	if x != nil {
+		return x.Closure
+	}
+	return nil
+}
+
+func (x *Allowance) GetCloseTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CloseTime
+	}
+	return nil
+}
+
+func (x *Allowance) GetDeadlineDrainsLeft() int32 {
+	if x != nil && x.DeadlineDrainsLeft != nil {
+		return *x.DeadlineDrainsLeft
+	}
+	return 0
+}
+
+// A time in which a cluster's policy lets no disruptive action start.
+type Closure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The policy's key that closes it: "windows" or "freezes".
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// When it next opens. Unset: never.
+	OpenTime      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=open_time,json=openTime,proto3" json:"open_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Closure) Reset() {
+	*x = Closure{}
+	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Closure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Closure) ProtoMessage() {}
+
+func (x *Closure) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Closure.ProtoReflect.Descriptor instead.
+func (*Closure) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Closure) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Closure) GetOpenTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OpenTime
+	}
+	return nil
+}
+
+// Whether a cluster's policy holds new work back, whatever the state of its nodes.
+type PolicyState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the policy is paused.
+	Paused bool `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Set while the policy's windows or freezes let no disruptive action start.
+	Closure       *Closure `protobuf:"bytes,2,opt,name=closure,proto3" json:"closure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PolicyState) Reset() {
+	*x = PolicyState{}
+	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PolicyState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PolicyState) ProtoMessage() {}
+
+func (x *PolicyState) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PolicyState.ProtoReflect.Descriptor instead.
+func (*PolicyState) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PolicyState) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *PolicyState) GetClosure() *Closure {
+	if x != nil {
+		return x.Closure
+	}
+	return nil
+}
+
 // What would become of the pods of nodes that are removed together.
 type RemovalPlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Where each pod's replacement would run. Those with nowhere to go come first; at most 2000.
+	// Where each pod's replacement would run. Those with nowhere to go come first. At most 2000, and fewer if
+	// the status would otherwise be too large.
 	Moves []*Move `protobuf:"bytes,1,rep,name=moves,proto3" json:"moves,omitempty"`
 	// How many pods would move. Exact, even when moves is cut short.
 	MoveCount int32 `protobuf:"varint,2,opt,name=move_count,json=moveCount,proto3" json:"move_count,omitempty"`
@@ -1521,7 +1685,7 @@ type RemovalPlan struct {
 
 func (x *RemovalPlan) Reset() {
 	*x = RemovalPlan{}
-	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	mi := &file_sluice_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1697,7 @@ func (x *RemovalPlan) String() string {
 func (*RemovalPlan) ProtoMessage() {}
 
 func (x *RemovalPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	mi := &file_sluice_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1710,7 @@ func (x *RemovalPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovalPlan.ProtoReflect.Descriptor instead.
 func (*RemovalPlan) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RemovalPlan) GetMoves() []*Move {
@@ -1619,7 +1783,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	mi := &file_sluice_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1631,7 +1795,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	mi := &file_sluice_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1644,7 +1808,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Move) GetNamespace() string {
@@ -1706,7 +1870,7 @@ type Outage struct {
 
 func (x *Outage) Reset() {
 	*x = Outage{}
-	mi := &file_sluice_v1_status_proto_msgTypes[11]
+	mi := &file_sluice_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1882,7 @@ func (x *Outage) String() string {
 func (*Outage) ProtoMessage() {}
 
 func (x *Outage) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[11]
+	mi := &file_sluice_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1895,7 @@ func (x *Outage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outage.ProtoReflect.Descriptor instead.
 func (*Outage) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Outage) GetNamespace() string {
@@ -1777,7 +1941,7 @@ type Unschedulable struct {
 
 func (x *Unschedulable) Reset() {
 	*x = Unschedulable{}
-	mi := &file_sluice_v1_status_proto_msgTypes[12]
+	mi := &file_sluice_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1789,7 +1953,7 @@ func (x *Unschedulable) String() string {
 func (*Unschedulable) ProtoMessage() {}
 
 func (x *Unschedulable) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[12]
+	mi := &file_sluice_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1802,7 +1966,7 @@ func (x *Unschedulable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unschedulable.ProtoReflect.Descriptor instead.
 func (*Unschedulable) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Unschedulable) GetCount() int32 {
@@ -1855,14 +2019,15 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\runschedulable\x18\x11 \x01(\v2\x18.sluice.v1.UnschedulableR\runschedulable\x12\x1b\n" +
 	"\tnode_name\x18\x12 \x01(\tR\bnodeName\x121\n" +
 	"\tworkloads\x18\x13 \x03(\v2\x13.sluice.v1.WorkloadR\tworkloads\x12\x17\n" +
-	"\aboot_id\x18\x14 \x01(\tR\x06bootId\"\xb2\x01\n" +
+	"\aboot_id\x18\x14 \x01(\tR\x06bootId\"\xcf\x01\n" +
 	"\tPodCounts\x12\x1c\n" +
 	"\tremaining\x18\x01 \x01(\x05R\tremaining\x12\x18\n" +
 	"\aevicted\x18\x02 \x01(\x05R\aevicted\x12\x18\n" +
 	"\adeleted\x18\x03 \x01(\x05R\adeleted\x12#\n" +
 	"\rforce_deleted\x18\x04 \x01(\x05R\fforceDeleted\x12\x12\n" +
 	"\x04left\x18\x05 \x01(\x05R\x04left\x12\x1a\n" +
-	"\bvanished\x18\x06 \x01(\x05R\bvanished\"\xff\x02\n" +
+	"\bvanished\x18\x06 \x01(\x05R\bvanished\x12\x1b\n" +
+	"\tcut_short\x18\a \x01(\x05R\bcutShort\"\x9c\x03\n" +
 	"\tPodReport\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12)\n" +
@@ -1876,7 +2041,8 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\x03uid\x18\t \x01(\tR\x03uid\x125\n" +
 	"\fnext_outcome\x18\n" +
 	" \x01(\x0e2\x12.sluice.v1.OutcomeR\vnextOutcome\x12\x1b\n" +
-	"\tnode_name\x18\v \x01(\tR\bnodeName\"\xa3\x03\n" +
+	"\tnode_name\x18\v \x01(\tR\bnodeName\x12\x1b\n" +
+	"\tcut_short\x18\f \x01(\bR\bcutShort\"\xa3\x03\n" +
 	"\n" +
 	"NodeReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -1948,13 +2114,24 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\tremovable\x18\x01 \x01(\bR\tremovable\x12)\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
 	"\ablocker\x18\x03 \x01(\tR\ablocker\x12\x16\n" +
-	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\x83\x01\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\xbc\x02\n" +
 	"\tAllowance\x12\x16\n" +
 	"\x06paused\x18\x01 \x01(\bR\x06paused\x12+\n" +
 	"\x11unavailable_nodes\x18\x02 \x01(\x05R\x10unavailableNodes\x12\"\n" +
 	"\n" +
-	"nodes_left\x18\x03 \x01(\x05H\x00R\tnodesLeft\x88\x01\x01B\r\n" +
-	"\v_nodes_left\"\xa7\x03\n" +
+	"nodes_left\x18\x03 \x01(\x05H\x00R\tnodesLeft\x88\x01\x01\x12,\n" +
+	"\aclosure\x18\x04 \x01(\v2\x12.sluice.v1.ClosureR\aclosure\x129\n" +
+	"\n" +
+	"close_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tcloseTime\x125\n" +
+	"\x14deadline_drains_left\x18\x06 \x01(\x05H\x01R\x12deadlineDrainsLeft\x88\x01\x01B\r\n" +
+	"\v_nodes_leftB\x17\n" +
+	"\x15_deadline_drains_left\"V\n" +
+	"\aClosure\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x127\n" +
+	"\topen_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bopenTime\"S\n" +
+	"\vPolicyState\x12\x16\n" +
+	"\x06paused\x18\x01 \x01(\bR\x06paused\x12,\n" +
+	"\aclosure\x18\x02 \x01(\v2\x12.sluice.v1.ClosureR\aclosure\"\xa7\x03\n" +
 	"\vRemovalPlan\x12%\n" +
 	"\x05moves\x18\x01 \x03(\v2\x0f.sluice.v1.MoveR\x05moves\x12\x1d\n" +
 	"\n" +
@@ -1992,7 +2169,7 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\rSTATE_SKIPPED\x10\x04\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x05\x12\x12\n" +
 	"\x0eSTATE_CANCELED\x10\x06\x12\x11\n" +
-	"\rSTATE_EXPIRED\x10\a*\x83\a\n" +
+	"\rSTATE_EXPIRED\x10\a*\xaf\a\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13REASON_INVALID_SPEC\x10\x01\x12\x16\n" +
@@ -2030,7 +2207,9 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\x19REASON_LOAD_BALANCER_HOLD\x10 \x12\x18\n" +
 	"\x14REASON_UNSCHEDULABLE\x10!\x12\x1d\n" +
 	"\x19REASON_WORKLOAD_NOT_READY\x10\"\x12\x19\n" +
-	"\x15REASON_JOB_WOULD_FAIL\x10#*\xe4\x01\n" +
+	"\x15REASON_JOB_WOULD_FAIL\x10#\x12\x15\n" +
+	"\x11REASON_SUPERSEDED\x10$\x12\x13\n" +
+	"\x0fREASON_DEADLINE\x10%*\xe4\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fOUTCOME_WAITING\x10\x01\x12\x13\n" +
@@ -2056,7 +2235,7 @@ func file_sluice_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_sluice_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_sluice_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_sluice_v1_status_proto_goTypes = []any{
 	(State)(0),                    // 0: sluice.v1.State
 	(Reason)(0),                   // 1: sluice.v1.Reason
@@ -2070,16 +2249,18 @@ var file_sluice_v1_status_proto_goTypes = []any{
 	(*Node)(nil),                  // 9: sluice.v1.Node
 	(*Removability)(nil),          // 10: sluice.v1.Removability
 	(*Allowance)(nil),             // 11: sluice.v1.Allowance
-	(*RemovalPlan)(nil),           // 12: sluice.v1.RemovalPlan
-	(*Move)(nil),                  // 13: sluice.v1.Move
-	(*Outage)(nil),                // 14: sluice.v1.Outage
-	(*Unschedulable)(nil),         // 15: sluice.v1.Unschedulable
-	nil,                           // 16: sluice.v1.Node.LabelsEntry
-	nil,                           // 17: sluice.v1.Node.AllocatableEntry
-	nil,                           // 18: sluice.v1.Node.RequestedEntry
-	nil,                           // 19: sluice.v1.RemovalPlan.MissingCapacityEntry
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*Taint)(nil),                 // 21: sluice.v1.Taint
+	(*Closure)(nil),               // 12: sluice.v1.Closure
+	(*PolicyState)(nil),           // 13: sluice.v1.PolicyState
+	(*RemovalPlan)(nil),           // 14: sluice.v1.RemovalPlan
+	(*Move)(nil),                  // 15: sluice.v1.Move
+	(*Outage)(nil),                // 16: sluice.v1.Outage
+	(*Unschedulable)(nil),         // 17: sluice.v1.Unschedulable
+	nil,                           // 18: sluice.v1.Node.LabelsEntry
+	nil,                           // 19: sluice.v1.Node.AllocatableEntry
+	nil,                           // 20: sluice.v1.Node.RequestedEntry
+	nil,                           // 21: sluice.v1.RemovalPlan.MissingCapacityEntry
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*Taint)(nil),                 // 23: sluice.v1.Taint
 }
 var file_sluice_v1_status_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Status.state:type_name -> sluice.v1.State
@@ -2087,41 +2268,45 @@ var file_sluice_v1_status_proto_depIdxs = []int32{
 	4,  // 2: sluice.v1.Status.counts:type_name -> sluice.v1.PodCounts
 	5,  // 3: sluice.v1.Status.pods:type_name -> sluice.v1.PodReport
 	6,  // 4: sluice.v1.Status.nodes:type_name -> sluice.v1.NodeReport
-	20, // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
+	22, // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
 	0,  // 6: sluice.v1.Status.next_state:type_name -> sluice.v1.State
-	20, // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
+	22, // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
 	8,  // 8: sluice.v1.Status.node_page:type_name -> sluice.v1.NodePage
-	12, // 9: sluice.v1.Status.plan:type_name -> sluice.v1.RemovalPlan
-	15, // 10: sluice.v1.Status.unschedulable:type_name -> sluice.v1.Unschedulable
+	14, // 9: sluice.v1.Status.plan:type_name -> sluice.v1.RemovalPlan
+	17, // 10: sluice.v1.Status.unschedulable:type_name -> sluice.v1.Unschedulable
 	7,  // 11: sluice.v1.Status.workloads:type_name -> sluice.v1.Workload
 	1,  // 12: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
 	2,  // 13: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
-	20, // 14: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
+	22, // 14: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
 	2,  // 15: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
 	0,  // 16: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
 	1,  // 17: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
 	4,  // 18: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
-	20, // 19: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
+	22, // 19: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
 	0,  // 20: sluice.v1.NodeReport.next_state:type_name -> sluice.v1.State
 	9,  // 21: sluice.v1.NodePage.nodes:type_name -> sluice.v1.Node
-	20, // 22: sluice.v1.NodePage.read_time:type_name -> google.protobuf.Timestamp
+	22, // 22: sluice.v1.NodePage.read_time:type_name -> google.protobuf.Timestamp
 	11, // 23: sluice.v1.NodePage.allowance:type_name -> sluice.v1.Allowance
-	16, // 24: sluice.v1.Node.labels:type_name -> sluice.v1.Node.LabelsEntry
-	21, // 25: sluice.v1.Node.taints:type_name -> sluice.v1.Taint
-	20, // 26: sluice.v1.Node.create_time:type_name -> google.protobuf.Timestamp
-	17, // 27: sluice.v1.Node.allocatable:type_name -> sluice.v1.Node.AllocatableEntry
-	18, // 28: sluice.v1.Node.requested:type_name -> sluice.v1.Node.RequestedEntry
+	18, // 24: sluice.v1.Node.labels:type_name -> sluice.v1.Node.LabelsEntry
+	23, // 25: sluice.v1.Node.taints:type_name -> sluice.v1.Taint
+	22, // 26: sluice.v1.Node.create_time:type_name -> google.protobuf.Timestamp
+	19, // 27: sluice.v1.Node.allocatable:type_name -> sluice.v1.Node.AllocatableEntry
+	20, // 28: sluice.v1.Node.requested:type_name -> sluice.v1.Node.RequestedEntry
 	10, // 29: sluice.v1.Node.removability:type_name -> sluice.v1.Removability
 	1,  // 30: sluice.v1.Removability.reason:type_name -> sluice.v1.Reason
-	13, // 31: sluice.v1.RemovalPlan.moves:type_name -> sluice.v1.Move
-	14, // 32: sluice.v1.RemovalPlan.outages:type_name -> sluice.v1.Outage
-	19, // 33: sluice.v1.RemovalPlan.missing_capacity:type_name -> sluice.v1.RemovalPlan.MissingCapacityEntry
-	20, // 34: sluice.v1.RemovalPlan.read_time:type_name -> google.protobuf.Timestamp
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	12, // 31: sluice.v1.Allowance.closure:type_name -> sluice.v1.Closure
+	22, // 32: sluice.v1.Allowance.close_time:type_name -> google.protobuf.Timestamp
+	22, // 33: sluice.v1.Closure.open_time:type_name -> google.protobuf.Timestamp
+	12, // 34: sluice.v1.PolicyState.closure:type_name -> sluice.v1.Closure
+	15, // 35: sluice.v1.RemovalPlan.moves:type_name -> sluice.v1.Move
+	16, // 36: sluice.v1.RemovalPlan.outages:type_name -> sluice.v1.Outage
+	21, // 37: sluice.v1.RemovalPlan.missing_capacity:type_name -> sluice.v1.RemovalPlan.MissingCapacityEntry
+	22, // 38: sluice.v1.RemovalPlan.read_time:type_name -> google.protobuf.Timestamp
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_status_proto_init() }
@@ -2137,7 +2322,7 @@ func file_sluice_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_status_proto_rawDesc), len(file_sluice_v1_status_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

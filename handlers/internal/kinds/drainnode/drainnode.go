@@ -75,7 +75,7 @@ func (h Handler) Client(a *action.Attempt) *kube.Client {
 // Drain empties the node that the attempt has found. The caller cleans up.
 func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, error) {
 	outcome, api := h.Untouched(), h.Client(a)
-	options, err := plan.NewOptions(h.Spec)
+	options, err := plan.NewOptions(h.Spec, a.Created())
 	if err != nil {
 		return outcome, err
 	}

@@ -23,7 +23,7 @@ import (
 // Planner predicts drains like this one, in actions of the given kind. Each node has to pass what a real
 // drain's does before its cordon.
 func (h Handler) Planner(a *action.Attempt, kind string, cluster *snapshot.Cluster) (*removal.Planner, error) {
-	options, err := plan.NewOptions(h.Spec)
+	options, err := plan.NewOptions(h.Spec, a.Created())
 	options.Agent = a.Self
 	admit := func(node *corev1.Node, pods []*model.Pod) (_ plan.Options, status *sluicev1.Status, err error) {
 		if record.OfNode(node).TooNew() {

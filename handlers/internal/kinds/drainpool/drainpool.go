@@ -51,7 +51,7 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 // pick fixes the round's nodes, and starts the action.
 func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
 	a := r.attempt
-	options, err := plan.NewOptions(p.GetDrain())
+	options, err := plan.NewOptions(p.GetDrain(), a.Created())
 	if err != nil {
 		return err
 	}

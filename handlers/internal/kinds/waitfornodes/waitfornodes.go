@@ -53,7 +53,7 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 	timeout := spec.DurationOr(h.GetTimeout(), spec.DefaultWaitTimeout)
 	w := &wait{
 		goal:    goal{WaitForNodes: h.WaitForNodes, target: a.Target, oldBootID: cmp.Or(h.GetBootId(), a.Last.GetBootId())},
-		attempt: a, timeout: timeout, deadline: a.After(timeout), changed: wake.New(),
+		attempt: a, timeout: timeout, deadline: a.Created().Add(timeout), changed: wake.New(),
 	}
 	w.api = a.API.WithRetryTimeout(max(time.Until(w.deadline), minRetryTimeout))
 	a.Progress = &sluicev1.Status{BootId: w.oldBootID}
