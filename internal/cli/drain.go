@@ -18,7 +18,7 @@ func (a *app) drainCommand() *cobra.Command {
 		Short: "Cordon nodes and move their pods off",
 		Long: `Cordon nodes, evict their pods as PodDisruptionBudgets (PDBs) allow, and wait
 until the pods are gone. It takes kubectl drain's flags. No PDB is bypassed
-unless you give --fallback or --disable-eviction.`,
+unless you give --fallback, --disable-eviction or --deadline.`,
 		Example: a.examples(`
 # See what would happen to each pod
 sluice drain worker-1 --dry-run
@@ -29,6 +29,9 @@ sluice drain worker-1 --replace-first --connection-drain 2s
 # After five minutes, delete the pods that PDBs still block
 sluice drain worker-1 --timeout 5m --fallback delete
 
+# The machine goes in two minutes: give each pod the best exit that fits
+sluice drain worker-1 --deadline 2m
+
 # One round of a rolling drain, with at most three nodes unavailable
 sluice drain -l pool=blue --max-unavailable 3`),
 	}
@@ -37,6 +40,7 @@ sluice drain -l pool=blue --max-unavailable 3`),
 	command.Flags().StringVar(&maxUnavailable, "max-unavailable", "", "with -l, the `limit` on the cluster's cordoned or NotReady nodes: 3 or 10%")
 	includeUnavailable := command.Flags().Bool("include-unavailable", false, "with -l, also drain the nodes that are already cordoned or NotReady")
 	options, s := addDrainOptions(command), a.addNodeSubmission(command)
+	s.addSupersede(command)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		drain, err := options.drainNode()
@@ -55,6 +59,8 @@ sluice drain -l pool=blue --max-unavailable 3`),
 			return s.forTargets(command.Context(), args, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
 		case s.nodeUID+s.providerID != "":
 			return usagef("--node-uid and --provider-id identify one node, and -l selects a pool")
+		case s.supersede || drain.GetDeadline() != nil:
+			return usagef("--deadline and --supersede are for nodes that you name, and -l selects a pool")
 		case maxUnavailable == "":
 			return usagef("-l needs --max-unavailable, such as 3 or 10%%; 100%% drains every matching node at once")
 		}
@@ -69,7 +75,7 @@ type drainOptions struct {
 	flags *pflag.FlagSet
 
 	timeout, deleteTimeout, volumeTimeout, loadBalancerHold time.Duration
-	settleTime, connectionDrain, workloadTimeout            time.Duration
+	settleTime, connectionDrain, workloadTimeout, deadline  time.Duration
 	gracePeriod, skipWaitForDelete                          int32
 	fallback, podSelector                                   string
 
@@ -88,6 +94,8 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 	o := &drainOptions{flags: command.Flags()}
 	addFlags(command, drainingFlags, func(flags *pflag.FlagSet) {
 		flags.DurationVar(&o.timeout, "timeout", spec.DefaultEvictionTimeout, "how long to evict for; then the fallback applies")
+		flags.DurationVar(&o.deadline, "deadline", 0, "the machine goes this long from now: bypass each pod's PDB at its last moment. "+
+			"Implies --supersede, --replace-first, --force and --delete-emptydir-data")
 		flags.StringVar(&o.fallback, "fallback", "none",
 			"`step` at the timeout: none fails, delete bypasses PDBs, force-delete then also force-deletes pods that do not stop")
 		flags.DurationVar(&o.deleteTimeout, "delete-timeout", spec.DefaultDeleteTimeout, "how long the fallback waits for a deleted pod")
@@ -129,6 +137,7 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 	}
 	drain := &sluicev1.DrainNode{
 		EvictionTimeout:          o.ifSet("timeout", o.timeout),
+		Deadline:                 o.ifSet("deadline", o.deadline),
 		Fallback:                 fallback,
 		DeleteTimeout:            o.ifSet("delete-timeout", o.deleteTimeout),
 		SkipEviction:             o.disableEviction,
@@ -146,6 +155,11 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 		LoadBalancerHold:         o.ifSet("load-balancer-hold", o.loadBalancerHold),
 		MaxGracePeriod:           ifPositive(o.gracePeriod),
 		SkipWaitForDeleteTimeout: ifPositive(o.skipWaitForDelete),
+	}
+	if drain.GetDeadline() != nil {
+		// What these protect goes with the machine either way.
+		drain.ProtectUnmanaged = drain.GetProtectUnmanaged() && o.flags.Changed("force")
+		drain.ProtectLocalData = drain.GetProtectLocalData() && o.flags.Changed("delete-emptydir-data")
 	}
 	if o.disableEviction {
 		// To kubectl, this flag alone means "delete", and --timeout then bounds the wait for the deleted pods.

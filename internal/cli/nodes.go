@@ -33,6 +33,7 @@ sluice delete worker-2 worker-3 --ignore-not-found`),
 	command.Flags().BoolVar(&drainFirst, "drain", false, "drain first, as the drain flags say")
 	command.Flags().BoolVar(&deletion.AllowRunningPods, "allow-running-pods", false, "delete even with workload pods on the node, bypassing their PDBs")
 	options, s := addDrainOptions(command), a.addNodeSubmission(command)
+	s.addSupersede(command)
 
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		if drainFirst {

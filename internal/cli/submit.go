@@ -32,6 +32,7 @@ type submission struct {
 	ttl            time.Duration
 	noWait         bool
 	ignoreNotFound bool
+	supersede      bool
 	// selector is set by the commands that make an action for each node that it matches.
 	selector string
 
@@ -61,6 +62,12 @@ func (a *app) addNodeSubmission(command *cobra.Command) *submission {
 	})
 	command.ValidArgsFunction = complete(s.knownNodes)
 	return s
+}
+
+func (s *submission) addSupersede(command *cobra.Command) {
+	addFlags(command, actionFlags, func(flags *pflag.FlagSet) {
+		flags.BoolVar(&s.supersede, "supersede", false, "take the node over from its earlier actions, which end and restore nothing")
+	})
 }
 
 // forNodes submits a copy of the action for each node, which is a name or a provider id. For a pool, the one name is empty.
@@ -106,6 +113,8 @@ func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
 	for _, request := range requests {
 		request.Spec.DryRun = request.GetSpec().GetDryRun() || bool(s.dryRun)
 		request.Spec.Note = cmp.Or(request.GetSpec().GetNote(), s.note)
+		// Said outright, for a backend that does not look at the deadline.
+		request.Spec.Supersede = request.GetSpec().GetSupersede() || s.supersede || spec.Deadline(request.GetSpec()) > 0
 		if err := spec.Validate(request.GetSpec()); err != nil {
 			return flagError(err, s.remote.flags)
 		}
@@ -113,7 +122,7 @@ func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
 		case request.GetTtl() != nil:
 		case s.remote.flags.Changed("ttl"):
 			request.Ttl = durationpb.New(s.ttl)
-		case request.GetSpec().GetWaitForNodes() != nil: // Another backend's default could cut the wait short.
+		case spec.DefaultTTL(request.GetSpec()) != spec.DefaultStartWithin: // Another backend may not know that.
 			request.Ttl = durationpb.New(spec.DefaultTTL(request.GetSpec()))
 		}
 	}

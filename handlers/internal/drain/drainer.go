@@ -24,6 +24,8 @@ const (
 	totalInFlight = 64
 	maxInFlight   = totalInFlight
 	minInFlight   = 2
+	// urgentInFlight is on top of a drain's share, which slow requests about other pods may have used up.
+	urgentInFlight = 64
 )
 
 // Drainer holds what concurrent drains share.

@@ -66,7 +66,7 @@ func newEngine(d *Drainer, job Job) *engine {
 	return &engine{
 		Drainer: d, Job: job, changed: changed,
 		state:           plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
-		answers:         make(chan answered, maxInFlight),
+		answers:         make(chan answered, maxInFlight+urgentInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
 		volumes:         d.Volumes(job.Node, job.Last != nil),
@@ -80,7 +80,7 @@ func newEngine(d *Drainer, job Job) *engine {
 
 // api is a client that keeps to the eviction timeout through an outage.
 func (e *engine) api() *kube.Client {
-	return e.API.WithRetryTimeout(max(time.Until(e.state.Deadline()), MinRetryTimeout))
+	return e.API.WithRetryTimeout(max(time.Until(e.state.TimesOutAt()), MinRetryTimeout))
 }
 
 func (e *engine) open(ctx context.Context) error {

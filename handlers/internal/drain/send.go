@@ -32,7 +32,11 @@ type answered struct {
 // send starts as many of the plan's steps as this drain's share of requests allows.
 func (e *engine) send(ctx, requests context.Context) {
 	for _, step := range e.plan.Steps {
-		if e.state.InFlight() >= e.share() || ctx.Err() != nil {
+		limit := e.share()
+		if step.Urgent {
+			limit += urgentInFlight
+		}
+		if e.state.InFlight() >= limit || ctx.Err() != nil {
 			return
 		}
 		release := func(bool) {}
@@ -47,7 +51,7 @@ func (e *engine) send(ctx, requests context.Context) {
 		go func() {
 			result := answered{step: step}
 			result.err = halt.Contain(func() (err error) {
-				result.answer, err = e.carryOut(requests, api, step)
+				result.answer, err = e.carryOutInTime(requests, api, step)
 				return err
 			})
 			result.answer = complete(result.answer, result.err)
@@ -72,6 +76,20 @@ func complete(answer plan.Answer, err error) plan.Answer {
 	default:
 		return plan.Answer{Kind: failure.Kind, By: failure.Webhook, RetryAfter: failure.RetryAfter, Message: failure.Err.Error()}
 	}
+}
+
+// carryOutInTime takes a step that is not answered by its Until for a setback like any other.
+func (e *engine) carryOutInTime(ctx context.Context, api *kube.Client, step plan.Step) (plan.Answer, error) {
+	if step.Until.IsZero() {
+		return e.carryOut(ctx, api, step)
+	}
+	bounded, cancel := context.WithDeadline(ctx, step.Until)
+	defer cancel()
+	answer, err := e.carryOut(bounded, api, step)
+	if err != nil && bounded.Err() != nil {
+		return plan.Answer{Kind: model.Unavailable, Message: "no answer came in time for the deadline"}, nil
+	}
+	return answer, err
 }
 
 // carryOut runs beside the engine's goroutine, and reads nothing that it changes.
@@ -164,11 +182,11 @@ func (e *engine) take(ctx context.Context, result answered) error {
 		log.Info("Taken out of its Services")
 	}
 	// The planner decides when to try a request again. Any other error ends the drain, and so does a
-	// right that stays missing.
+	// right that stays missing. With a deadline, trouble with one pod must not cost the others their exit.
 	denial := e.denials[step.Pod.UID]
 	missingRight := denial.Lasts(result.err)
 	e.denials[step.Pod.UID] = denial
-	if failure, ok := errors.AsType[*kube.Error](result.err); ok && !failure.Retried && !missingRight {
+	if failure, ok := errors.AsType[*kube.Error](result.err); ok && (e.state.HasDeadline() || !failure.Retried && !missingRight) {
 		return nil
 	}
 	return result.err

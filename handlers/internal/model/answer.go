@@ -5,7 +5,7 @@ import sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 // AnswerKind sorts the API server's answers by what they mean for a drain.
 type AnswerKind int
 
-// The kinds of answer. Only PDBRefused and WebhookRefused can lead to a delete.
+// The kinds of answer. Only PDBRefused and WebhookRefused can lead to a delete, unless a deadline does.
 const (
 	// Granted means that the request was carried out.
 	Granted AnswerKind = iota + 1

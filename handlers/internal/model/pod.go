@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/sluice/sluice/handlers/internal/record"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -59,11 +60,12 @@ type Pod struct {
 	// Warnings are about annotations that are meant for a drain and could not be read.
 	Warnings []string
 
-	Grace      time.Duration
-	DueBy      time.Time // Its deletionTimestamp: when its grace ends.
-	Finalizers []string
-	Disrupted  bool             // The fallback has set its condition.
-	Removal    sluicev1.Outcome // What its DisruptionTarget condition says was done to it.
+	// OwnGrace is what its spec asks for. Grace is the same, or once it is terminating, what it was given.
+	Grace, OwnGrace time.Duration
+	DueBy           time.Time // Its deletionTimestamp: when its grace ends.
+	Finalizers      []string
+	Disrupted       bool             // The fallback has set its condition.
+	Removal         sluicev1.Outcome // What its DisruptionTarget condition says was done to it.
 }
 
 // Owner is a pod's controller. The zero value is none.
@@ -83,7 +85,8 @@ func NewPod(pod *corev1.Pod) (*Pod, bool) {
 		Pending:     pod.Status.Phase == corev1.PodPending,
 		RunsOnce:    pod.Spec.RestartPolicy == corev1.RestartPolicyNever || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 		Tolerations: pod.Spec.Tolerations,
-		Grace:       corev1.DefaultTerminationGracePeriodSeconds * time.Second,
+		Grace:       gracePeriod(cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)),
+		OwnGrace:    gracePeriod(pod.Spec.TerminationGracePeriodSeconds),
 		Finalizers:  pod.Finalizers,
 	}
 	_, p.Mirror = pod.Annotations[corev1.MirrorPodAnnotationKey]
@@ -91,10 +94,6 @@ func NewPod(pod *corev1.Pod) (*Pod, bool) {
 		p.Owner = Owner{Kind: owner.Kind, Name: owner.Name, UID: owner.UID}
 	} else if p.Detached != nil {
 		p.Owner = Owner{Kind: "ReplicaSet", Name: p.Detached.ReplicaSet, UID: p.Detached.ReplicaSetUID}
-	}
-	if seconds := cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds); seconds != nil {
-		const century = 100 * 365 * 24 * 3600 // Beyond this, a Duration would overflow.
-		p.Grace = time.Duration(min(*seconds, century)) * time.Second
 	}
 	if pod.DeletionTimestamp != nil {
 		p.DueBy = pod.DeletionTimestamp.Time
@@ -107,6 +106,11 @@ func NewPod(pod *corev1.Pod) (*Pod, bool) {
 	p.readOrder(pod)
 	p.readOptOut(pod)
 	return p, true
+}
+
+func gracePeriod(seconds *int64) time.Duration {
+	const century = 100 * 365 * 24 * 3600 // Beyond this, a Duration would overflow.
+	return time.Duration(min(ptr.Deref(seconds, corev1.DefaultTerminationGracePeriodSeconds), century)) * time.Second
 }
 
 func (p *Pod) readConditions(pod *corev1.Pod) {

@@ -22,6 +22,8 @@ const (
 	Settle = 500 * time.Millisecond
 	// maxAllowance caps Drain.allowance.
 	maxAllowance = 30 * time.Second
+	// answerWait is how long after its timeout a drain waits for the answers that say why it has failed.
+	answerWait = 5 * time.Second
 	// schedulerLag is the longest that a scheduler is taken to go on using a node after its cordon.
 	schedulerLag = 5 * time.Second
 )
@@ -44,10 +46,11 @@ type Drain struct {
 	Earlier *sluicev1.Status
 	Unseen  []*sluicev1.PodReport
 
-	start, deadline time.Time
-	began           time.Time         // When this attempt did.
-	extended        bool              // The deadline has been moved for a late pod.
-	confirmed       sluicev1.Fallback // The strongest fallback step that has been confirmed.
+	start, timeout time.Time
+	began          time.Time         // When this attempt did.
+	owed           time.Duration     // The least time that this attempt gets to evict in, once it has seen the pods.
+	extended       bool              // The timeout has been moved for a late pod.
+	confirmed      sluicev1.Fallback // The strongest fallback step that has been confirmed.
 
 	observed bool
 	pods     []*TrackedPod // On the node, by namespace and name.
@@ -81,13 +84,16 @@ type TrackedPod struct {
 	lastSeen  string  // The circumstances in which the last request was sent.
 	setbacks  int     // Answers in a row that were not a grant.
 	failures  int     // Those of them that were errors in the fallback.
-	Refusal   *Answer // The refusal that lets the fallback delete it.
+	Refusal   *Answer // The answer to an eviction that lets the fallback, or the deadline, delete it.
 	RefusedBy []string
 	replacing
+	// Shortfall is set if the deadline leaves the pod less than its grace period.
+	Shortfall *Shortfall
 
-	RemovedAs     sluicev1.Outcome // How it was last told to go.
-	StoppingSince time.Time
-	forcedAt      time.Time
+	RemovedAs           sluicev1.Outcome // How it was last told to go.
+	DeletedAtLastMoment bool
+	StoppingSince       time.Time
+	forcedAt            time.Time
 
 	Verdict Verdict
 	Since   time.Time // When the verdict's reason last changed.
@@ -105,7 +111,7 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 		Options:     options,
 		start:       start,
 		began:       now,
-		deadline:    start.Add(options.EvictionTimeout),
+		timeout:     start.Add(options.EvictionTimeout),
 		byUID:       map[types.UID]*TrackedPod{},
 		Earlier:     last,
 		removedFrom: map[string]bool{},
@@ -115,25 +121,32 @@ func New(options Options, start, now time.Time, last *sluicev1.Status) *Drain {
 	}
 	// Time in which nobody was evicting says nothing about whether eviction works. Unless the last attempt
 	// has said when it stopped, that may have been a long time.
-	extended := now.Add(d.allowance())
-	if stopped := last.GetStopTime(); stopped != nil && !now.After(d.deadline) {
-		extended = now.Add(min(d.allowance(), d.deadline.Sub(stopped.AsTime())))
+	d.owed = d.allowance()
+	if stopped := last.GetStopTime(); stopped != nil && !now.After(d.timeout) {
+		d.owed = min(d.owed, d.timeout.Sub(stopped.AsTime()))
 	}
-	d.deadline = latest(d.deadline, extended)
+	d.timeout = latest(d.timeout, now.Add(d.owed))
 	return d
 }
 
 // allowance is the time to evict in that a drain gets when its timeout ran down while it was not evicting.
 func (d *Drain) allowance() time.Duration { return min(maxAllowance, d.Options.EvictionTimeout) }
 
-// Deadline is when eviction times out.
-func (d *Drain) Deadline() time.Time {
-	if d.Options.Fallback < sluicev1.Fallback_FALLBACK_DELETE {
-		return d.deadline
+// TimesOutAt is when eviction times out.
+func (d *Drain) TimesOutAt() time.Time {
+	at, fallback := d.timeout, d.Options.Fallback >= sluicev1.Fallback_FALLBACK_DELETE
+	if d.HasDeadline() && (!fallback || at.After(d.outOfTimeAt())) {
+		at = d.outOfTimeAt()
 	}
-	// A backend decides when attempts run, so the owner's minimum is time that this one has spent evicting.
-	return latest(d.deadline, d.began.Add(d.Options.MinEviction))
+	if fallback {
+		return latest(at, d.mayDeleteAt())
+	}
+	return at
 }
+
+// mayDeleteAt is when the policy's minimum time for eviction is over. A backend decides when attempts run, so
+// only the time that this one has spent evicting counts.
+func (d *Drain) mayDeleteAt() time.Time { return d.began.Add(d.Options.MinEviction) }
 
 // InFlight counts the steps that have been sent and not answered.
 func (d *Drain) InFlight() int { return d.inFlight }
@@ -167,7 +180,7 @@ func (d *Drain) Observe(pods []*model.Pod, now time.Time) (arrivals bool) {
 		})
 	}
 	if !d.observed {
-		d.observed = true
+		d.observed, d.timeout = true, latest(d.timeout, now.Add(d.owed))
 		d.resume(now)
 		return false
 	}
@@ -177,7 +190,7 @@ func (d *Drain) Observe(pods []*model.Pod, now time.Time) (arrivals bool) {
 	}
 	// A pod that lands while the drain only waits for volumes or load balancers gets time to be evicted, once.
 	if len(added) > 0 && !d.clearSince.IsZero() && !d.extended {
-		d.deadline, d.extended = latest(d.deadline, now.Add(d.allowance())), true
+		d.timeout, d.extended = latest(d.timeout, now.Add(d.allowance())), true
 	}
 	return len(added) > 0
 }
@@ -187,6 +200,7 @@ func (d *Drain) update(t *TrackedPod, pod *model.Pod, now time.Time) {
 	if pod.Terminating() && !t.Finished {
 		t.noteEarlyEnd(now)
 		d.stopping(t, pod.Removal, now)
+		d.noteGrace(t, pod, pod.Grace, pod.DueBy.Add(-pod.Grace))
 	}
 	t.Pod = pod
 	if pod.Detached != nil {
@@ -214,7 +228,7 @@ func (d *Drain) Adopt(p Plan, now time.Time) {
 			t.Since = now
 		}
 		t.Verdict = v
-		if v.Outcome == left || d.waveOf(t) > p.wave {
+		if v.Outcome == left || !v.open {
 			continue
 		}
 		t.openedAt = cmp.Or(t.openedAt, now)

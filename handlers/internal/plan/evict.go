@@ -21,7 +21,7 @@ const (
 
 // judgeEviction sends an Evict, or a Disconnect, when the PDBs, as they are seen, would grant an eviction.
 func (p *pass) judgeEviction(t *TrackedPod, op Op, pdbs []*model.PDB) Verdict {
-	step := Step{Op: op, Covering: pdbs, Grace: p.Options.grace(t.Pod), circumstances: circumstances(t.Pod, pdbs)}
+	step := Step{Op: op, Covering: pdbs, Grace: p.grace(t), circumstances: circumstances(t.Pod, pdbs)}
 	verdict := Verdict{Outcome: waiting}
 	switch {
 	case len(pdbs) > 1:
@@ -70,13 +70,13 @@ func (p *pass) retryAt(t *TrackedPod) time.Time {
 	if t.Last.Kind == 0 {
 		return p.now
 	}
-	pause := 2 * time.Second
-	if t.Last.Kind == model.Unavailable || p.InFallback() {
+	pause, hurried := 2*time.Second, p.InFallback() || p.atLastMoment(t)
+	if t.Last.Kind == model.Unavailable || hurried {
 		pause = 250 * time.Millisecond
 	}
 	// A short timeout still gets a few tries.
 	longest := min(max(p.Options.EvictionTimeout/4, time.Second), maxRetryPause)
-	if p.InFallback() || t.Last.Kind == model.Forbidden {
+	if hurried || t.Last.Kind == model.Forbidden {
 		longest = time.Second // Past the timeout an outage has to show quickly, and so does a missing right.
 	}
 	pause = min(pause<<min(2*(t.setbacks-1), 10), longest)

@@ -25,7 +25,7 @@ func (p *pass) mayUse(step sluicev1.Fallback, t *TrackedPod) bool {
 // judgeFallback evicts once more, and deletes on a refusal.
 func (p *pass) judgeFallback(t *TrackedPod) Verdict {
 	mayDelete := p.mayUse(sluicev1.Fallback_FALLBACK_DELETE, t)
-	step := Step{Op: Evict, Grace: p.Options.grace(t.Pod)}
+	step := Step{Op: Evict, Grace: p.grace(t)}
 	var verdict Verdict
 	switch {
 	case t.failures >= maxFailures:
@@ -61,14 +61,14 @@ func (p *pass) judgeStopping(t *TrackedPod) Verdict {
 	if p.passed(graceOver) || verdict.Reason == sluicev1.Reason_REASON_NODE_UNREACHABLE {
 		verdict.Outcome = blocked
 	}
-	if !p.InFallback() || p.waveOf(t) > p.wave {
+	if !p.InFallback() || !p.waveIsOpen(t) {
 		return verdict
 	}
 	deleteTimeoutAt := latest(cmp.Or(t.reachedAt, p.now), t.StoppingSince).Add(p.Options.DeleteTimeout)
 	switch {
 	case !t.forcedAt.IsZero():
 		verdict.spent = p.passed(t.forcedAt.Add(min(finalizerWait, p.Options.DeleteTimeout)))
-	case !p.passed(graceOver) && !p.passed(deleteTimeoutAt):
+	case !p.passed(graceOver) && !p.passed(deleteTimeoutAt) && !p.outOfTime(t):
 	case !p.mayUse(sluicev1.Fallback_FALLBACK_FORCE_DELETE, t):
 		verdict.spent = true
 	case t.failures >= maxFailures:
@@ -94,7 +94,7 @@ func (p *pass) concludeFallback() {
 			p.Phase = Failed // No more deletes on the word of an API server that is failing.
 			return
 		}
-		if v.Outcome != left && p.waveOf(v.Pod) == p.wave && !v.spent {
+		if v.Outcome != left && v.open && !v.spent {
 			hopeless = false
 		}
 	}

@@ -258,9 +258,7 @@ func (m *simulation) stop(f *Forecast, step Step) {
 		return
 	}
 	stopping := *step.Pod
-	if step.Grace != nil {
-		stopping.Grace = time.Duration(*step.Grace) * time.Second
-	}
+	stopping.Grace = step.gracePeriod()
 	stopping.DueBy = m.now.Add(stopping.Grace)
 	f.present[stopping.UID] = &stopping
 }
@@ -287,17 +285,17 @@ func (m *simulation) nextChange(f *Forecast) time.Time {
 	if f.InFallback() || p.remaining == 0 {
 		return p.Wake
 	}
-	next, o := f.Deadline(), f.Options
+	next, o := f.TimesOutAt(), f.Options
 	if p.holdsCriticalPods && f.givesWayAt(m.now).Before(next) {
 		next = f.givesWayAt(m.now)
 	}
+	moments := slices.Clone(p.turns)
 	for _, t := range f.pods {
-		for _, moment := range []time.Time{
-			t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.Replacement.Available.Add(o.SettleTime), t.DisconnectedAt.Add(o.ConnectionDrain),
-		} {
-			if moment.After(m.now) && moment.Before(next) {
-				next = moment
-			}
+		moments = append(moments, t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.Replacement.Available.Add(o.SettleTime), t.DisconnectedAt.Add(o.ConnectionDrain))
+	}
+	for _, moment := range moments {
+		if moment.After(m.now) && moment.Before(next) {
+			next = moment
 		}
 	}
 	return next

@@ -54,6 +54,8 @@ type Plan struct {
 	Verdicts  []Verdict
 	wave      int
 	remaining int
+	// turns are the moments at which a deadline changes what is done about a pod.
+	turns []time.Time
 	// holdsCriticalPods is set while only blocked pods keep the critical ones waiting, and givesWay once
 	// that has lasted too long.
 	holdsCriticalPods, givesWay bool
@@ -72,6 +74,8 @@ type Verdict struct {
 	PDBs []*model.PDB
 	// Stall is set if the pod waits for a replacement that cannot start.
 	Stall *Stall
+	// open is set once the pod's wave is.
+	open bool
 	// spent is set when the fallback can do no more about the pod.
 	spent bool
 }
@@ -97,6 +101,8 @@ type pass struct {
 	pdbs      map[string][]model.PDB
 	replacing map[types.UID]*TrackedPod // For each ReplicaSet, the pod whose replacement is under way.
 	examining map[types.UID]bool        // The controllers for which this pass has offered an Examine.
+	waves     []int                     // With a deadline: all the waves that the drain has had, in order, but the agent's.
+	running   int                       // The pods, other than the agent's, that have yet to be told to stop.
 }
 
 // Next plans the drain's next moves. It changes nothing.
@@ -123,14 +129,21 @@ func (d *Drain) judgePods(pdbs PDBs, now time.Time) *pass {
 		}
 		p.remaining++
 		p.wave = min(p.wave, d.waveOf(t))
+		if t.StoppingSince.IsZero() && !d.isAgent(t) {
+			p.running++
+		}
 		if t.StoppingSince.IsZero() && (t.WasDetached() || t.inFlight && t.lastSeen == replaceCircumstances) {
 			p.replacing[t.Owner.UID] = t
 		}
 	}
+	p.listWaves()
 	for i, t := range d.pods {
 		if p.Verdicts[i].Pod == nil {
 			p.Verdicts[i] = p.judgeStall(t, p.judge(t))
-			p.Verdicts[i].Pod = t
+			p.Verdicts[i].Pod, p.Verdicts[i].open = t, p.waveIsOpen(t)
+			if d.Options.MeetsDeadline {
+				p.turns = append(p.turns, p.opensAt(t), p.lastMoment(t), d.mayDeleteAt())
+			}
 		}
 	}
 	return p
@@ -169,7 +182,10 @@ func (p *pass) judge(t *TrackedPod) Verdict {
 		return p.judgeStopping(t)
 	case disposition == model.Protect:
 		return Verdict{Outcome: blocked, Reason: reason, spent: true}
-	case p.waveOf(t) > p.wave:
+	case p.atLastMoment(t):
+		return p.judgeLastMoment(t)
+	case !p.waveIsOpen(t):
+		p.replaceAhead(t)
 		return Verdict{Outcome: waiting, Reason: sluicev1.Reason_REASON_EARLIER_WAVE}
 	case p.isAgent(t) && !t.located:
 		return p.pursue(t, Step{Op: Locate})
@@ -218,7 +234,9 @@ func (p *pass) offer(t *TrackedPod, step Step) {
 	if t.inFlight {
 		return
 	}
-	step.Pod = t.Pod
+	if step.Pod = t.Pod; p.Options.MeetsDeadline && step.Until.IsZero() && t.StoppingSince.IsZero() && !p.atLastMoment(t) {
+		step.Until = p.lastMoment(t)
+	}
 	p.Steps = append(p.Steps, step)
 	if step.PDB != nil {
 		step.PDB.Taken++
@@ -240,19 +258,22 @@ func (p *pass) conclude() {
 		p.concludeClear()
 	case p.InFallback():
 		p.concludeFallback()
-	case !p.passed(p.Deadline()):
+	case !p.passed(p.TimesOutAt()):
 	case p.Options.Fallback >= sluicev1.Fallback_FALLBACK_DELETE:
 		p.Phase, p.ToConfirm = NeedsConfirmation, sluicev1.Fallback_FALLBACK_DELETE
+	case p.inFlight > 0 && !p.HasDeadline() && !p.passed(p.TimesOutAt().Add(answerWait)):
+		p.Steps = nil
 	default:
 		p.Phase = Failed
+	}
+	// Giving up early would leave the other pods to go down with the machine.
+	if p.Phase == Failed && p.remaining > 0 && p.HasDeadline() && !p.passed(p.outOfTimeAt()) {
+		p.Phase = Working
 	}
 	if p.Phase != Working {
 		p.Steps = nil
 	}
-	// Evictions that should be granted go before those that probably will not.
-	likely := slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return s.ExpectDenied })
-	unlikely := slices.DeleteFunc(p.Steps, func(s Step) bool { return !s.ExpectDenied })
-	p.Steps = slices.Concat(likely, unlikely)
+	slices.SortStableFunc(p.Steps, func(a, b Step) int { return cmp.Compare(a.rank(), b.rank()) })
 }
 
 func (p *pass) concludeClear() {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -61,7 +62,7 @@ func NewOptions(d *sluicev1.DrainNode, created time.Time) (Options, error) {
 		SkipEviction:    d.GetSkipEviction(),
 		MaxGrace:        d.GetMaxGracePeriod().AsDuration().Truncate(time.Second),
 		Filters:         model.Filters{Selector: selector, ProtectUnmanaged: d.GetProtectUnmanaged(), ProtectLocalData: d.GetProtectLocalData()},
-		ReplaceFirst:    d.GetReplaceFirst(),
+		ReplaceFirst:    spec.ReplacesFirst(d),
 		SettleTime:      spec.DurationOr(d.GetSettleTime(), spec.DefaultSettleTime),
 		ConnectionDrain: d.GetConnectionDrain().AsDuration(),
 		VolumeTimeout:   spec.DurationOr(d.GetVolumeTimeout(), spec.DefaultVolumeTimeout),
@@ -86,7 +87,10 @@ func EvictionTimeout(d *sluicev1.DrainNode) time.Duration {
 	if d.GetSkipEviction() {
 		return 0
 	}
-	return spec.DurationOr(d.GetEvictionTimeout(), spec.DefaultEvictionTimeout)
+	if d.GetDeadline() != nil && d.GetFallback() < sluicev1.Fallback_FALLBACK_DELETE {
+		return d.GetDeadline().AsDuration()
+	}
+	return spec.DurationOr(cmp.Or(d.GetEvictionTimeout(), d.GetDeadline()), spec.DefaultEvictionTimeout)
 }
 
 // Stops reports whether a drain would have to tell this pod to stop.
@@ -97,11 +101,10 @@ func (o Options) Hurries(pod *model.Pod) bool { return o.MaxGrace > 0 && o.MaxGr
 
 func (o Options) evictOnly(pod *model.Pod) bool { return slices.Contains(o.EvictOnly, pod.Namespace) }
 
-// grace is the grace period to send, in seconds, or nil for the pod's own. A cap has to go with the
-// first request: a kubelet does not shorten a stop that is under way.
-func (o Options) grace(pod *model.Pod) *int64 {
-	if !o.Hurries(pod) || o.evictOnly(pod) {
-		return nil
+// cappedGrace is the pod's grace period under MaxGrace.
+func (o Options) cappedGrace(pod *model.Pod) time.Duration {
+	if o.Hurries(pod) && !o.evictOnly(pod) {
+		return o.MaxGrace
 	}
-	return new(int64(o.MaxGrace / time.Second))
+	return pod.Grace
 }

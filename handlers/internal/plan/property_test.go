@@ -35,6 +35,7 @@ type trial struct {
 	drain     *plan.Drain
 	confirmed v1.Fallback
 	refused   map[types.UID]bool // Since the timeout.
+	lastTried map[types.UID]bool // An eviction at its last moment was not granted.
 	deleted   map[types.UID]bool
 	listed    bool
 	crashes   int
@@ -47,7 +48,7 @@ func TestEveryDrainIsSafeAndEnds(t *testing.T) {
 		tr := &trial{world: w}
 		tr.attempt(nil)
 		// Each pod can use up the fallback's waits once, and each attempt can add its allowance.
-		latest := epoch.Add(w.options.EvictionTimeout + 15*(w.options.DeleteTimeout+2*time.Minute))
+		latest := epoch.Add(w.options.EvictionTimeout + 2*time.Minute + 15*(w.options.DeleteTimeout+2*time.Minute))
 
 		for range 5000 {
 			if p, over := tr.turn(); over {
@@ -56,6 +57,9 @@ func TestEveryDrainIsSafeAndEnds(t *testing.T) {
 				reached[map[bool]string{true: "safe", false: "not safe"}[status.GetSafeToPowerOff()]]++
 				reached["forced"] += int(status.GetCounts().GetForceDeleted())
 				reached["deleted"] += int(status.GetCounts().GetDeleted())
+				reached["cut short"] += int(status.GetCounts().GetCutShort())
+				reached["last moment"] += len(tr.lastTried)
+				reached[status.GetReason().String()]++
 				return
 			}
 			if w.now.After(latest) {
@@ -64,7 +68,7 @@ func TestEveryDrainIsSafeAndEnds(t *testing.T) {
 		}
 		t.Fatalf("the drain has not ended after %s", w.now.Sub(epoch))
 	})
-	for _, outcome := range []string{"safe", "not safe", "deleted", "forced"} {
+	for _, outcome := range []string{"safe", "not safe", "deleted", "forced", "cut short", "last moment", v1.Reason_REASON_DEADLINE.String()} {
 		if reached[outcome] == 0 && !t.Failed() {
 			t.Errorf("no drain ended with %q, so nothing was shown about it", outcome)
 		}
@@ -76,6 +80,7 @@ func (tr *trial) attempt(last *v1.Status) {
 	tr.drain = plan.New(tr.options, epoch, tr.now, last)
 	tr.drain.Unreachable = tr.unreachable
 	tr.confirmed, tr.refused, tr.deleted, tr.requests, tr.listed = 0, map[types.UID]bool{}, map[types.UID]bool{}, nil, false
+	tr.lastTried = map[types.UID]bool{}
 	tr.seenPods, tr.seenPDBs = slices.Clone(tr.pods), slices.Clone(tr.pdbs)
 }
 
@@ -136,6 +141,7 @@ func (tr *trial) letSomethingHappen(p plan.Plan) {
 	case !p.Wake.After(tr.now):
 		tr.t.Fatalf("nothing is under way, and the plan wakes at %s", p.Wake)
 	default:
+		tr.judgeSleep(p)
 		tr.now = p.Wake
 	}
 }
@@ -149,11 +155,46 @@ func (tr *trial) advance(i int) {
 	tr.requests = slices.Delete(tr.requests, i, i+1)
 	tr.drain.Answered(r.step, *r.answer, tr.now)
 	refusal := r.answer.Kind == model.PDBRefused || r.answer.Kind == model.WebhookRefused
-	if r.step.Op == plan.Evict && refusal && !tr.now.Before(epoch.Add(tr.options.EvictionTimeout)) {
+	if r.step.Op == plan.Evict && refusal && tr.timedOut() {
 		tr.refused[r.step.Pod.UID] = true
+	}
+	if r.step.Op == plan.Evict && r.answer.Kind != model.Granted && tr.pastLastMoment(r.step.Pod) {
+		tr.lastTried[r.step.Pod.UID] = true
 	}
 	if r.answer.Kind == model.Granted && (r.step.Op == plan.Delete || r.step.Op == plan.Evict) {
 		tr.deleted[r.step.Pod.UID] = true
+	}
+}
+
+func (tr *trial) timedOut() bool {
+	return !tr.now.Before(epoch.Add(tr.options.EvictionTimeout)) || tr.drain.HasDeadline() && !tr.now.Before(tr.options.Deadline)
+}
+
+// allowedGrace and lastMoment are the test's own reading of the documented rules.
+func (tr *trial) allowedGrace(pod *model.Pod) time.Duration {
+	if tr.options.MaxGrace > 0 && pod.Namespace != "protected" {
+		return min(pod.Grace, tr.options.MaxGrace)
+	}
+	return pod.Grace
+}
+
+func (tr *trial) lastMoment(pod *model.Pod) time.Time {
+	return tr.options.Deadline.Add(-tr.allowedGrace(pod) - 5*time.Second)
+}
+
+func (tr *trial) pastLastMoment(pod *model.Pod) bool {
+	return tr.options.MeetsDeadline && !tr.now.Before(tr.lastMoment(pod))
+}
+
+// judgeSleep lets no pod's last moment go by, unless the API server has just failed a request about it.
+func (tr *trial) judgeSleep(p plan.Plan) {
+	for _, v := range p.Verdicts {
+		pod := v.Pod
+		exempt := v.Outcome == v1.Outcome_OUTCOME_LEFT || v.Reason == v1.Reason_REASON_UNMANAGED || pod.Namespace == "protected" || pod.Name == tr.options.Agent.Name
+		failing := (tr.lastTried[pod.UID] || tr.options.SkipEviction) && pod.Last.Kind == model.Unavailable
+		if tr.options.MeetsDeadline && !exempt && !failing && pod.StoppingSince.IsZero() && p.Wake.After(tr.lastMoment(pod.Pod)) {
+			tr.t.Fatalf("at %s, the plan sleeps through the last moment of %+v", tr.now.Sub(epoch), *pod.Pod)
+		}
 	}
 }
 
@@ -171,14 +212,28 @@ func (tr *trial) judgeStep(step plan.Step) {
 	must(step.Grace == nil || pod.Namespace != "protected", "the policy protects its grace")
 	waits := pod.OptOut.Key == "wait" || tr.now.Before(pod.OptOut.Until)
 
+	if step.Op == plan.Evict || step.Op == plan.Delete {
+		want, got := tr.allowedGrace(pod), pod.Grace
+		if o.MeetsDeadline && pod.Namespace != "protected" {
+			want = min(want, max(o.Deadline.Sub(tr.now)-2*time.Second, time.Second).Truncate(time.Second))
+		}
+		if step.Grace != nil {
+			got = time.Duration(*step.Grace) * time.Second
+		}
+		must(got == want, "it does not get all the grace that fits, and no more")
+	}
+	if step.Op == plan.Delete && tr.pastLastMoment(pod) && pod.Namespace != "protected" && (tr.lastTried[pod.UID] || o.SkipEviction) {
+		return
+	}
+
 	switch step.Op {
 	case plan.Evict:
-		must(!waits || tr.confirmed != 0, "it asks to be waited for")
+		must(!waits || tr.confirmed != 0 || tr.pastLastMoment(pod), "it asks to be waited for")
 	case plan.Disconnect:
 		must(!waits && pod.Detached != nil && o.ConnectionDrain > 0, "only a replaced pod leaves its Services, and only if asked")
 	case plan.Delete, plan.Force:
 		must(o.Fallback >= v1.Fallback_FALLBACK_DELETE, "there is no fallback")
-		must(!tr.now.Before(epoch.Add(o.EvictionTimeout)), "eviction has not timed out")
+		must(tr.timedOut(), "eviction has not timed out")
 		must(tr.confirmed >= v1.Fallback_FALLBACK_DELETE, "the backend has not confirmed")
 		must(pod.Namespace != "protected", "the policy protects it")
 	default:
@@ -193,7 +248,17 @@ func (tr *trial) judgeStep(step plan.Step) {
 }
 
 func (tr *trial) judgeResult(p plan.Plan, status *v1.Status) {
+	for _, pod := range status.GetPods() {
+		short, stopped := tr.shortOfTime[types.UID(pod.GetUid())]
+		told := slices.Contains([]v1.Outcome{v1.Outcome_OUTCOME_EVICTED, v1.Outcome_OUTCOME_LOST, v1.Outcome_OUTCOME_DELETED}, pod.GetOutcome())
+		if tr.drain.HasDeadline() && stopped && told && short && !pod.GetCutShort() {
+			tr.t.Fatalf("%v had less than its grace period, and the result does not say so", pod)
+		}
+	}
 	if p.Phase == plan.Failed {
+		if status.GetCounts().GetRemaining() > 0 && tr.now.Before(tr.options.Deadline) {
+			tr.t.Fatalf("gave up %s before the deadline", tr.options.Deadline.Sub(tr.now))
+		}
 		if status.GetSafeToPowerOff() || status.GetReason() == v1.Reason_REASON_UNSPECIFIED {
 			tr.t.Fatalf("failed as %v", status)
 		}

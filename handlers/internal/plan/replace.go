@@ -28,6 +28,8 @@ type replacing struct {
 	Replacement         Replacement
 	// EndedEarly is set if something else removed the pod while it was still needed.
 	EndedEarly bool
+	// Unreplaced is set if its last moment came while it was still needed.
+	Unreplaced bool
 
 	// DisconnectedAt is when this attempt took the pod out of its Services. If it has no Services, or an
 	// obstacle keeps it in them, staysConnected is set.
@@ -50,10 +52,14 @@ func (t *TrackedPod) WasDetached() bool { return t.Detached != nil || t.detachin
 
 // noteEarlyEnd is called on seeing a pod terminating or gone.
 func (t *TrackedPod) noteEarlyEnd(now time.Time) {
-	covered := !t.Replacement.Available.IsZero() && !now.Before(t.Replacement.Available) || t.Replacement.Unwanted
-	if t.WasDetached() && t.StoppingSince.IsZero() && !t.Terminating() && !t.Finished && !t.inFlight && !covered {
+	if t.stillNeeded(now) && t.StoppingSince.IsZero() && !t.Terminating() && !t.Finished && !t.inFlight {
 		t.EndedEarly = true
 	}
+}
+
+// stillNeeded reports whether the pod is detached, and no replacement serves in its place yet.
+func (t *TrackedPod) stillNeeded(now time.Time) bool {
+	return t.WasDetached() && !t.Replacement.Unwanted && (t.Replacement.Available.IsZero() || now.Before(t.Replacement.Available))
 }
 
 // foundDisconnected reports whether the pod was taken out of its Services, and so out of its PDB, at a

@@ -35,9 +35,9 @@ func (d *Drain) resume(now time.Time) {
 		case t == nil:
 			unlisted--
 			outcome = cmp.Or(report.GetNextOutcome(), vanished)
-			Count(counts, outcome)
-			d.Earlier.Pods = append(d.Earlier.Pods,
-				&sluicev1.PodReport{Namespace: report.GetNamespace(), Name: report.GetName(), Uid: report.GetUid(), Outcome: outcome})
+			gone := &sluicev1.PodReport{Namespace: report.GetNamespace(), Name: report.GetName(), Uid: report.GetUid(), Outcome: outcome, CutShort: report.GetCutShort()}
+			CountGone(counts, gone)
+			d.Earlier.Pods = append(d.Earlier.Pods, gone)
 			d.Unseen = append(d.Unseen, report)
 		default:
 			unlisted--
@@ -70,6 +70,13 @@ func (d *Drain) inherit(t *TrackedPod, report *sluicev1.PodReport, now time.Time
 // Gone reports whether a pod with this outcome is no longer on its node.
 func Gone(outcome sluicev1.Outcome) bool {
 	return outcome != waiting && outcome != blocked && outcome != terminating && outcome != left
+}
+
+// CountGone adds a pod that is gone to the counts.
+func CountGone(counts *sluicev1.PodCounts, report *sluicev1.PodReport) {
+	if Count(counts, report.GetOutcome()); report.GetCutShort() {
+		counts.CutShort++
+	}
 }
 
 // Count adds one pod to the counts.

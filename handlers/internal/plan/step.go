@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/handlers/internal/model"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // Op is a thing to do about one pod.
@@ -52,8 +53,24 @@ type Step struct {
 
 	// ExpectDenied marks an eviction that the PDBs, as they are seen, would refuse.
 	ExpectDenied bool
+	// Urgent marks a step for a pod whose last moment has come.
+	Urgent bool
+	// Until, if set, is when to stop waiting for the answer, because the pod's next step must not be late.
+	Until time.Time
 
 	circumstances string
+}
+
+// rank puts urgent steps first, and evictions that will probably be refused last.
+func (s Step) rank() int {
+	switch {
+	case s.Urgent:
+		return 0
+	case s.ExpectDenied:
+		return 2
+	default:
+		return 1
+	}
 }
 
 // Answer is how a step ended.
@@ -87,6 +104,9 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 	t := d.byUID[step.Pod.UID]
 	t.inFlight = false
 	d.inFlight--
+	if d.HasDeadline() && step.Op == Replace && answer.Kind == model.Forbidden {
+		answer = Answer{Kind: model.Granted, Obstacle: answer.Message} // There is no time to wait for the right.
+	}
 	if answer.Kind != model.Granted {
 		d.setBack(t, step, answer, now)
 		return
@@ -94,11 +114,10 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 	t.startAfresh()
 	switch step.Op {
 	case Evict:
-		t.RemovedAs = evicted
-		d.stopping(t, evicted, now)
+		d.removed(t, step, evicted, now)
 	case Delete:
-		t.RemovedAs = deleted
-		d.stopping(t, deleted, now)
+		d.removed(t, step, deleted, now)
+		t.DeletedAtLastMoment = step.Urgent
 	case Force:
 		t.RemovedAs, t.forcedAt = forceDeleted, now
 	case Replace:
@@ -122,18 +141,33 @@ func (d *Drain) Answered(step Step, answer Answer, now time.Time) {
 	}
 }
 
+func (d *Drain) removed(t *TrackedPod, step Step, how sluicev1.Outcome, now time.Time) {
+	t.RemovedAs, t.Unreplaced = how, d.HasDeadline() && t.stillNeeded(now)
+	d.stopping(t, how, now)
+	d.noteGrace(t, step.Pod, step.gracePeriod(), now)
+}
+
+// gracePeriod is how long the step gives its pod to stop.
+func (s Step) gracePeriod() time.Duration {
+	if s.Grace == nil {
+		return s.Pod.Grace
+	}
+	return time.Duration(*s.Grace) * time.Second
+}
+
 // startAfresh keeps the setbacks of one step from counting against the next.
 func (t *TrackedPod) startAfresh() { t.Last, t.setbacks, t.failures = Answer{}, 0, 0 }
 
 func (d *Drain) setBack(t *TrackedPod, step Step, answer Answer, now time.Time) {
 	t.Last, t.lastAt = answer, now
 	t.setbacks++
+	refused := answer.Kind == model.PDBRefused || answer.Kind == model.WebhookRefused
 	switch {
-	case !d.InFallback() || answer.Kind == model.NamespaceTerminating || answer.Kind == model.Forbidden:
-	case step.Op == Evict && (answer.Kind == model.PDBRefused || answer.Kind == model.WebhookRefused):
+	case step.Op == Evict && refused && t.Refusal != nil: // It may not be deleted, and is asked again after a pause.
+	case step.Op == Evict && (step.Urgent || d.InFallback() && refused):
 		t.Refusal, t.RefusedBy = &answer, t.Verdict.PDBNames()
 		t.startAfresh()
-	default:
+	case d.InFallback() && answer.Kind != model.NamespaceTerminating && answer.Kind != model.Forbidden:
 		t.failures++
 	}
 }

@@ -23,7 +23,7 @@ type sent struct {
 // play drains one pod that never stops and whose evictions all get the same answer, from a given time on.
 func play(t *testing.T, d *v1.DrainNode, narrow func(*plan.Options), from time.Duration, eviction model.AnswerKind) (steps []sent) {
 	t.Helper()
-	options, err := plan.NewOptions(d, time.Time{})
+	options, err := plan.NewOptions(d, epoch)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -151,7 +151,7 @@ func TestAHandOverGivesBackOnlyTheTimeThatWentUnused(t *testing.T) {
 		{stopped: 70 * s, resumed: 59 * s, want: 60 * s}, // The last agent's clock was ahead.
 	} {
 		last := &v1.Status{StopTime: timestamppb.New(epoch.Add(c.stopped))}
-		if got := plan.New(options, epoch, epoch.Add(c.resumed), last).Deadline().Sub(epoch); got != c.want {
+		if got := plan.New(options, epoch, epoch.Add(c.resumed), last).TimesOutAt().Sub(epoch); got != c.want {
 			t.Errorf("stopped at %s and resumed at %s: it times out at %s, want %s", c.stopped, c.resumed, got, c.want)
 		}
 	}

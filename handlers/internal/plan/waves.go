@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/handlers/internal/model"
@@ -28,6 +29,35 @@ func (d *Drain) waveOf(t *TrackedPod) int {
 	default:
 		return t.Order
 	}
+}
+
+// listWaves keeps the waves that are over, so that the others' shares of the time do not change.
+func (p *pass) listWaves() {
+	if !p.Options.MeetsDeadline {
+		return
+	}
+	for _, t := range slices.Concat(p.Gone, p.pods) {
+		if !p.isAgent(t) && (p.Options.Removes(t.Pod) || !t.StoppingSince.IsZero()) {
+			p.waves = append(p.waves, p.waveOf(t))
+		}
+	}
+	slices.Sort(p.waves)
+	p.waves = slices.Compact(p.waves)
+}
+
+// waveIsOpen reports whether the pods of earlier waves have gone, or have had their share of the time.
+func (p *pass) waveIsOpen(t *TrackedPod) bool {
+	return p.waveOf(t) <= p.wave || p.Options.MeetsDeadline && p.passed(p.opensAt(t))
+}
+
+// opensAt splits the time before a pod's last moment evenly between the waves. A pod that waited until its last
+// moment would leave its PDB no time to allow the eviction.
+func (p *pass) opensAt(t *TrackedPod) time.Time {
+	earlier, found := slices.BinarySearch(p.waves, p.waveOf(t))
+	if !found {
+		return p.lastMoment(t)
+	}
+	return p.lastMoment(t).Add(-max(p.lastMoment(t).Sub(p.start), 0) / time.Duration(len(p.waves)) * time.Duration(len(p.waves)-earlier))
 }
 
 // outlastsBlockedWave reports whether critical pods have waited long enough for ordinary ones that are
@@ -62,5 +92,5 @@ func (p *pass) stuck(v Verdict) bool {
 
 // givesWayAt leaves the critical pods most of this attempt's time to be evicted in.
 func (d *Drain) givesWayAt(now time.Time) time.Time {
-	return cmp.Or(d.blockedSince, now).Add(min(maxWaveBlock, d.Options.EvictionTimeout/4, d.Deadline().Sub(d.began)/4))
+	return cmp.Or(d.blockedSince, now).Add(min(maxWaveBlock, d.Options.EvictionTimeout/4, d.TimesOutAt().Sub(d.began)/4))
 }

@@ -33,6 +33,8 @@ type world struct {
 	seenPDBs []model.PDB
 	requests []*request
 	made     int
+	// shortOfTime says of each pod that the drain has stopped whether it had less than its grace period.
+	shortOfTime map[types.UID]bool
 }
 
 // request is a step on its way. It takes effect at one moment, and is answered at a later one.
@@ -50,7 +52,7 @@ func oneOf[T any](t *rapid.T, label string, choices ...T) T {
 }
 
 func newWorld(t *rapid.T) *world {
-	w := &world{t: t, now: epoch, unreachable: chance(t, "dead kubelet", 8)}
+	w := &world{t: t, now: epoch, shortOfTime: map[types.UID]bool{}, unreachable: chance(t, "dead kubelet", 8)}
 	w.options = plan.Options{
 		EvictionTimeout: oneOf(t, "eviction timeout", time.Second, 20*time.Second, 3*time.Minute),
 		Fallback:        oneOf(t, "fallback", v1.Fallback_FALLBACK_FORCE_DELETE, v1.Fallback_FALLBACK_DELETE, v1.Fallback_FALLBACK_NONE),
@@ -70,6 +72,10 @@ func newWorld(t *rapid.T) *world {
 	}
 	if w.options.Fallback != v1.Fallback_FALLBACK_NONE && chance(t, "skip eviction", 6) {
 		w.options.SkipEviction, w.options.EvictionTimeout, w.options.ReplaceFirst = true, 0, false
+	}
+	if chance(t, "deadline", 2) {
+		w.options.Deadline = epoch.Add(oneOf(t, "notice", 2*time.Minute, 20*time.Second, -time.Minute))
+		w.options.MeetsDeadline = !chance(t, "policy forbids", 6)
 	}
 	for range rapid.IntRange(0, 8).Draw(t, "pods") {
 		w.addPod()
@@ -97,7 +103,7 @@ func (w *world) addPod() {
 		Mirror: chance(t, "mirror", 12), Finished: chance(t, "finished", 12), Ready: !chance(t, "unready", 5),
 		IgnoresCordon: chance(t, "ignores cordon", 6),
 		Order:         oneOf(t, "order", 0, 0, 0, 1000),
-		Grace:         oneOf(t, "grace", 30*time.Second, 0, time.Hour),
+		Grace:         oneOf(t, "grace", 30*time.Second, 5*time.Second, 0, time.Hour),
 		OptOut: oneOf(t, "opt-out", model.OptOut{}, model.OptOut{}, model.OptOut{}, model.OptOut{}, model.OptOut{},
 			model.OptOut{Key: "skip", Skip: true}, model.OptOut{Key: "wait"}, model.OptOut{Key: "until", Until: epoch.Add(10 * time.Second)}),
 	}
@@ -110,6 +116,7 @@ func (w *world) addPod() {
 	if chance(t, "terminating", 10) {
 		pod.DueBy = w.now
 	}
+	pod.OwnGrace = pod.Grace
 	w.pods = append(w.pods, pod)
 }
 
@@ -143,10 +150,10 @@ func (w *world) process(step plan.Step) plan.Answer {
 	switch step.Op {
 	case plan.Evict:
 		if answer.Kind = w.admit(w.pods[i]); answer.Kind == model.Granted {
-			w.terminate(i, v1.Outcome_OUTCOME_EVICTED)
+			w.terminate(i, step, v1.Outcome_OUTCOME_EVICTED)
 		}
 	case plan.Delete:
-		w.terminate(i, v1.Outcome_OUTCOME_DELETED)
+		w.terminate(i, step, v1.Outcome_OUTCOME_DELETED)
 	case plan.Force:
 		if len(w.pods[i].Finalizers) == 0 {
 			w.pods = slices.Delete(w.pods, i, i+1)
@@ -194,8 +201,17 @@ func (w *world) admit(pod *model.Pod) model.AnswerKind {
 	return model.Granted
 }
 
-func (w *world) terminate(i int, how v1.Outcome) {
-	w.change(i, func(pod *model.Pod) { pod.DueBy, pod.Removal = w.now.Add(pod.Grace), how })
+func (w *world) terminate(i int, step plan.Step, how v1.Outcome) {
+	w.change(i, func(pod *model.Pod) {
+		if pod.Removal = how; pod.Terminating() {
+			return
+		}
+		if step.Grace != nil {
+			pod.Grace = time.Duration(*step.Grace) * time.Second
+		}
+		pod.DueBy = w.now.Add(pod.Grace)
+		w.shortOfTime[pod.UID] = pod.Grace < pod.OwnGrace || pod.Grace > 0 && pod.DueBy.After(w.options.Deadline)
+	})
 }
 
 // stir is the rest of the cluster going about its business.

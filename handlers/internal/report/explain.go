@@ -71,9 +71,12 @@ func loss(d *plan.Drain, t *plan.TrackedPod) (sluicev1.Reason, string) {
 }
 
 func newReport(t *plan.TrackedPod, outcome sluicev1.Outcome, reason sluicev1.Reason, w words) *sluicev1.PodReport {
+	if s := t.Shortfall; s != nil {
+		w.message = strings.TrimPrefix(fmt.Sprintf("%s; gets %s of its %s grace period", w.message, s.Has, s.Of), "; ")
+	}
 	return &sluicev1.PodReport{
 		Namespace: t.Namespace, Name: t.Name, Uid: string(t.UID),
-		Outcome: outcome, Reason: reason,
+		Outcome: outcome, Reason: reason, CutShort: t.Shortfall != nil,
 		BlockedBy: w.by, Message: spec.Clip(w.message, maxMessage), Remedy: w.remedy,
 	}
 }
@@ -110,7 +113,7 @@ func gonePod(d *plan.Drain, t *plan.TrackedPod) *sluicev1.PodReport {
 	case outcome == lost:
 		reason, text := loss(d, t)
 		return newReport(t, outcome, reason, words{message: text})
-	case outcome == evicted && t.WasDetached() && !t.EndedEarly:
+	case outcome == evicted && t.WasDetached() && !t.EndedEarly && !t.Unreplaced:
 		return newReport(t, outcome, sluicev1.Reason_REASON_REPLACEMENT, words{message: "had its replacement started first"})
 	case outcome == evicted || outcome == vanished:
 		return newReport(t, outcome, noReason, words{})
@@ -124,13 +127,19 @@ func gonePod(d *plan.Drain, t *plan.TrackedPod) *sluicev1.PodReport {
 }
 
 func whyDeleted(d *plan.Drain, t *plan.TrackedPod) (sluicev1.Reason, words) {
+	deleted := "was deleted"
+	if t.DeletedAtLastMoment {
+		deleted += " at its last moment"
+	}
 	switch {
 	case t.Refusal != nil && t.Refusal.Kind == model.WebhookRefused:
-		return sluicev1.Reason_REASON_WEBHOOK, words{message: "was deleted despite a refusal by webhook " + t.Refusal.By, by: []string{t.Refusal.By}}
+		return sluicev1.Reason_REASON_WEBHOOK, words{message: deleted + " despite a refusal by webhook " + t.Refusal.By, by: []string{t.Refusal.By}}
+	case t.Refusal != nil && t.Refusal.Kind != model.PDBRefused:
+		return t.Refusal.Kind.Reason(), words{message: deleted + ", after its eviction failed: " + t.Refusal.Message}
 	case t.Refusal != nil && len(t.RefusedBy) > 1:
-		return sluicev1.Reason_REASON_OVERLAPPING_BUDGETS, words{message: "was deleted, bypassing its PDBs", by: t.RefusedBy}
+		return sluicev1.Reason_REASON_OVERLAPPING_BUDGETS, words{message: deleted + ", bypassing its PDBs", by: t.RefusedBy}
 	case t.Refusal != nil:
-		return sluicev1.Reason_REASON_DISRUPTION_BUDGET, words{message: "was deleted, bypassing its PDB", by: t.RefusedBy}
+		return sluicev1.Reason_REASON_DISRUPTION_BUDGET, words{message: deleted + ", bypassing its PDB", by: t.RefusedBy}
 	case d.Options.SkipEviction:
 		return noReason, words{message: "was deleted without an eviction, as asked"}
 	case t.OptOut.Key != "" && t.OptOut.Until.IsZero():

@@ -14,7 +14,7 @@ import (
 func Forecast(f *plan.Forecast) *sluicev1.Status {
 	d := f.Drain
 	status := Status(d, f.Last, time.Time{})
-	status.Message = strings.Replace(status.GetMessage(), timedOutText, "would time out after ", 1)
+	status.Message = strings.NewReplacer(timedOutText, "would time out after ", deadlineText, "would reach its deadline with ").Replace(status.GetMessage())
 	for i, report := range status.GetPods() {
 		// That a pod goes only after a wait is what the reader of a dry run wants to know.
 		if verdict, waited := f.Waited[types.UID(report.GetUid())]; waited && report.GetOutcome() == evicted {

@@ -20,6 +20,7 @@ const (
 	// MaxReports caps Status.pods.
 	MaxReports   = 250
 	timedOutText = "timed out after "
+	deadlineText = "reached its deadline with "
 
 	waiting      = sluicev1.Outcome_OUTCOME_WAITING
 	blocked      = sluicev1.Outcome_OUTCOME_BLOCKED
@@ -45,7 +46,7 @@ func Status(d *plan.Drain, p plan.Plan, listedAt time.Time) *sluicev1.Status {
 	for _, t := range d.Gone {
 		if t.Verdict.Outcome != left {
 			report := gonePod(d, t)
-			plan.Count(status.GetCounts(), report.GetOutcome())
+			plan.CountGone(status.GetCounts(), report)
 			status.Pods = append(status.Pods, report)
 		}
 	}
@@ -53,6 +54,8 @@ func Status(d *plan.Drain, p plan.Plan, listedAt time.Time) *sluicev1.Status {
 	check := PowerOffCheck{Began: listedAt}
 	for _, v := range p.Verdicts {
 		report := remainingPod(d, v)
+		// A pod that has not been told to stop by the deadline gets no grace at all.
+		report.CutShort = report.GetCutShort() || d.HasDeadline() && p.Phase == plan.Failed && v.Outcome != left && v.Pod.StoppingSince.IsZero()
 		plan.Count(status.GetCounts(), v.Outcome)
 		status.Pods = append(status.Pods, report)
 		if v.Outcome != left {
@@ -77,6 +80,9 @@ func Shortlist(reports []*sluicev1.PodReport) []*sluicev1.PodReport {
 }
 
 func compareReports(a, b *sluicev1.PodReport) int {
+	if a.GetOutcome() == b.GetOutcome() && a.GetCutShort() != b.GetCutShort() {
+		return map[bool]int{true: -1, false: 1}[a.GetCutShort()]
+	}
 	if a.GetOutcome() != b.GetOutcome() {
 		return cmp.Compare(slices.Index(byInterest, a.GetOutcome()), slices.Index(byInterest, b.GetOutcome()))
 	}
@@ -94,7 +100,7 @@ func headline(d *plan.Drain, p plan.Plan, holding []*sluicev1.PodReport, counts 
 	case p.AfterPods != noReason:
 		return p.AfterPods, workloadsText(d, p)
 	case p.Phase == plan.Drained:
-		return noReason, fmt.Sprintf("drained (%s)", Tally(counts))
+		return noReason, fmt.Sprintf("drained (%s)%s", Tally(counts), graceText(d, counts))
 	case len(holding) == 0:
 		return noReason, "no pods remain"
 	}
@@ -109,12 +115,25 @@ func headline(d *plan.Drain, p plan.Plan, holding []*sluicev1.PodReport, counts 
 	switch {
 	case p.Phase != plan.Failed:
 		return chief.GetReason(), message
+	case d.HasDeadline():
+		return sluicev1.Reason_REASON_DEADLINE, deadlineText + message
 	case d.InFallback():
 		return chief.GetReason(), "the fallback ended with " + message
 	default:
 		// With no cause of its own, a pod is still there because no answer came in time.
 		return cmp.Or(chief.GetReason(), sluicev1.Reason_REASON_KUBERNETES_ERROR),
 			fmt.Sprintf(timedOutText+"%s with %s", d.Options.EvictionTimeout, message)
+	}
+}
+
+func graceText(d *plan.Drain, counts *sluicev1.PodCounts) string {
+	switch {
+	case counts.GetCutShort() > 0:
+		return fmt.Sprintf(", with the grace period of %s cut short", Pods(int(counts.GetCutShort())))
+	case d.HasDeadline():
+		return ", with no grace period cut short"
+	default:
+		return ""
 	}
 }
 
@@ -217,4 +236,5 @@ func AddCounts(sum, more *sluicev1.PodCounts) {
 	sum.ForceDeleted += more.GetForceDeleted()
 	sum.Left += more.GetLeft()
 	sum.Vanished += more.GetVanished()
+	sum.CutShort += more.GetCutShort()
 }

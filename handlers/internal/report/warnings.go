@@ -69,6 +69,12 @@ func warningsAbout(d *plan.Drain, t *plan.TrackedPod) []string {
 	if t.EndedEarly {
 		texts = append(texts, earlyText)
 	}
+	if t.Unreplaced {
+		texts = append(texts, "has to go before its replacement is available, because of the deadline")
+	}
+	if t.Shortfall != nil {
+		texts = append(texts, "gets less time to stop than its grace period")
+	}
 	return texts
 }
 

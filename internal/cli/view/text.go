@@ -228,7 +228,7 @@ func tally(c *sluicev1.PodCounts, pods []*sluicev1.PodReport) string {
 	for _, kind := range []string{"workload", "DaemonSet", "mirror", "finished"} {
 		parts = append(parts, part(reported[kind], kind+" pod ignored"))
 	}
-	return join(", ", append(parts, part(ignored, "pod ignored"))...)
+	return join(", ", append(parts, part(ignored, "pod ignored"), part(c.GetCutShort(), "with grace cut short"))...)
 }
 
 // nodeTally is the tally of one node of a pool.

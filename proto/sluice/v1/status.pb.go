@@ -610,7 +610,7 @@ type PodCounts struct {
 	// Gone without the action being seen to remove them: by themselves, by someone else, or between
 	// an agent's last report and its crash.
 	Vanished int32 `protobuf:"varint,6,opt,name=vanished,proto3" json:"vanished,omitempty"`
-	// How many of the pods above have PodReport.cut_short.
+	// How many of the pods that are gone have PodReport.cut_short.
 	CutShort      int32 `protobuf:"varint,7,opt,name=cut_short,json=cutShort,proto3" json:"cut_short,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -64,7 +64,7 @@ func (h Handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 
 // Untouched is the outcome of an attempt that has not got as far as looking at the node's pods.
 func (h Handler) Untouched() Outcome {
-	return Outcome{Cleanup: action.CleanupPolicy{RestoreOnFailure: h.Spec.GetRestoreOnFailure(), GiveBackPods: h.Spec.GetReplaceFirst()}}
+	return Outcome{Cleanup: action.CleanupPolicy{RestoreOnFailure: h.Spec.GetRestoreOnFailure(), GiveBackPods: spec.ReplacesFirst(h.Spec)}}
 }
 
 // Client gives up on an outage at the eviction timeout.
