@@ -22,7 +22,7 @@ REAL_NODES := -tags=grpcnotrace,realnodes
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos predictions bench-fleet bench-scale bench-traffic node-tools clean help
+.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -96,6 +96,9 @@ bench-scale: ## Measure the agent on 5,000 nodes, and the server with 10,000 wai
 
 bench-traffic: node-tools ## Count the requests that each way to drain loses (Linux and root; ARGS=-h lists the options)
 	@go build $(REAL_NODES) -o bin/test/ ./test/traffic/cmd/traffic && exec bin/test/traffic $(ARGS)
+
+bench-spot: node-tools ## Count what a 30 s spot notice costs, with Sluice and with kubectl (Linux and root)
+	go test $(REAL_NODES) -run '^$$' -bench SpotNotice -benchtime 1x -timeout 20m ./test/nodes
 
 chaos: SEED ?= 1
 chaos: ## Send 300 actions through kills and broken links (SEED, WITHOUT; see docs/agent.md)

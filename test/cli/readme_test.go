@@ -101,3 +101,10 @@ func TestTheScaleDownGuidesExamples(t *testing.T) {
 		t.Errorf("ran only %q", commands)
 	}
 }
+
+func TestTheSpotGuidesExamples(t *testing.T) {
+	t.Parallel()
+	if commands := runExamples(t, "docs/spot-interruptions.md"); len(commands) < 4 {
+		t.Errorf("ran only %q", commands)
+	}
+}

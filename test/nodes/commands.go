@@ -26,9 +26,14 @@ func (s *Installation) TrySluice(t harness.TB, args ...string) (string, error) {
 // Kubectl runs kubectl as the cluster's administrator.
 func (s *Installation) Kubectl(t harness.TB, args ...string) string {
 	t.Helper()
-	out, err := s.try(t, harness.Tool(t, toolchain.Kubectl), args...)
+	out, err := s.TryKubectl(t, args...)
 	harness.Check(t, err)
 	return out
+}
+
+// TryKubectl is Kubectl for a command that may fail.
+func (s *Installation) TryKubectl(t harness.TB, args ...string) (string, error) {
+	return s.try(t, harness.Tool(t, toolchain.Kubectl), args...)
 }
 
 // Grpcurl calls a method of OperatorService, with a request and a response in JSON.
@@ -66,7 +71,7 @@ func (s *Installation) Describe(t harness.TB) {
 		{"get", "events", "--all-namespaces", "--field-selector", "type=Warning,reason!=MissingClusterDNS"},
 		{"logs", "-n", harness.AgentNamespace, "-l", "app.kubernetes.io/name", "--prefix", "--tail=30", "--ignore-errors"},
 	} {
-		out, err := s.try(t, harness.Tool(t, toolchain.Kubectl), args...)
+		out, err := s.TryKubectl(t, args...)
 		if err != nil {
 			out = err.Error()
 		}

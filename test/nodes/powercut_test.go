@@ -18,7 +18,7 @@ func TestAForcedDrainClearsANodeWhosePowerWasCut(t *testing.T) {
 	s := newScene(t)
 	s.ScheduleOnlyOn(t, s.node.Name)
 	s.StatefulSet("db", s.node.Name, 1, nodecluster.Workload(), harness.Grace(1))
-	s.Create(s.jobThatSurvivesDisruption("batch"))
+	s.Create(s.jobThatSurvivesDisruption("batch", nodecluster.Workload(), harness.Grace(1)))
 	s.AwaitPods("batch", s.node.Name, 1)
 	s.UncordonAll(t)
 
@@ -37,8 +37,8 @@ func TestAForcedDrainClearsANodeWhosePowerWasCut(t *testing.T) {
 
 // Such a Job replaces a pod only once it has Failed, which a dead kubelet never
 // reports. Any failure that is not marked as a disruption ends the Job.
-func (s *scene) jobThatSurvivesDisruption(name string) *batchv1.Job {
-	template := s.Template(name, "", nodecluster.Workload(), harness.Grace(1))
+func (s *scene) jobThatSurvivesDisruption(name string, options ...harness.PodOption) *batchv1.Job {
+	template := s.Template(name, "", options...)
 	template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{
 		Template: template, BackoffLimit: new(int32(0)),

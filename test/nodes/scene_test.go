@@ -38,11 +38,11 @@ type scene struct {
 	*nodes.Installation
 	*harness.Fixture
 
-	t    *testing.T
+	t    testing.TB
 	node *nodecluster.Node
 }
 
-func newScene(t *testing.T) *scene {
+func newScene(t testing.TB) *scene {
 	t.Helper()
 	s := &scene{Installation: installation, Fixture: harness.NewFixture(t, installation.Cluster.Cluster), t: t, node: installation.Nodes[1]}
 	s.AwaitSluiceOn(t, s.Home)
@@ -52,9 +52,9 @@ func newScene(t *testing.T) *scene {
 }
 
 // cleanupT has a context that still works when the test's has ended.
-type cleanupT struct{ *testing.T }
+type cleanupT struct{ testing.TB }
 
-func (t cleanupT) Context() context.Context { return context.WithoutCancel(t.T.Context()) }
+func (t cleanupT) Context() context.Context { return context.WithoutCancel(t.TB.Context()) }
 
 // restore leaves the nodes as the next test expects them.
 func (s *scene) restore(t harness.TB) {
@@ -65,7 +65,7 @@ func (s *scene) restore(t harness.TB) {
 		s.node.PowerOn(t)
 	}
 	// Deleting the namespace would take ten seconds.
-	s.Kubectl(t, "delete", "deployments,statefulsets,daemonsets,jobs,services", "--all", "--wait=false", "-n", s.Namespace)
+	s.Kubectl(t, "delete", "deployments,statefulsets,daemonsets,jobs,services,poddisruptionbudgets", "--all", "--wait=false", "-n", s.Namespace)
 	harness.Await(t, func() error {
 		pods, err := s.Client.CoreV1().Pods(s.Namespace).List(t.Context(), metav1.ListOptions{})
 		if err == nil && len(pods.Items) > 0 {
