@@ -92,6 +92,11 @@ const (
 	NodeCondition_NODE_CONDITION_REBOOTED NodeCondition = 2
 	// The Node no longer exists. With node_uid or provider_id, another node may have taken its name.
 	NodeCondition_NODE_CONDITION_GONE NodeCondition = 3
+	// The nodes that match node_selector are not as in known. The answer is Status.node_changes. At the timeout it
+	// succeeds too, with no changes.
+	NodeCondition_NODE_CONDITION_CHANGED NodeCondition = 4
+	// Each of workloads has as many Ready pods as it had before the drain, on any node. The node need not exist.
+	NodeCondition_NODE_CONDITION_WORKLOADS_READY NodeCondition = 5
 )
 
 // Enum value maps for NodeCondition.
@@ -101,12 +106,16 @@ var (
 		1: "NODE_CONDITION_READY",
 		2: "NODE_CONDITION_REBOOTED",
 		3: "NODE_CONDITION_GONE",
+		4: "NODE_CONDITION_CHANGED",
+		5: "NODE_CONDITION_WORKLOADS_READY",
 	}
 	NodeCondition_value = map[string]int32{
-		"NODE_CONDITION_UNSPECIFIED": 0,
-		"NODE_CONDITION_READY":       1,
-		"NODE_CONDITION_REBOOTED":    2,
-		"NODE_CONDITION_GONE":        3,
+		"NODE_CONDITION_UNSPECIFIED":     0,
+		"NODE_CONDITION_READY":           1,
+		"NODE_CONDITION_REBOOTED":        2,
+		"NODE_CONDITION_GONE":            3,
+		"NODE_CONDITION_CHANGED":         4,
+		"NODE_CONDITION_WORKLOADS_READY": 5,
 	}
 )
 
@@ -487,7 +496,10 @@ type DrainNode struct {
 	// where that helps. Each pod's PDB is honoured until its last moment, which is the deadline less its grace
 	// period less 5s. The pod is then deleted, with as much of its grace period as is left. Not for drain_pool
 	// or inspect_nodes.
-	Deadline      *durationpb.Duration `protobuf:"bytes,19,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Deadline *durationpb.Duration `protobuf:"bytes,19,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// List the moved pods' controllers in Status.workloads as wait_for_workloads does, but do not wait for them.
+	// NODE_CONDITION_WORKLOADS_READY can do that later.
+	ListWorkloads bool `protobuf:"varint,20,opt,name=list_workloads,json=listWorkloads,proto3" json:"list_workloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -655,6 +667,113 @@ func (x *DrainNode) GetDeadline() *durationpb.Duration {
 	return nil
 }
 
+func (x *DrainNode) GetListWorkloads() bool {
+	if x != nil {
+		return x.ListWorkloads
+	}
+	return false
+}
+
+// The controller of pods that a drain moves.
+type Workload struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The controller's namespace.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Its kind, such as Deployment.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Its name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Its label selector. Empty for a controller that the agent cannot read.
+	Selector string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
+	// How many Ready pods are waited for: as many as it had before the drain, unless it has been scaled down since.
+	ReadyWanted int32 `protobuf:"varint,5,opt,name=ready_wanted,json=readyWanted,proto3" json:"ready_wanted,omitempty"`
+	// How many it has on other nodes now.
+	Ready int32 `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
+	// For a pool: the node whose drain waits for it.
+	NodeName      string `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Workload) Reset() {
+	*x = Workload{}
+	mi := &file_sluice_v1_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Workload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Workload) ProtoMessage() {}
+
+func (x *Workload) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Workload.ProtoReflect.Descriptor instead.
+func (*Workload) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Workload) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Workload) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Workload) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Workload) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *Workload) GetReadyWanted() int32 {
+	if x != nil {
+		return x.ReadyWanted
+	}
+	return 0
+}
+
+func (x *Workload) GetReady() int32 {
+	if x != nil {
+		return x.Ready
+	}
+	return 0
+}
+
+func (x *Workload) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
 // Removes a Node object. Sluice does not touch the machine, but Karpenter and Cluster API may then
 // terminate one that they manage; a warning says so.
 type DeleteNode struct {
@@ -669,7 +788,7 @@ type DeleteNode struct {
 
 func (x *DeleteNode) Reset() {
 	*x = DeleteNode{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[2]
+	mi := &file_sluice_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +800,7 @@ func (x *DeleteNode) String() string {
 func (*DeleteNode) ProtoMessage() {}
 
 func (x *DeleteNode) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[2]
+	mi := &file_sluice_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +813,7 @@ func (x *DeleteNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteNode.ProtoReflect.Descriptor instead.
 func (*DeleteNode) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DeleteNode) GetDrain() *DrainNode {
@@ -728,7 +847,7 @@ type TaintNode struct {
 
 func (x *TaintNode) Reset() {
 	*x = TaintNode{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[3]
+	mi := &file_sluice_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +859,7 @@ func (x *TaintNode) String() string {
 func (*TaintNode) ProtoMessage() {}
 
 func (x *TaintNode) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[3]
+	mi := &file_sluice_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +872,7 @@ func (x *TaintNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaintNode.ProtoReflect.Descriptor instead.
 func (*TaintNode) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TaintNode) GetAdd() []*Taint {
@@ -792,7 +911,7 @@ type Taint struct {
 
 func (x *Taint) Reset() {
 	*x = Taint{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[4]
+	mi := &file_sluice_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +923,7 @@ func (x *Taint) String() string {
 func (*Taint) ProtoMessage() {}
 
 func (x *Taint) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[4]
+	mi := &file_sluice_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +936,7 @@ func (x *Taint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Taint.ProtoReflect.Descriptor instead.
 func (*Taint) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Taint) GetKey() string {
@@ -851,7 +970,7 @@ type CordonNode struct {
 
 func (x *CordonNode) Reset() {
 	*x = CordonNode{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[5]
+	mi := &file_sluice_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +982,7 @@ func (x *CordonNode) String() string {
 func (*CordonNode) ProtoMessage() {}
 
 func (x *CordonNode) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[5]
+	mi := &file_sluice_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +995,7 @@ func (x *CordonNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CordonNode.ProtoReflect.Descriptor instead.
 func (*CordonNode) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 // Undoes all that Sluice changed on a node: its cordon, its load-balancer label and detached pods.
@@ -890,7 +1009,7 @@ type UncordonNode struct {
 
 func (x *UncordonNode) Reset() {
 	*x = UncordonNode{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[6]
+	mi := &file_sluice_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1021,7 @@ func (x *UncordonNode) String() string {
 func (*UncordonNode) ProtoMessage() {}
 
 func (x *UncordonNode) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[6]
+	mi := &file_sluice_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1034,7 @@ func (x *UncordonNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UncordonNode.ProtoReflect.Descriptor instead.
 func (*UncordonNode) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UncordonNode) GetAnyCordon() bool {
@@ -946,7 +1065,7 @@ type DrainPool struct {
 
 func (x *DrainPool) Reset() {
 	*x = DrainPool{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[7]
+	mi := &file_sluice_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1077,7 @@ func (x *DrainPool) String() string {
 func (*DrainPool) ProtoMessage() {}
 
 func (x *DrainPool) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[7]
+	mi := &file_sluice_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1090,7 @@ func (x *DrainPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainPool.ProtoReflect.Descriptor instead.
 func (*DrainPool) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DrainPool) GetNodeSelector() string {
@@ -1022,7 +1141,7 @@ type InspectNodes struct {
 
 func (x *InspectNodes) Reset() {
 	*x = InspectNodes{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[8]
+	mi := &file_sluice_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1153,7 @@ func (x *InspectNodes) String() string {
 func (*InspectNodes) ProtoMessage() {}
 
 func (x *InspectNodes) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[8]
+	mi := &file_sluice_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1166,7 @@ func (x *InspectNodes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectNodes.ProtoReflect.Descriptor instead.
 func (*InspectNodes) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *InspectNodes) GetNodeSelector() string {
@@ -1104,7 +1223,7 @@ type PlanRemoval struct {
 
 func (x *PlanRemoval) Reset() {
 	*x = PlanRemoval{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[9]
+	mi := &file_sluice_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1116,7 +1235,7 @@ func (x *PlanRemoval) String() string {
 func (*PlanRemoval) ProtoMessage() {}
 
 func (x *PlanRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[9]
+	mi := &file_sluice_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1129,7 +1248,7 @@ func (x *PlanRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanRemoval.ProtoReflect.Descriptor instead.
 func (*PlanRemoval) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PlanRemoval) GetNodes() []string {
@@ -1173,7 +1292,7 @@ type NewNodes struct {
 
 func (x *NewNodes) Reset() {
 	*x = NewNodes{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[10]
+	mi := &file_sluice_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1304,7 @@ func (x *NewNodes) String() string {
 func (*NewNodes) ProtoMessage() {}
 
 func (x *NewNodes) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[10]
+	mi := &file_sluice_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1317,7 @@ func (x *NewNodes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NewNodes.ProtoReflect.Descriptor instead.
 func (*NewNodes) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NewNodes) GetCount() int32 {
@@ -1230,14 +1349,18 @@ type WaitForNodes struct {
 	// wait begins, which misses a reboot that has ended by then.
 	BootId string `protobuf:"bytes,4,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	// How long to wait, from the action's creation. Unset: 10m.
-	Timeout       *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// For NODE_CONDITION_CHANGED: the NodeState.fingerprint of each node as the caller knows it. At most 20000.
+	Known []uint64 `protobuf:"fixed64,6,rep,packed,name=known,proto3" json:"known,omitempty"`
+	// For NODE_CONDITION_WORKLOADS_READY: what a drain of the node listed in Status.workloads. At most 500.
+	Workloads     []*Workload `protobuf:"bytes,7,rep,name=workloads,proto3" json:"workloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WaitForNodes) Reset() {
 	*x = WaitForNodes{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[11]
+	mi := &file_sluice_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1372,7 @@ func (x *WaitForNodes) String() string {
 func (*WaitForNodes) ProtoMessage() {}
 
 func (x *WaitForNodes) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[11]
+	mi := &file_sluice_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1385,7 @@ func (x *WaitForNodes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitForNodes.ProtoReflect.Descriptor instead.
 func (*WaitForNodes) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WaitForNodes) GetCondition() NodeCondition {
@@ -1300,6 +1423,20 @@ func (x *WaitForNodes) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *WaitForNodes) GetKnown() []uint64 {
+	if x != nil {
+		return x.Known
+	}
+	return nil
+}
+
+func (x *WaitForNodes) GetWorkloads() []*Workload {
+	if x != nil {
+		return x.Workloads
+	}
+	return nil
+}
+
 // Sets and removes labels in one write. Each key must be under one of the policy's writableLabelPrefixes.
 type LabelNode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1313,7 +1450,7 @@ type LabelNode struct {
 
 func (x *LabelNode) Reset() {
 	*x = LabelNode{}
-	mi := &file_sluice_v1_spec_proto_msgTypes[12]
+	mi := &file_sluice_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1462,7 @@ func (x *LabelNode) String() string {
 func (*LabelNode) ProtoMessage() {}
 
 func (x *LabelNode) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_spec_proto_msgTypes[12]
+	mi := &file_sluice_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1475,7 @@ func (x *LabelNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelNode.ProtoReflect.Descriptor instead.
 func (*LabelNode) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LabelNode) GetSet() map[string]string {
@@ -1388,7 +1525,7 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x0ewait_for_nodes\x18\x12 \x01(\v2\x17.sluice.v1.WaitForNodesH\x00R\fwaitForNodes\x125\n" +
 	"\n" +
 	"label_node\x18\x13 \x01(\v2\x14.sluice.v1.LabelNodeH\x00R\tlabelNodeB\x06\n" +
-	"\x04kind\"\xbc\b\n" +
+	"\x04kind\"\xe3\b\n" +
 	"\tDrainNode\x12D\n" +
 	"\x10eviction_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x0fevictionTimeout\x12/\n" +
 	"\bfallback\x18\x02 \x01(\x0e2\x13.sluice.v1.FallbackR\bfallback\x12@\n" +
@@ -1410,7 +1547,16 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x10connection_drain\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\x0fconnectionDrain\x12,\n" +
 	"\x12wait_for_workloads\x18\x11 \x01(\bR\x10waitForWorkloads\x12D\n" +
 	"\x10workload_timeout\x18\x12 \x01(\v2\x19.google.protobuf.DurationR\x0fworkloadTimeout\x125\n" +
-	"\bdeadline\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\"f\n" +
+	"\bdeadline\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12%\n" +
+	"\x0elist_workloads\x18\x14 \x01(\bR\rlistWorkloads\"\xc2\x01\n" +
+	"\bWorkload\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
+	"\bselector\x18\x04 \x01(\tR\bselector\x12!\n" +
+	"\fready_wanted\x18\x05 \x01(\x05R\vreadyWanted\x12\x14\n" +
+	"\x05ready\x18\x06 \x01(\x05R\x05ready\x12\x1b\n" +
+	"\tnode_name\x18\a \x01(\tR\bnodeName\"f\n" +
 	"\n" +
 	"DeleteNode\x12*\n" +
 	"\x05drain\x18\x01 \x01(\v2\x14.sluice.v1.DrainNodeR\x05drain\x12,\n" +
@@ -1447,13 +1593,15 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\tadd_nodes\x18\x04 \x03(\v2\x13.sluice.v1.NewNodesR\baddNodes\"4\n" +
 	"\bNewNodes\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x05R\x05count\x12\x12\n" +
-	"\x04like\x18\x02 \x01(\tR\x04like\"\xcf\x01\n" +
+	"\x04like\x18\x02 \x01(\tR\x04like\"\x98\x02\n" +
 	"\fWaitForNodes\x126\n" +
 	"\tcondition\x18\x01 \x01(\x0e2\x18.sluice.v1.NodeConditionR\tcondition\x12#\n" +
 	"\rnode_selector\x18\x02 \x01(\tR\fnodeSelector\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x05R\x05count\x12\x17\n" +
 	"\aboot_id\x18\x04 \x01(\tR\x06bootId\x123\n" +
-	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x8c\x01\n" +
+	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x14\n" +
+	"\x05known\x18\x06 \x03(\x06R\x05known\x121\n" +
+	"\tworkloads\x18\a \x03(\v2\x13.sluice.v1.WorkloadR\tworkloads\"\x8c\x01\n" +
 	"\tLabelNode\x12/\n" +
 	"\x03set\x18\x01 \x03(\v2\x1d.sluice.v1.LabelNode.SetEntryR\x03set\x12\x16\n" +
 	"\x06remove\x18\x02 \x03(\tR\x06remove\x1a6\n" +
@@ -1464,12 +1612,14 @@ const file_sluice_v1_spec_proto_rawDesc = "" +
 	"\x14FALLBACK_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rFALLBACK_NONE\x10\x01\x12\x13\n" +
 	"\x0fFALLBACK_DELETE\x10\x02\x12\x19\n" +
-	"\x15FALLBACK_FORCE_DELETE\x10\x03*\x7f\n" +
+	"\x15FALLBACK_FORCE_DELETE\x10\x03*\xbf\x01\n" +
 	"\rNodeCondition\x12\x1e\n" +
 	"\x1aNODE_CONDITION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14NODE_CONDITION_READY\x10\x01\x12\x1b\n" +
 	"\x17NODE_CONDITION_REBOOTED\x10\x02\x12\x17\n" +
-	"\x13NODE_CONDITION_GONE\x10\x03B:Z8github.com/sluice/sluice/proto/sluice/v1;sluicev1b\x06proto3"
+	"\x13NODE_CONDITION_GONE\x10\x03\x12\x1a\n" +
+	"\x16NODE_CONDITION_CHANGED\x10\x04\x12\"\n" +
+	"\x1eNODE_CONDITION_WORKLOADS_READY\x10\x05B:Z8github.com/sluice/sluice/proto/sluice/v1;sluicev1b\x06proto3"
 
 var (
 	file_sluice_v1_spec_proto_rawDescOnce sync.Once
@@ -1484,63 +1634,65 @@ func file_sluice_v1_spec_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_spec_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_sluice_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_sluice_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_sluice_v1_spec_proto_goTypes = []any{
 	(Fallback)(0),               // 0: sluice.v1.Fallback
 	(NodeCondition)(0),          // 1: sluice.v1.NodeCondition
 	(*ActionSpec)(nil),          // 2: sluice.v1.ActionSpec
 	(*DrainNode)(nil),           // 3: sluice.v1.DrainNode
-	(*DeleteNode)(nil),          // 4: sluice.v1.DeleteNode
-	(*TaintNode)(nil),           // 5: sluice.v1.TaintNode
-	(*Taint)(nil),               // 6: sluice.v1.Taint
-	(*CordonNode)(nil),          // 7: sluice.v1.CordonNode
-	(*UncordonNode)(nil),        // 8: sluice.v1.UncordonNode
-	(*DrainPool)(nil),           // 9: sluice.v1.DrainPool
-	(*InspectNodes)(nil),        // 10: sluice.v1.InspectNodes
-	(*PlanRemoval)(nil),         // 11: sluice.v1.PlanRemoval
-	(*NewNodes)(nil),            // 12: sluice.v1.NewNodes
-	(*WaitForNodes)(nil),        // 13: sluice.v1.WaitForNodes
-	(*LabelNode)(nil),           // 14: sluice.v1.LabelNode
-	nil,                         // 15: sluice.v1.LabelNode.SetEntry
-	(*durationpb.Duration)(nil), // 16: google.protobuf.Duration
+	(*Workload)(nil),            // 4: sluice.v1.Workload
+	(*DeleteNode)(nil),          // 5: sluice.v1.DeleteNode
+	(*TaintNode)(nil),           // 6: sluice.v1.TaintNode
+	(*Taint)(nil),               // 7: sluice.v1.Taint
+	(*CordonNode)(nil),          // 8: sluice.v1.CordonNode
+	(*UncordonNode)(nil),        // 9: sluice.v1.UncordonNode
+	(*DrainPool)(nil),           // 10: sluice.v1.DrainPool
+	(*InspectNodes)(nil),        // 11: sluice.v1.InspectNodes
+	(*PlanRemoval)(nil),         // 12: sluice.v1.PlanRemoval
+	(*NewNodes)(nil),            // 13: sluice.v1.NewNodes
+	(*WaitForNodes)(nil),        // 14: sluice.v1.WaitForNodes
+	(*LabelNode)(nil),           // 15: sluice.v1.LabelNode
+	nil,                         // 16: sluice.v1.LabelNode.SetEntry
+	(*durationpb.Duration)(nil), // 17: google.protobuf.Duration
 }
 var file_sluice_v1_spec_proto_depIdxs = []int32{
 	3,  // 0: sluice.v1.ActionSpec.drain_node:type_name -> sluice.v1.DrainNode
-	4,  // 1: sluice.v1.ActionSpec.delete_node:type_name -> sluice.v1.DeleteNode
-	5,  // 2: sluice.v1.ActionSpec.taint_node:type_name -> sluice.v1.TaintNode
-	8,  // 3: sluice.v1.ActionSpec.uncordon_node:type_name -> sluice.v1.UncordonNode
-	9,  // 4: sluice.v1.ActionSpec.drain_pool:type_name -> sluice.v1.DrainPool
-	7,  // 5: sluice.v1.ActionSpec.cordon_node:type_name -> sluice.v1.CordonNode
-	10, // 6: sluice.v1.ActionSpec.inspect_nodes:type_name -> sluice.v1.InspectNodes
-	11, // 7: sluice.v1.ActionSpec.plan_removal:type_name -> sluice.v1.PlanRemoval
-	13, // 8: sluice.v1.ActionSpec.wait_for_nodes:type_name -> sluice.v1.WaitForNodes
-	14, // 9: sluice.v1.ActionSpec.label_node:type_name -> sluice.v1.LabelNode
-	16, // 10: sluice.v1.DrainNode.eviction_timeout:type_name -> google.protobuf.Duration
+	5,  // 1: sluice.v1.ActionSpec.delete_node:type_name -> sluice.v1.DeleteNode
+	6,  // 2: sluice.v1.ActionSpec.taint_node:type_name -> sluice.v1.TaintNode
+	9,  // 3: sluice.v1.ActionSpec.uncordon_node:type_name -> sluice.v1.UncordonNode
+	10, // 4: sluice.v1.ActionSpec.drain_pool:type_name -> sluice.v1.DrainPool
+	8,  // 5: sluice.v1.ActionSpec.cordon_node:type_name -> sluice.v1.CordonNode
+	11, // 6: sluice.v1.ActionSpec.inspect_nodes:type_name -> sluice.v1.InspectNodes
+	12, // 7: sluice.v1.ActionSpec.plan_removal:type_name -> sluice.v1.PlanRemoval
+	14, // 8: sluice.v1.ActionSpec.wait_for_nodes:type_name -> sluice.v1.WaitForNodes
+	15, // 9: sluice.v1.ActionSpec.label_node:type_name -> sluice.v1.LabelNode
+	17, // 10: sluice.v1.DrainNode.eviction_timeout:type_name -> google.protobuf.Duration
 	0,  // 11: sluice.v1.DrainNode.fallback:type_name -> sluice.v1.Fallback
-	16, // 12: sluice.v1.DrainNode.delete_timeout:type_name -> google.protobuf.Duration
-	16, // 13: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
-	16, // 14: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
-	16, // 15: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
-	16, // 16: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
-	16, // 17: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
-	16, // 18: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
-	16, // 19: sluice.v1.DrainNode.workload_timeout:type_name -> google.protobuf.Duration
-	16, // 20: sluice.v1.DrainNode.deadline:type_name -> google.protobuf.Duration
+	17, // 12: sluice.v1.DrainNode.delete_timeout:type_name -> google.protobuf.Duration
+	17, // 13: sluice.v1.DrainNode.max_grace_period:type_name -> google.protobuf.Duration
+	17, // 14: sluice.v1.DrainNode.volume_timeout:type_name -> google.protobuf.Duration
+	17, // 15: sluice.v1.DrainNode.load_balancer_hold:type_name -> google.protobuf.Duration
+	17, // 16: sluice.v1.DrainNode.skip_wait_for_delete_timeout:type_name -> google.protobuf.Duration
+	17, // 17: sluice.v1.DrainNode.settle_time:type_name -> google.protobuf.Duration
+	17, // 18: sluice.v1.DrainNode.connection_drain:type_name -> google.protobuf.Duration
+	17, // 19: sluice.v1.DrainNode.workload_timeout:type_name -> google.protobuf.Duration
+	17, // 20: sluice.v1.DrainNode.deadline:type_name -> google.protobuf.Duration
 	3,  // 21: sluice.v1.DeleteNode.drain:type_name -> sluice.v1.DrainNode
-	6,  // 22: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
-	6,  // 23: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
+	7,  // 22: sluice.v1.TaintNode.add:type_name -> sluice.v1.Taint
+	7,  // 23: sluice.v1.TaintNode.remove:type_name -> sluice.v1.Taint
 	3,  // 24: sluice.v1.DrainPool.drain:type_name -> sluice.v1.DrainNode
 	3,  // 25: sluice.v1.InspectNodes.drain:type_name -> sluice.v1.DrainNode
 	3,  // 26: sluice.v1.PlanRemoval.drain:type_name -> sluice.v1.DrainNode
-	12, // 27: sluice.v1.PlanRemoval.add_nodes:type_name -> sluice.v1.NewNodes
+	13, // 27: sluice.v1.PlanRemoval.add_nodes:type_name -> sluice.v1.NewNodes
 	1,  // 28: sluice.v1.WaitForNodes.condition:type_name -> sluice.v1.NodeCondition
-	16, // 29: sluice.v1.WaitForNodes.timeout:type_name -> google.protobuf.Duration
-	15, // 30: sluice.v1.LabelNode.set:type_name -> sluice.v1.LabelNode.SetEntry
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	17, // 29: sluice.v1.WaitForNodes.timeout:type_name -> google.protobuf.Duration
+	4,  // 30: sluice.v1.WaitForNodes.workloads:type_name -> sluice.v1.Workload
+	16, // 31: sluice.v1.LabelNode.set:type_name -> sluice.v1.LabelNode.SetEntry
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_spec_proto_init() }
@@ -1566,7 +1718,7 @@ func file_sluice_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_spec_proto_rawDesc), len(file_sluice_v1_spec_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

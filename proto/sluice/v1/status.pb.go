@@ -419,7 +419,9 @@ type Status struct {
 	// whose controllers would take the list past 500 has one entry with no kind in their place.
 	Workloads []*Workload `protobuf:"bytes,19,rep,name=workloads,proto3" json:"workloads,omitempty"`
 	// For a wait for a reboot: the boot id from before it, so that another agent can go on.
-	BootId        string `protobuf:"bytes,20,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	BootId string `protobuf:"bytes,20,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// For NODE_CONDITION_CHANGED: the answer.
+	NodeChanges   *NodeChanges `protobuf:"bytes,21,opt,name=node_changes,json=nodeChanges,proto3" json:"node_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -592,6 +594,13 @@ func (x *Status) GetBootId() string {
 		return x.BootId
 	}
 	return ""
+}
+
+func (x *Status) GetNodeChanges() *NodeChanges {
+	if x != nil {
+		return x.NodeChanges
+	}
+	return nil
 }
 
 // How many pods are in each state. Each pod counts once, by the last thing done to it.
@@ -977,106 +986,6 @@ func (x *NodeReport) GetNextState() State {
 	return State_STATE_UNSPECIFIED
 }
 
-// The controller of pods that a drain moves.
-type Workload struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The controller's namespace.
-	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its kind, such as Deployment.
-	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// Its name.
-	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// Its label selector. Empty for a controller that the agent cannot read.
-	Selector string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
-	// How many Ready pods are waited for: as many as it had before the drain, unless it has been scaled down since.
-	ReadyWanted int32 `protobuf:"varint,5,opt,name=ready_wanted,json=readyWanted,proto3" json:"ready_wanted,omitempty"`
-	// How many it has on other nodes now.
-	Ready int32 `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
-	// For a pool: the node whose drain waits for it.
-	NodeName      string `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Workload) Reset() {
-	*x = Workload{}
-	mi := &file_sluice_v1_status_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Workload) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Workload) ProtoMessage() {}
-
-func (x *Workload) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Workload.ProtoReflect.Descriptor instead.
-func (*Workload) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Workload) GetNamespace() string {
-	if x != nil {
-		return x.Namespace
-	}
-	return ""
-}
-
-func (x *Workload) GetKind() string {
-	if x != nil {
-		return x.Kind
-	}
-	return ""
-}
-
-func (x *Workload) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Workload) GetSelector() string {
-	if x != nil {
-		return x.Selector
-	}
-	return ""
-}
-
-func (x *Workload) GetReadyWanted() int32 {
-	if x != nil {
-		return x.ReadyWanted
-	}
-	return 0
-}
-
-func (x *Workload) GetReady() int32 {
-	if x != nil {
-		return x.Ready
-	}
-	return 0
-}
-
-func (x *Workload) GetNodeName() string {
-	if x != nil {
-		return x.NodeName
-	}
-	return ""
-}
-
 // One page of a cluster's nodes: the answer to InspectNodes.
 type NodePage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1101,7 +1010,7 @@ type NodePage struct {
 
 func (x *NodePage) Reset() {
 	*x = NodePage{}
-	mi := &file_sluice_v1_status_proto_msgTypes[5]
+	mi := &file_sluice_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1022,7 @@ func (x *NodePage) String() string {
 func (*NodePage) ProtoMessage() {}
 
 func (x *NodePage) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[5]
+	mi := &file_sluice_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1035,7 @@ func (x *NodePage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePage.ProtoReflect.Descriptor instead.
 func (*NodePage) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodePage) GetNodes() []*Node {
@@ -1178,6 +1087,207 @@ func (x *NodePage) GetNotModeled() []string {
 	return nil
 }
 
+// How the nodes that match a selector differ from what the caller knows. It lets a backend follow a pool of any
+// size, at a cost that grows with the changes.
+type NodeChanges struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The nodes that are new or have changed; at most 1000.
+	Nodes []*NodeState `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The known fingerprints that no matching node has now. The node has changed, or has gone.
+	Outdated []uint64 `protobuf:"fixed64,2,rep,packed,name=outdated,proto3" json:"outdated,omitempty"`
+	// Whether nodes was cut short. Ask again at once for the rest.
+	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeChanges) Reset() {
+	*x = NodeChanges{}
+	mi := &file_sluice_v1_status_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeChanges) ProtoMessage() {}
+
+func (x *NodeChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeChanges.ProtoReflect.Descriptor instead.
+func (*NodeChanges) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *NodeChanges) GetNodes() []*NodeState {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *NodeChanges) GetOutdated() []uint64 {
+	if x != nil {
+		return x.Outdated
+	}
+	return nil
+}
+
+func (x *NodeChanges) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+// The little of a node that says whether it is in service.
+type NodeState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Node's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The Node's UID.
+	Uid string `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Its spec.providerID, which names the machine.
+	ProviderId string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	// Its topology.kubernetes.io/zone.
+	Zone string `protobuf:"bytes,4,opt,name=zone,proto3" json:"zone,omitempty"`
+	// As Node.ready.
+	Ready bool `protobuf:"varint,5,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its spec.unschedulable.
+	Cordoned bool `protobuf:"varint,6,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
+	// As Node.unavailable.
+	Unavailable bool `protobuf:"varint,7,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
+	// It changes with every reboot of the machine.
+	BootId string `protobuf:"bytes,8,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// While it is cordoned: the id of the latest action that drained or cordoned it, if any.
+	ActionId string `protobuf:"bytes,9,opt,name=action_id,json=actionId,proto3" json:"action_id,omitempty"`
+	// When the Node was created.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Opaque. It changes when any other field does.
+	Fingerprint   uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeState) Reset() {
+	*x = NodeState{}
+	mi := &file_sluice_v1_status_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeState) ProtoMessage() {}
+
+func (x *NodeState) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_status_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
+func (*NodeState) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *NodeState) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodeState) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *NodeState) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
+func (x *NodeState) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *NodeState) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *NodeState) GetCordoned() bool {
+	if x != nil {
+		return x.Cordoned
+	}
+	return false
+}
+
+func (x *NodeState) GetUnavailable() bool {
+	if x != nil {
+		return x.Unavailable
+	}
+	return false
+}
+
+func (x *NodeState) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *NodeState) GetActionId() string {
+	if x != nil {
+		return x.ActionId
+	}
+	return ""
+}
+
+func (x *NodeState) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *NodeState) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
+}
+
 // A node, without its annotations, addresses or pod specs.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1225,7 +1335,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_sluice_v1_status_proto_msgTypes[6]
+	mi := &file_sluice_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1347,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[6]
+	mi := &file_sluice_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1360,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Node) GetName() string {
@@ -1403,7 +1513,7 @@ type Removability struct {
 
 func (x *Removability) Reset() {
 	*x = Removability{}
-	mi := &file_sluice_v1_status_proto_msgTypes[7]
+	mi := &file_sluice_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1525,7 @@ func (x *Removability) String() string {
 func (*Removability) ProtoMessage() {}
 
 func (x *Removability) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[7]
+	mi := &file_sluice_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1538,7 @@ func (x *Removability) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removability.ProtoReflect.Descriptor instead.
 func (*Removability) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Removability) GetRemovable() bool {
@@ -1480,7 +1590,7 @@ type Allowance struct {
 
 func (x *Allowance) Reset() {
 	*x = Allowance{}
-	mi := &file_sluice_v1_status_proto_msgTypes[8]
+	mi := &file_sluice_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1492,7 +1602,7 @@ func (x *Allowance) String() string {
 func (*Allowance) ProtoMessage() {}
 
 func (x *Allowance) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[8]
+	mi := &file_sluice_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1505,7 +1615,7 @@ func (x *Allowance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allowance.ProtoReflect.Descriptor instead.
 func (*Allowance) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Allowance) GetPaused() bool {
@@ -1563,7 +1673,7 @@ type Closure struct {
 
 func (x *Closure) Reset() {
 	*x = Closure{}
-	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	mi := &file_sluice_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1685,7 @@ func (x *Closure) String() string {
 func (*Closure) ProtoMessage() {}
 
 func (x *Closure) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[9]
+	mi := &file_sluice_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1698,7 @@ func (x *Closure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Closure.ProtoReflect.Descriptor instead.
 func (*Closure) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Closure) GetRule() string {
@@ -1618,7 +1728,7 @@ type PolicyState struct {
 
 func (x *PolicyState) Reset() {
 	*x = PolicyState{}
-	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	mi := &file_sluice_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1740,7 @@ func (x *PolicyState) String() string {
 func (*PolicyState) ProtoMessage() {}
 
 func (x *PolicyState) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[10]
+	mi := &file_sluice_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1753,7 @@ func (x *PolicyState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyState.ProtoReflect.Descriptor instead.
 func (*PolicyState) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PolicyState) GetPaused() bool {
@@ -1685,7 +1795,7 @@ type RemovalPlan struct {
 
 func (x *RemovalPlan) Reset() {
 	*x = RemovalPlan{}
-	mi := &file_sluice_v1_status_proto_msgTypes[11]
+	mi := &file_sluice_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1807,7 @@ func (x *RemovalPlan) String() string {
 func (*RemovalPlan) ProtoMessage() {}
 
 func (x *RemovalPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[11]
+	mi := &file_sluice_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1820,7 @@ func (x *RemovalPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovalPlan.ProtoReflect.Descriptor instead.
 func (*RemovalPlan) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RemovalPlan) GetMoves() []*Move {
@@ -1783,7 +1893,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_sluice_v1_status_proto_msgTypes[12]
+	mi := &file_sluice_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1905,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[12]
+	mi := &file_sluice_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1918,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Move) GetNamespace() string {
@@ -1870,7 +1980,7 @@ type Outage struct {
 
 func (x *Outage) Reset() {
 	*x = Outage{}
-	mi := &file_sluice_v1_status_proto_msgTypes[13]
+	mi := &file_sluice_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +1992,7 @@ func (x *Outage) String() string {
 func (*Outage) ProtoMessage() {}
 
 func (x *Outage) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[13]
+	mi := &file_sluice_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +2005,7 @@ func (x *Outage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outage.ProtoReflect.Descriptor instead.
 func (*Outage) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{13}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Outage) GetNamespace() string {
@@ -1941,7 +2051,7 @@ type Unschedulable struct {
 
 func (x *Unschedulable) Reset() {
 	*x = Unschedulable{}
-	mi := &file_sluice_v1_status_proto_msgTypes[14]
+	mi := &file_sluice_v1_status_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2063,7 @@ func (x *Unschedulable) String() string {
 func (*Unschedulable) ProtoMessage() {}
 
 func (x *Unschedulable) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_status_proto_msgTypes[14]
+	mi := &file_sluice_v1_status_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2076,7 @@ func (x *Unschedulable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unschedulable.ProtoReflect.Descriptor instead.
 func (*Unschedulable) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_status_proto_rawDescGZIP(), []int{14}
+	return file_sluice_v1_status_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Unschedulable) GetCount() int32 {
@@ -1994,7 +2104,7 @@ var File_sluice_v1_status_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\"\xc7\x06\n" +
+	"\x16sluice/v1/status.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\"\x82\a\n" +
 	"\x06Status\x12&\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x10.sluice.v1.StateR\x05state\x12)\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
@@ -2019,7 +2129,8 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\runschedulable\x18\x11 \x01(\v2\x18.sluice.v1.UnschedulableR\runschedulable\x12\x1b\n" +
 	"\tnode_name\x18\x12 \x01(\tR\bnodeName\x121\n" +
 	"\tworkloads\x18\x13 \x03(\v2\x13.sluice.v1.WorkloadR\tworkloads\x12\x17\n" +
-	"\aboot_id\x18\x14 \x01(\tR\x06bootId\"\xcf\x01\n" +
+	"\aboot_id\x18\x14 \x01(\tR\x06bootId\x129\n" +
+	"\fnode_changes\x18\x15 \x01(\v2\x16.sluice.v1.NodeChangesR\vnodeChanges\"\xcf\x01\n" +
 	"\tPodCounts\x12\x1c\n" +
 	"\tremaining\x18\x01 \x01(\x05R\tremaining\x12\x18\n" +
 	"\aevicted\x18\x02 \x01(\x05R\aevicted\x12\x18\n" +
@@ -2059,15 +2170,7 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"verifyTime\x12/\n" +
 	"\n" +
-	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState\"\xc2\x01\n" +
-	"\bWorkload\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\x12\x1a\n" +
-	"\bselector\x18\x04 \x01(\tR\bselector\x12!\n" +
-	"\fready_wanted\x18\x05 \x01(\x05R\vreadyWanted\x12\x14\n" +
-	"\x05ready\x18\x06 \x01(\x05R\x05ready\x12\x1b\n" +
-	"\tnode_name\x18\a \x01(\tR\bnodeName\"\xac\x02\n" +
+	"next_state\x18\v \x01(\x0e2\x10.sluice.v1.StateR\tnextState\"\xac\x02\n" +
 	"\bNodePage\x12%\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x0f.sluice.v1.NodeR\x05nodes\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +
@@ -2076,7 +2179,26 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\tallowance\x18\x05 \x01(\v2\x14.sluice.v1.AllowanceR\tallowance\x12-\n" +
 	"\x12removable_together\x18\x06 \x03(\tR\x11removableTogether\x12\x1f\n" +
 	"\vnot_modeled\x18\a \x03(\tR\n" +
-	"notModeled\"\x99\a\n" +
+	"notModeled\"i\n" +
+	"\vNodeChanges\x12*\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x14.sluice.v1.NodeStateR\x05nodes\x12\x1a\n" +
+	"\boutdated\x18\x02 \x03(\x06R\boutdated\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xcf\x02\n" +
+	"\tNodeState\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
+	"\vprovider_id\x18\x03 \x01(\tR\n" +
+	"providerId\x12\x12\n" +
+	"\x04zone\x18\x04 \x01(\tR\x04zone\x12\x14\n" +
+	"\x05ready\x18\x05 \x01(\bR\x05ready\x12\x1a\n" +
+	"\bcordoned\x18\x06 \x01(\bR\bcordoned\x12 \n" +
+	"\vunavailable\x18\a \x01(\bR\vunavailable\x12\x17\n" +
+	"\aboot_id\x18\b \x01(\tR\x06bootId\x12\x1b\n" +
+	"\taction_id\x18\t \x01(\tR\bactionId\x12;\n" +
+	"\vcreate_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12 \n" +
+	"\vfingerprint\x18\v \x01(\x06R\vfingerprint\"\x99\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
@@ -2235,7 +2357,7 @@ func file_sluice_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_sluice_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_sluice_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_sluice_v1_status_proto_goTypes = []any{
 	(State)(0),                    // 0: sluice.v1.State
 	(Reason)(0),                   // 1: sluice.v1.Reason
@@ -2244,23 +2366,25 @@ var file_sluice_v1_status_proto_goTypes = []any{
 	(*PodCounts)(nil),             // 4: sluice.v1.PodCounts
 	(*PodReport)(nil),             // 5: sluice.v1.PodReport
 	(*NodeReport)(nil),            // 6: sluice.v1.NodeReport
-	(*Workload)(nil),              // 7: sluice.v1.Workload
-	(*NodePage)(nil),              // 8: sluice.v1.NodePage
-	(*Node)(nil),                  // 9: sluice.v1.Node
-	(*Removability)(nil),          // 10: sluice.v1.Removability
-	(*Allowance)(nil),             // 11: sluice.v1.Allowance
-	(*Closure)(nil),               // 12: sluice.v1.Closure
-	(*PolicyState)(nil),           // 13: sluice.v1.PolicyState
-	(*RemovalPlan)(nil),           // 14: sluice.v1.RemovalPlan
-	(*Move)(nil),                  // 15: sluice.v1.Move
-	(*Outage)(nil),                // 16: sluice.v1.Outage
-	(*Unschedulable)(nil),         // 17: sluice.v1.Unschedulable
-	nil,                           // 18: sluice.v1.Node.LabelsEntry
-	nil,                           // 19: sluice.v1.Node.AllocatableEntry
-	nil,                           // 20: sluice.v1.Node.RequestedEntry
-	nil,                           // 21: sluice.v1.RemovalPlan.MissingCapacityEntry
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*Taint)(nil),                 // 23: sluice.v1.Taint
+	(*NodePage)(nil),              // 7: sluice.v1.NodePage
+	(*NodeChanges)(nil),           // 8: sluice.v1.NodeChanges
+	(*NodeState)(nil),             // 9: sluice.v1.NodeState
+	(*Node)(nil),                  // 10: sluice.v1.Node
+	(*Removability)(nil),          // 11: sluice.v1.Removability
+	(*Allowance)(nil),             // 12: sluice.v1.Allowance
+	(*Closure)(nil),               // 13: sluice.v1.Closure
+	(*PolicyState)(nil),           // 14: sluice.v1.PolicyState
+	(*RemovalPlan)(nil),           // 15: sluice.v1.RemovalPlan
+	(*Move)(nil),                  // 16: sluice.v1.Move
+	(*Outage)(nil),                // 17: sluice.v1.Outage
+	(*Unschedulable)(nil),         // 18: sluice.v1.Unschedulable
+	nil,                           // 19: sluice.v1.Node.LabelsEntry
+	nil,                           // 20: sluice.v1.Node.AllocatableEntry
+	nil,                           // 21: sluice.v1.Node.RequestedEntry
+	nil,                           // 22: sluice.v1.RemovalPlan.MissingCapacityEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Workload)(nil),              // 24: sluice.v1.Workload
+	(*Taint)(nil),                 // 25: sluice.v1.Taint
 }
 var file_sluice_v1_status_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Status.state:type_name -> sluice.v1.State
@@ -2268,45 +2392,48 @@ var file_sluice_v1_status_proto_depIdxs = []int32{
 	4,  // 2: sluice.v1.Status.counts:type_name -> sluice.v1.PodCounts
 	5,  // 3: sluice.v1.Status.pods:type_name -> sluice.v1.PodReport
 	6,  // 4: sluice.v1.Status.nodes:type_name -> sluice.v1.NodeReport
-	22, // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
+	23, // 5: sluice.v1.Status.verify_time:type_name -> google.protobuf.Timestamp
 	0,  // 6: sluice.v1.Status.next_state:type_name -> sluice.v1.State
-	22, // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
-	8,  // 8: sluice.v1.Status.node_page:type_name -> sluice.v1.NodePage
-	14, // 9: sluice.v1.Status.plan:type_name -> sluice.v1.RemovalPlan
-	17, // 10: sluice.v1.Status.unschedulable:type_name -> sluice.v1.Unschedulable
-	7,  // 11: sluice.v1.Status.workloads:type_name -> sluice.v1.Workload
-	1,  // 12: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
-	2,  // 13: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
-	22, // 14: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
-	2,  // 15: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
-	0,  // 16: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
-	1,  // 17: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
-	4,  // 18: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
-	22, // 19: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
-	0,  // 20: sluice.v1.NodeReport.next_state:type_name -> sluice.v1.State
-	9,  // 21: sluice.v1.NodePage.nodes:type_name -> sluice.v1.Node
-	22, // 22: sluice.v1.NodePage.read_time:type_name -> google.protobuf.Timestamp
-	11, // 23: sluice.v1.NodePage.allowance:type_name -> sluice.v1.Allowance
-	18, // 24: sluice.v1.Node.labels:type_name -> sluice.v1.Node.LabelsEntry
-	23, // 25: sluice.v1.Node.taints:type_name -> sluice.v1.Taint
-	22, // 26: sluice.v1.Node.create_time:type_name -> google.protobuf.Timestamp
-	19, // 27: sluice.v1.Node.allocatable:type_name -> sluice.v1.Node.AllocatableEntry
-	20, // 28: sluice.v1.Node.requested:type_name -> sluice.v1.Node.RequestedEntry
-	10, // 29: sluice.v1.Node.removability:type_name -> sluice.v1.Removability
-	1,  // 30: sluice.v1.Removability.reason:type_name -> sluice.v1.Reason
-	12, // 31: sluice.v1.Allowance.closure:type_name -> sluice.v1.Closure
-	22, // 32: sluice.v1.Allowance.close_time:type_name -> google.protobuf.Timestamp
-	22, // 33: sluice.v1.Closure.open_time:type_name -> google.protobuf.Timestamp
-	12, // 34: sluice.v1.PolicyState.closure:type_name -> sluice.v1.Closure
-	15, // 35: sluice.v1.RemovalPlan.moves:type_name -> sluice.v1.Move
-	16, // 36: sluice.v1.RemovalPlan.outages:type_name -> sluice.v1.Outage
-	21, // 37: sluice.v1.RemovalPlan.missing_capacity:type_name -> sluice.v1.RemovalPlan.MissingCapacityEntry
-	22, // 38: sluice.v1.RemovalPlan.read_time:type_name -> google.protobuf.Timestamp
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	23, // 7: sluice.v1.Status.stop_time:type_name -> google.protobuf.Timestamp
+	7,  // 8: sluice.v1.Status.node_page:type_name -> sluice.v1.NodePage
+	15, // 9: sluice.v1.Status.plan:type_name -> sluice.v1.RemovalPlan
+	18, // 10: sluice.v1.Status.unschedulable:type_name -> sluice.v1.Unschedulable
+	24, // 11: sluice.v1.Status.workloads:type_name -> sluice.v1.Workload
+	8,  // 12: sluice.v1.Status.node_changes:type_name -> sluice.v1.NodeChanges
+	1,  // 13: sluice.v1.PodReport.reason:type_name -> sluice.v1.Reason
+	2,  // 14: sluice.v1.PodReport.outcome:type_name -> sluice.v1.Outcome
+	23, // 15: sluice.v1.PodReport.since:type_name -> google.protobuf.Timestamp
+	2,  // 16: sluice.v1.PodReport.next_outcome:type_name -> sluice.v1.Outcome
+	0,  // 17: sluice.v1.NodeReport.state:type_name -> sluice.v1.State
+	1,  // 18: sluice.v1.NodeReport.reason:type_name -> sluice.v1.Reason
+	4,  // 19: sluice.v1.NodeReport.counts:type_name -> sluice.v1.PodCounts
+	23, // 20: sluice.v1.NodeReport.verify_time:type_name -> google.protobuf.Timestamp
+	0,  // 21: sluice.v1.NodeReport.next_state:type_name -> sluice.v1.State
+	10, // 22: sluice.v1.NodePage.nodes:type_name -> sluice.v1.Node
+	23, // 23: sluice.v1.NodePage.read_time:type_name -> google.protobuf.Timestamp
+	12, // 24: sluice.v1.NodePage.allowance:type_name -> sluice.v1.Allowance
+	9,  // 25: sluice.v1.NodeChanges.nodes:type_name -> sluice.v1.NodeState
+	23, // 26: sluice.v1.NodeState.create_time:type_name -> google.protobuf.Timestamp
+	19, // 27: sluice.v1.Node.labels:type_name -> sluice.v1.Node.LabelsEntry
+	25, // 28: sluice.v1.Node.taints:type_name -> sluice.v1.Taint
+	23, // 29: sluice.v1.Node.create_time:type_name -> google.protobuf.Timestamp
+	20, // 30: sluice.v1.Node.allocatable:type_name -> sluice.v1.Node.AllocatableEntry
+	21, // 31: sluice.v1.Node.requested:type_name -> sluice.v1.Node.RequestedEntry
+	11, // 32: sluice.v1.Node.removability:type_name -> sluice.v1.Removability
+	1,  // 33: sluice.v1.Removability.reason:type_name -> sluice.v1.Reason
+	13, // 34: sluice.v1.Allowance.closure:type_name -> sluice.v1.Closure
+	23, // 35: sluice.v1.Allowance.close_time:type_name -> google.protobuf.Timestamp
+	23, // 36: sluice.v1.Closure.open_time:type_name -> google.protobuf.Timestamp
+	13, // 37: sluice.v1.PolicyState.closure:type_name -> sluice.v1.Closure
+	16, // 38: sluice.v1.RemovalPlan.moves:type_name -> sluice.v1.Move
+	17, // 39: sluice.v1.RemovalPlan.outages:type_name -> sluice.v1.Outage
+	22, // 40: sluice.v1.RemovalPlan.missing_capacity:type_name -> sluice.v1.RemovalPlan.MissingCapacityEntry
+	23, // 41: sluice.v1.RemovalPlan.read_time:type_name -> google.protobuf.Timestamp
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_status_proto_init() }
@@ -2315,14 +2442,14 @@ func file_sluice_v1_status_proto_init() {
 		return
 	}
 	file_sluice_v1_spec_proto_init()
-	file_sluice_v1_status_proto_msgTypes[8].OneofWrappers = []any{}
+	file_sluice_v1_status_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_status_proto_rawDesc), len(file_sluice_v1_status_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
