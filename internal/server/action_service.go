@@ -7,6 +7,8 @@ import (
 	"io"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/sqlstore"
@@ -39,12 +41,16 @@ func (s actionService) PollActions(ctx context.Context, request *sluicev1.PollAc
 	if err := s.bind(ctx, caller, cluster, request.GetClusterUid()); err != nil {
 		return nil, err
 	}
-	s.presence.see(sqlstore.LastSeen{
+	s.presence.seePoll(sqlstore.LastSeen{
 		Cluster: cluster, ClusterUID: request.GetClusterUid(), AgentID: request.GetAgentId(), AgentVersion: request.GetAgentVersion(),
+		Polled: true, PolicyState: knownFields(request.GetPolicyState()),
 	})
 	limit := min(max(int(request.GetMaxActions()), 1), maxLeasesPerPoll)
 	poll := s.queue.Poll
-	if request.GetReadOnly() {
+	switch {
+	case request.GetReadOnly() && request.GetAlsoSuperseding():
+		poll = s.queue.PollReadOnlyOrSuperseding
+	case request.GetReadOnly():
 		poll = s.queue.PollReadOnly
 	}
 	leases, err := poll(ctx, cluster, limit, min(spec.DurationOr(request.GetWait(), defaultPollWait), maxPollWait))
@@ -55,17 +61,36 @@ func (s actionService) PollActions(ctx context.Context, request *sluicev1.PollAc
 }
 
 func checkPoll(request *sluicev1.PollActionsRequest) error {
+	closure := request.GetPolicyState().GetClosure()
 	switch {
 	case request.GetMaxActions() < 0:
 		return queue.Refuse(queue.Invalid, "max_actions: must not be negative")
 	case request.GetWait().AsDuration() < 0:
 		return queue.Refuse(queue.Invalid, "wait: must not be negative")
+	case closure.GetOpenTime() != nil && !closure.GetOpenTime().IsValid():
+		return queue.Refuse(queue.Invalid, "policy_state.closure.open_time: must be a time in the years 1 to 9999")
 	}
 	return cmp.Or(
 		queue.CheckText("cluster_uid", request.GetClusterUid(), maxAgentTextBytes),
 		queue.CheckText("agent_id", request.GetAgentId(), maxAgentTextBytes),
 		queue.CheckText("agent_version", request.GetAgentVersion(), maxAgentTextBytes),
+		queue.CheckText("policy_state.closure.rule", closure.GetRule(), maxAgentTextBytes),
 	)
+}
+
+// knownFields bounds what is stored of a policy's state, without refusing the polls of a newer agent that says more.
+func knownFields(state *sluicev1.PolicyState) *sluicev1.PolicyState {
+	if state == nil {
+		return nil
+	}
+	known := &sluicev1.PolicyState{Paused: state.GetPaused()}
+	if closure := state.GetClosure(); closure != nil {
+		known.Closure = &sluicev1.Closure{Rule: closure.GetRule()}
+		if open := closure.GetOpenTime(); open != nil {
+			known.Closure.OpenTime = timestamppb.New(open.AsTime())
+		}
+	}
+	return known
 }
 
 // bind refuses a token that has turned up in another Kubernetes cluster than its first.
@@ -88,7 +113,7 @@ func (s actionService) AckActions(stream sluicev1.ActionService_AckActionsServer
 	allowed := func(cluster string) bool {
 		if caller.covers(cluster) {
 			// An agent whose slots are full does not poll.
-			s.presence.see(sqlstore.LastSeen{Cluster: cluster})
+			s.presence.seeAck(cluster)
 		}
 		return caller.covers(cluster)
 	}

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice/sluice/internal/server/sqlstore"
 )
 
@@ -25,23 +27,41 @@ type presence struct {
 }
 
 type note struct {
-	agent sqlstore.LastSeen
-	at    time.Time
+	// poll is the last poll that was noted, and at is when that or an ack was.
+	poll         sqlstore.LastSeen
+	polledAt, at time.Time
 }
 
 func newPresence(store *sqlstore.Store) *presence {
 	return &presence{store: store, noted: map[string]note{}, unstored: map[string]sqlstore.LastSeen{}}
 }
 
-func (p *presence) see(agent sqlstore.LastSeen) {
+// seePoll also notes an unchanged poll now and then, whatever acks came between, because another replica
+// may have stored something else meanwhile.
+func (p *presence) seePoll(poll sqlstore.LastSeen) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	last, known := p.noted[agent.Cluster]
-	if known && agent == (sqlstore.LastSeen{Cluster: agent.Cluster}) {
-		agent = last.agent // An ack does not say who sent it.
+	if last, now := p.noted[poll.Cluster], time.Now(); !sameReport(poll, last.poll) || now.Sub(last.polledAt) >= lastSeenInterval {
+		p.noted[poll.Cluster], p.unstored[poll.Cluster] = note{poll, now, now}, poll
 	}
-	if agent != last.agent || time.Since(last.at) >= lastSeenInterval {
-		p.noted[agent.Cluster], p.unstored[agent.Cluster] = note{agent, time.Now()}, agent
+}
+
+func sameReport(a, b sqlstore.LastSeen) bool {
+	return a.ClusterUID == b.ClusterUID && a.AgentID == b.AgentID && a.AgentVersion == b.AgentVersion && proto.Equal(a.PolicyState, b.PolicyState)
+}
+
+// seeAck notes only the time. This replica's last poll may be older than what another has stored.
+func (p *presence) seeAck(cluster string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last := p.noted[cluster]
+	if time.Since(last.at) < lastSeenInterval {
+		return
+	}
+	last.at = time.Now()
+	p.noted[cluster] = last
+	if _, waiting := p.unstored[cluster]; !waiting {
+		p.unstored[cluster] = sqlstore.LastSeen{Cluster: cluster}
 	}
 }
 

@@ -72,7 +72,7 @@ func (q *Queue) ack(e *edit, id string, ack *sluicev1.AckActionsRequest) (answer
 	if err := e.catchUp(r); err != nil {
 		return answer{}, err
 	}
-	kept := q.outages.kept(r, e.Now())
+	kept, startedBefore := q.outages.kept(r, e.Now()), r.started()
 	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)
 	if effect == untouched {
 		return reply, nil
@@ -84,6 +84,11 @@ func (q *Queue) ack(e *edit, id string, ack *sluicev1.AckActionsRequest) (answer
 	if effect == renewed {
 		e.renew(r)
 		return reply, nil
+	}
+	if !startedBefore && r.started() && r.supersedes() {
+		if err := e.supersede(r, r.nodeAtStart(ack.GetStatus())); err != nil {
+			return answer{}, err
+		}
 	}
 	return reply, e.save(r)
 }

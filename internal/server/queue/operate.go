@@ -42,7 +42,10 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 
 func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*sluicev1.Action, error) {
 	action, cluster := r.Action, r.Action.GetCluster()
-	var lease *sluicev1.Lease
+	var (
+		lease  *sluicev1.Lease
+		leased time.Time
+	)
 	handover := make(offer, 1)
 	defer close(handover)
 	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID, Urgent: r.Query}, func(e *edit) (err error) {
@@ -64,11 +67,15 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 			return nil
 		}
 		action = proto.CloneOf(action) // The caller gets it as it was created.
+		leased = e.NowReadAt()
 		lease, err = q.lease(e, r)
 		return err
 	})
 	if err != nil {
 		return nil, err
+	}
+	if lease != nil {
+		addDelay(lease, time.Since(leased))
 	}
 	handover <- lease
 	return action, nil

@@ -2,7 +2,10 @@ package queue
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -25,8 +28,14 @@ func (q *Queue) PollReadOnly(ctx context.Context, cluster string, limit int, wai
 	return q.poll(ctx, topic{readOnlyWork, cluster}, limit, wait)
 }
 
+// PollReadOnlyOrSuperseding is Poll for the actions that change nothing, and for those that supersede.
+func (q *Queue) PollReadOnlyOrSuperseding(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
+	return q.poll(ctx, topic{readOnlyOrSupersedingWork, cluster}, limit, wait)
+}
+
 func (q *Queue) poll(ctx context.Context, t topic, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
-	cluster, selection := t.name, Selection{Claimable: true, ReadOnly: t.subject == readOnlyWork, Limit: limit}
+	cluster := t.name
+	selection := Selection{Claimable: true, ReadOnly: t.subject != work, AlsoSuperseding: t.subject == readOnlyOrSupersedingWork, Limit: limit}
 	if wait <= 0 {
 		return q.claim(ctx, cluster, selection)
 	}
@@ -66,9 +75,10 @@ func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) 
 	var (
 		leases []*sluicev1.Lease
 		page   Page
+		leased time.Time
 	)
 	err := q.edit(ctx, cluster, selection, func(e *edit) error {
-		page = e.deliverable(selection)
+		page, leased = e.deliverable(selection), e.NowReadAt()
 		for _, r := range page.Records {
 			if err := e.catchUp(r); err != nil {
 				return err
@@ -90,12 +100,23 @@ func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) 
 	if err != nil {
 		return nil, err
 	}
+	for _, lease := range leases {
+		addDelay(lease, time.Since(leased))
+	}
 	return q.handOut(ctx, cluster, leases)
 }
 
-// deliverable returns what a claim may lease: queries if there are any, else suspects if it is their turn, and otherwise the rest.
+// deliverable returns what a claim may lease: the first there is of actions that supersede, queries,
+// suspects whose turn it is, and the rest.
 func (e *edit) deliverable(selection Selection) Page {
+	// These do not wait even for a suspect that runs alone, because their machine may be about to go.
+	if superseding := e.Superseding(); len(superseding.Records) > 0 {
+		return Page{Records: superseding.Records, More: true}
+	}
 	suspects, othersWait := nextSuspects(e.Suspects())
+	if selection.ReadOnly {
+		suspects = slices.DeleteFunc(slices.Clone(suspects), func(r *Record) bool { return !selection.AlsoSuperseding || !r.supersedes() })
+	}
 	// A query beside a suspect that runs alone could kill the agent, and have the suspect blamed.
 	if queries := e.Queries(); len(queries.Records) > 0 && !othersWait {
 		return Page{Records: queries.Records, More: queries.More || len(e.Selected().Records)+len(e.Suspects()) > 0}
@@ -104,7 +125,7 @@ func (e *edit) deliverable(selection Selection) Page {
 		e.SetHeldBackAt(e.Now())
 	}
 	switch {
-	case len(suspects) > 0 && !selection.ReadOnly:
+	case len(suspects) > 0:
 		return Page{Records: suspects[:min(selection.Limit, len(suspects))], More: !othersWait}
 	case othersWait:
 		return Page{}
@@ -117,6 +138,15 @@ func (q *Queue) lease(e *edit, r *Record) (*sluicev1.Lease, error) {
 	lease := r.lease(e.Now(), q.options.LeaseDuration)
 	e.observe(Delivered, r)
 	return lease, e.save(r)
+}
+
+// addDelay counts the time that a lease waited for its commit. The agent works out a drain's deadline
+// from the lease's age, and would otherwise be late by that much.
+func addDelay(lease *sluicev1.Lease, delay time.Duration) {
+	lease.Age = durationpb.New(lease.GetAge().AsDuration() + delay)
+	if within := lease.GetStartWithin(); within != nil {
+		lease.StartWithin = durationpb.New(max(within.AsDuration()-delay, 0))
+	}
 }
 
 // handOut returns committed leases, unless their poller left during the commit.

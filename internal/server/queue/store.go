@@ -37,18 +37,20 @@ type Store interface {
 	Listen(ctx context.Context, hear func(Change))
 }
 
-// Selection is all that a transaction reads: one of these, or nothing. Saying so
+// Selection is all that a transaction reads, except for Tx.Earlier: one of these, or nothing. Saying so
 // beforehand lets a store lock and read in one round trip.
 type Selection struct {
 	// IDs are distinct. Those that the cluster lacks are left out.
 	IDs       []string
 	RequestID string
 	// Claimable selects, oldest first, up to Limit pending records that are not suspects and
-	// that no earlier unfinished one on the same node holds up. It also reads Tx.Suspects and Tx.Queries.
+	// that no earlier unfinished one on the same node holds up. It also reads Tx.Suspects, Tx.Queries and Tx.Superseding.
 	Claimable bool
 	// ReadOnly narrows Claimable to the actions that change nothing.
 	ReadOnly bool
-	Limit    int
+	// AlsoSuperseding goes with ReadOnly, which otherwise leaves Tx.Superseding empty.
+	AlsoSuperseding bool
+	Limit           int
 
 	// Behind goes with IDs, and also reads Record.Behind.
 	Behind bool
@@ -60,12 +62,19 @@ type Selection struct {
 type Tx interface {
 	// Now is the shared clock, read once the transaction had its turn.
 	Now() time.Time
+	// NowReadAt is when Now was read, by this process's own clock.
+	NowReadAt() time.Time
 	// Unfinished counts the pending and running actions.
 	Unfinished() int
 	// Selected returns the records that the transaction asked for.
 	Selected() Page
 	// Queries returns, oldest first, up to Limit pending records that Ask waits for.
 	Queries() Page
+	// Superseding returns, oldest first, up to Limit pending records that supersede and are not suspects.
+	Superseding() Page
+	// Earlier returns, oldest first, the unfinished records with this spec.LockKey and a lower Position. It does
+	// not see this transaction's writes. It costs a round trip, for which all who share the commit wait.
+	Earlier(lockKey string, position int64) ([]*Record, error)
 	// Suspects returns the first SuspectsAtOnce unfinished records that have at least SuspectLapses:
 	// running before pending, then most lapses first, then oldest first.
 	Suspects() []*Record

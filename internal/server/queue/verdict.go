@@ -34,6 +34,7 @@ var (
 	unknownLease = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease is unknown, or a newer one exists"}
 	endedLease   = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease has ended"}
 	endedAction  = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the action has ended"}
+	takenOver    = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "a later action has taken the node over"}
 	lateResult   = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease ended before this safe result arrived, so the action will be delivered again"}
 	staleResult  = answer{sluicev1.Verdict_VERDICT_INVALID, "sequence: a final status or hand-back must be the lease's latest ack"}
 )
@@ -66,6 +67,8 @@ func (r *Record) ackAfterEnd(reported sluicev1.State) answer {
 	switch {
 	case r.storedAs(reported) == r.state(), reported == sluicev1.State_STATE_PENDING && !r.started():
 		return recorded
+	case r.superseded(): // Never CANCEL, on which the agent would restore the node.
+		return takenOver
 	case reported == sluicev1.State_STATE_RUNNING && r.state() == sluicev1.State_STATE_CANCELED && !r.started():
 		return stop
 	default:

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"slices"
 	"sync"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -9,12 +10,16 @@ import (
 type subject int
 
 const (
-	work         subject = iota // A cluster may have something to lease.
-	readOnlyWork                // The same, for the polls that take only what changes nothing.
-	allActions                  // Some action of a cluster changed.
+	work                      subject = iota // A cluster may have something to lease.
+	readOnlyWork                             // The same, for the polls that take only what changes nothing.
+	readOnlyOrSupersedingWork                // The same, for those that also take what supersedes.
+	allActions                               // Some action of a cluster changed.
 	oneAction
 	missed // Changes may have gone unannounced.
 )
+
+// workSubjects has a subject for each kind of poll, because work that one kind has looked at may still be there for another.
+var workSubjects = []subject{work, readOnlyWork, readOnlyOrSupersedingWork}
 
 type topic struct {
 	subject subject
@@ -85,7 +90,7 @@ func (ws *waiters) notify(change Change) {
 	defer ws.mu.Unlock()
 	if change.Cluster == "" {
 		for t := range ws.byTopic {
-			if t.subject != work && t.subject != readOnlyWork {
+			if !slices.Contains(workSubjects, t.subject) {
 				ws.notifyTopic(t)
 			}
 		}
@@ -100,7 +105,8 @@ func (ws *waiters) notify(change Change) {
 func (ws *waiters) notifyWork(cluster string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	for _, t := range []topic{{work, cluster}, {readOnlyWork, cluster}} {
+	for _, subject := range workSubjects {
+		t := topic{subject, cluster}
 		ws.work[t] = true
 		ws.notifyTopic(t)
 	}

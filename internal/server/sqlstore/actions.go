@@ -23,7 +23,7 @@ import (
 const (
 	selectRecords = recordColumns + `, '' FROM actions `
 	// selectBehind also finds the head of a blocked action's line, which claims and acks have no use for.
-	selectBehind = recordColumns + `, coalesce(CASE WHEN blocked AND state + 0 = 1 THEN (
+	selectBehind = recordColumns + `, coalesce(CASE WHEN blocked AND NOT supersedes AND state + 0 = 1 THEN (
 			SELECT id FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 ORDER BY position LIMIT 1
 		) END, '') FROM actions `
 	recordColumns = `
@@ -164,12 +164,14 @@ func (s *Store) Revisions(ctx context.Context, cluster string) (queue.Revisions,
 
 // ClustersPending implements queue.Store.
 func (s *Store) ClustersPending(ctx context.Context) ([]string, error) {
-	ordinary, err := s.clustersWith(ctx, claimable)
-	if err != nil {
-		return nil, err
+	var clusters []string
+	for _, condition := range []string{claimable, suspect, superseding} {
+		found, err := s.clustersWith(ctx, condition)
+		if clusters = append(clusters, found...); err != nil {
+			return clusters, err
+		}
 	}
-	suspects, err := s.clustersWith(ctx, suspect)
-	return append(ordinary, suspects...), err
+	return clusters, nil
 }
 
 // clustersWith steps through an index from each cluster to the next. DISTINCT would read all of its entries.

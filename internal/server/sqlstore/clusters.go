@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -39,12 +41,21 @@ func (s *Store) Clusters(ctx context.Context, within []string, after string, lim
 	}
 	return all(ctx, s.engine, func(r row) (*sluicev1.Cluster, error) {
 		c := &sluicev1.Cluster{}
-		var created, seen sql.NullInt64
-		err := r.Scan(&c.Name, &created, &c.UnfinishedActions, &c.Uid, &c.AgentId, &c.AgentVersion, &seen)
+		var (
+			created, seen sql.NullInt64
+			policy        []byte
+			hasPolicy     bool
+		)
+		err := r.Scan(&c.Name, &created, &c.UnfinishedActions, &c.Uid, &c.AgentId, &c.AgentVersion, &seen, &policy, &hasPolicy)
+		if err == nil && hasPolicy {
+			c.PolicyState = &sluicev1.PolicyState{}
+			err = proto.Unmarshal(policy, c.GetPolicyState())
+		}
 		c.CreateTime, c.LastSeenTime = stamp(created), stamp(seen)
 		return c, err
 	}, `
-		SELECT name, created_at, unfinished, coalesce(cluster_uid, ''), coalesce(id, ''), coalesce(version, ''), seen_at
+		SELECT name, created_at, unfinished, coalesce(cluster_uid, ''), coalesce(id, ''), coalesce(version, ''), seen_at,
+			policy_state, policy_state IS NOT NULL
 		FROM clusters LEFT JOIN agents ON cluster = name
 		WHERE `+where+` ORDER BY name LIMIT $2`, args...)
 }
@@ -82,9 +93,12 @@ func (tx *clusterTx) dropCluster(ctx context.Context) error {
 	return tx.session.exec(ctx, `DELETE FROM clusters WHERE name = $1`, tx.cluster)
 }
 
-// LastSeen describes the agent that last called for a cluster. Empty fields keep their stored values.
+// LastSeen describes the agent that last called for a cluster. Empty strings keep their stored values.
 type LastSeen struct {
 	Cluster, ClusterUID, AgentID, AgentVersion string
+	// Polled is set if the call was a poll. Only then is PolicyState stored, even if it is nil.
+	Polled      bool
+	PolicyState *sluicev1.PolicyState
 }
 
 // RecordLastSeen notes that these agents were seen now. Clusters that are gone are passed over.
@@ -94,15 +108,20 @@ func (s *Store) RecordLastSeen(ctx context.Context, agents []LastSeen) error {
 	for chunk := range slices.Chunk(sorted, lastSeenAtOnce) {
 		err := s.transact(ctx, func(ctx context.Context, db session) error {
 			for _, seen := range chunk {
+				policy, err := proto.Marshal(seen.PolicyState)
+				if err != nil {
+					return err
+				}
 				if err := db.exec(ctx, `
-					INSERT INTO agents (cluster, cluster_uid, id, version, seen_at)
-					SELECT name, $2, $3, $4, now_micros() FROM clusters WHERE name = $1
+					INSERT INTO agents (cluster, cluster_uid, id, version, seen_at, policy_state)
+					SELECT name, $2, $3, $4, now_micros(), $5 FROM clusters WHERE name = $1
 					ON CONFLICT (cluster) DO UPDATE SET
 						cluster_uid = coalesce(nullif(excluded.cluster_uid, ''), agents.cluster_uid),
 						id = coalesce(nullif(excluded.id, ''), agents.id),
 						version = coalesce(nullif(excluded.version, ''), agents.version),
-						seen_at = excluded.seen_at`,
-					seen.Cluster, seen.ClusterUID, seen.AgentID, seen.AgentVersion); err != nil {
+						seen_at = excluded.seen_at,
+						policy_state = CASE WHEN $6 THEN excluded.policy_state ELSE agents.policy_state END`,
+					seen.Cluster, seen.ClusterUID, seen.AgentID, seen.AgentVersion, policy, seen.Polled); err != nil {
 					return err
 				}
 			}

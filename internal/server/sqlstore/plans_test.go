@@ -57,6 +57,7 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 				ANALYZE`))
 		}
 		ctx, explained, tx := t.Context(), &Store{engine: e, dialect: s.dialect}, &queueTx{}
+		tx.readLate = func(each func(row) error, text string, args ...any) error { return e.query(ctx, each, text, args...) }
 		list := func(f queue.Filter) func() error {
 			f.Cluster, f.Limit = "a", 50
 			return func() error { return only(explained.List(ctx, f)) }
@@ -75,12 +76,18 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			{"read-only claim", "actions_read_only|actions_suspect", func() error {
 				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, ReadOnly: true, Limit: 10})
 			}},
+			{"claim with full slots", "actions_read_only|actions_suspect|actions_superseding", func() error {
+				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, ReadOnly: true, AlsoSuperseding: true, Limit: 10})
+			}},
+			{"earlier on a node", "actions_in_line", func() error { return only(tx.Earlier("n1", 20_000)) }},
 			{"sweep", key + line, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}, Behind: true}) }},
-			{"claim", "actions_claimable|actions_suspect|actions_read_only", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, Limit: 10}) }},
+			{"claim", "actions_claimable|actions_suspect|actions_read_only|actions_superseding", func() error {
+				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, Limit: 10})
+			}},
 			{"get", key, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}}) }},
 			{"request id", "actions_by_request", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{RequestID: "key"}) }},
 			{"due", "actions_due", func() error { return only(explained.Due(ctx, time.Now(), 10)) }},
-			{"clusters pending", "actions_claimable|actions_suspect", func() error { return only(explained.ClustersPending(ctx)) }},
+			{"clusters pending", "actions_claimable|actions_suspect|actions_superseding", func() error { return only(explained.ClustersPending(ctx)) }},
 			{"backlogs", "actions_due", func() error { return only(explained.Backlogs(ctx)) }},
 			{"prune", "actions_finished", func() error { return only(explained.Prune(ctx, time.Now())) }},
 			{"list", "actions_by_position" + line, list(queue.Filter{})},

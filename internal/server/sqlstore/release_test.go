@@ -123,7 +123,11 @@ func populate(t *testing.T, s *Store, q *queue.Queue) string {
 	check(t, s.BindToken(ctx, "agent", "a", "cluster-uid"))
 	check(t, s.CreateToken(ctx, &sluicev1.Token{Id: "revoked", Name: "ci", Role: sluicev1.Role_ROLE_WRITE, CreatedBy: "tester"}, Hash{1}, time.Hour))
 	check(t, only(s.RevokeToken(ctx, "revoked")))
-	check(t, s.RecordLastSeen(ctx, []LastSeen{{Cluster: "a", ClusterUID: "cluster-uid", AgentID: "agent-0", AgentVersion: "dev"}}))
+	check(t, s.RecordLastSeen(ctx, []LastSeen{{
+		Cluster: "a", ClusterUID: "cluster-uid", AgentID: "agent-0", AgentVersion: "dev",
+		Polled: true, PolicyState: &sluicev1.PolicyState{Paused: true, Closure: &sluicev1.Closure{Rule: "freezes"}},
+	}}))
+	check(t, only(q.Create(ctx, supersede("pending"), "tester")))
 	return leases[0].GetToken()
 }
 

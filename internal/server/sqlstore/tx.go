@@ -12,11 +12,13 @@ import (
 	"github.com/sluice/sluice/internal/server/queue"
 )
 
-// These repeat the conditions of the indexes actions_claimable, actions_suspect and actions_read_only, where 2 is queue.SuspectLapses.
+// These repeat the conditions of the indexes actions_claimable, actions_suspect, actions_read_only and
+// actions_superseding, where 2 is queue.SuspectLapses.
 const (
-	claimable = `state = 1 AND NOT blocked AND lapses < 2`
-	suspect   = `state <= 2 AND lapses >= 2`
-	readOnly  = `state = 1 AND priority > 0 AND lapses < 2`
+	claimable   = `state = 1 AND NOT blocked AND lapses < 2`
+	suspect     = `state <= 2 AND lapses >= 2`
+	readOnly    = `state = 1 AND priority > 0 AND lapses < 2`
+	superseding = `state = 1 AND supersedes AND lapses < 2`
 )
 
 // clusterRow is a cluster's row, read under its lock. That one lock orders the cluster's
@@ -26,6 +28,7 @@ type clusterRow struct {
 	// locked is false if the cluster does not exist, or if its lock was taken and not waited for.
 	locked     bool
 	now        time.Time
+	nowReadAt  time.Time
 	revision   int64
 	unfinished int
 	heldBackAt sql.NullInt64
@@ -38,7 +41,7 @@ func (c *clusterRow) lock(ctx context.Context, db session, clause string) error 
 	return db.gather(ctx, func(r row) error {
 		var now int64
 		err := r.Scan(&c.revision, &c.unfinished, &c.heldBackAt, &now)
-		c.locked, c.now = true, time.UnixMicro(now)
+		c.locked, c.now, c.nowReadAt = true, time.UnixMicro(now), time.Now()
 		return err
 	}, `
 		SELECT revision, unfinished, held_back_at, now_micros()
@@ -81,7 +84,9 @@ func (s *Store) lockCluster(ctx context.Context, db session, cluster string) (*c
 // is given up leaves nothing behind in the commit that it shares with others.
 type queueTx struct {
 	clusterRow
-	selected, suspects, queries queue.Page
+	selected, suspects, queries, superseding queue.Page
+	// readLate runs a query that the selection could not foresee.
+	readLate func(each func(row) error, text string, args ...any) error
 	// inserted is written last, as it is by then, so that creating and leasing an action is one statement.
 	inserted *queue.Record
 	writes   []statement
@@ -99,6 +104,11 @@ func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, sel
 		selected := claimable + ` AND ` + visible
 		if selection.ReadOnly {
 			selected = readOnly + ` AND priority = 1`
+		}
+		if !selection.ReadOnly || selection.AlsoSuperseding {
+			if err := fillPage(ctx, gather, &tx.superseding, selection.Limit, inCluster+superseding+` ORDER BY position`, params{cluster}); err != nil {
+				return err
+			}
 		}
 		return cmp.Or(
 			fillPage(ctx, gather, &tx.queries, selection.Limit, inCluster+readOnly+` AND priority = 2 ORDER BY position`, params{cluster}),
@@ -121,12 +131,21 @@ func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, sel
 }
 
 func (tx *queueTx) Now() time.Time            { return tx.now }
+func (tx *queueTx) NowReadAt() time.Time      { return tx.nowReadAt }
 func (tx *queueTx) Unfinished() int           { return tx.unfinished }
 func (tx *queueTx) Selected() queue.Page      { return tx.selected }
 func (tx *queueTx) Queries() queue.Page       { return tx.queries }
+func (tx *queueTx) Superseding() queue.Page   { return tx.superseding }
 func (tx *queueTx) Suspects() []*queue.Record { return tx.suspects.Records }
 func (tx *queueTx) HeldBackAt() time.Time     { return time.UnixMicro(tx.heldBackAt.Int64) }
 func (tx *queueTx) SetHeldBackAt(t time.Time) { tx.heldBackAt = micros(t) }
+
+func (tx *queueTx) Earlier(lockKey string, position int64) ([]*queue.Record, error) {
+	var p queue.Page
+	err := tx.readLate(appendTo(&p), selectRecords+`WHERE cluster || '/' || node = $1 AND state <= 2 AND position < $2 ORDER BY position`,
+		tx.cluster+"/"+lockKey, position)
+	return p.Records, err
+}
 
 func (tx *queueTx) Insert(r *queue.Record) {
 	tx.revision++
@@ -176,10 +195,10 @@ func (tx *queueTx) close() error {
 	tx.writes = append(tx.writes, statement{`
 		INSERT INTO actions (id, revision, state, safe_to_power_off, cancel_requested, attempts, lapses, lasted,
 			lease_token, sequence, deadline, due_at, started_at, finished_at, status, work_done,
-			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec, priority)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)`,
+			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec, priority, supersedes)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28)`,
 		append(args, tx.cluster, r.Position, r.RequestID, line(a), spec.Kind(a.GetSpec()), a.GetSpec().GetDryRun(),
-			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes, priority(r))})
+			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes, priority(r), spec.Supersedes(a.GetSpec()))})
 	tx.listUnderNodes(r)
 	return cmp.Or(statusErr, specErr)
 }

@@ -161,18 +161,22 @@ func readRound(ctx context.Context, db session, shares []*share, rows []clusterR
 	return active, db.flush(ctx)
 }
 
-// read keeps the error for a record that cannot be decoded to this update, so that it does not fail the others.
 func (u *update) read(ctx context.Context, db session, cluster string) error {
 	u.tx, u.err = queueTx{}, nil // It may have been read before, without the lock.
 	return u.tx.read(ctx, func(ctx context.Context, each func(row) error, text string, args ...any) error {
-		return db.gather(ctx, func(r row) error {
-			err := each(r)
-			if err != nil && !errors.Is(err, errEnough) {
-				u.err, err = err, errEnough
-			}
-			return err
-		}, text, args...)
+		return db.gather(ctx, keepError(each, &u.err), text, args...)
 	}, cluster, u.selection)
+}
+
+// keepError keeps the error for a record that cannot be decoded to one update, so that it does not fail the others.
+func keepError(each func(row) error, own *error) func(row) error {
+	return func(r row) error {
+		err := each(r)
+		if err != nil && !errors.Is(err, errEnough) {
+			*own, err = err, errEnough
+		}
+		return err
+	}
 }
 
 // apply returns only the database's errors. The update's own goes to u.err, and leaves nothing written.
@@ -181,6 +185,12 @@ func (u *update) apply(ctx context.Context, db session, cluster *clusterRow) err
 		return nil
 	}
 	u.tx.clusterRow = *cluster
+	// A late read carries the writes of other updates, so its failure has to fail the whole commit.
+	var readErr error
+	u.tx.readLate = func(each func(row) error, text string, args ...any) (decodeErr error) {
+		readErr = cmp.Or(readErr, db.query(ctx, keepError(each, &decodeErr), text, args...))
+		return cmp.Or(readErr, decodeErr)
+	}
 	if u.err = cmp.Or(u.err, u.abandoned()); u.err == nil {
 		u.err = catchPanic(func() error { return cmp.Or(u.fn(&u.tx), u.tx.close()) })
 	}
@@ -192,7 +202,7 @@ func (u *update) apply(ctx context.Context, db session, cluster *clusterRow) err
 			}
 		}
 	}
-	return nil
+	return readErr
 }
 
 // A panicError carries a panic from the goroutine that commits to the caller that it belongs to.
