@@ -49,7 +49,11 @@ func TestItKeepsEveryRule(t *testing.T) {
 		}))
 		options := conformance.Options{Agent: conn, Operator: conn, Cluster: "conformance", MaxLeaseWait: time.Hour}
 		harness.Check(t, conformance.Run(t.Context(), options, func(r conformance.Result) {
-			if r.Outcome != conformance.Passed {
+			want := conformance.Passed
+			if strings.HasPrefix(r.Rule, "supersede") {
+				want = conformance.Unsupported
+			}
+			if r.Outcome != want {
 				t.Errorf("%v", r)
 			}
 		}))

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -73,7 +74,9 @@ sluice cluster list`),
 		if err != nil {
 			return err
 		}
-		return printList(a, *format, "clusters", clusters, view.Clusters)
+		return printList(a, *format, "clusters", clusters, func(clusters []*sluicev1.Cluster, now time.Time, wide bool) string {
+			return view.Clusters(clusters, now, wide, a.width(*format))
+		})
 	})
 	return command
 }

@@ -20,7 +20,8 @@ func (a *app) conformanceCommand() *cobra.Command {
 		Use:   "conformance",
 		Short: "Check that a backend follows the protocol",
 		Long: `Check that a backend delivers actions as the protocol requires, and print a line
-for each rule.
+for each rule. The rules on supersede are optional: a backend without that
+feature gets "n/a" for them, and still conforms.
 
 It acts as the agent of a cluster that has none, and never calls Kubernetes.
 It creates actions through OperatorService or, for a backend that has none, with

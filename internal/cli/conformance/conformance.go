@@ -47,10 +47,12 @@ const (
 	Skipped
 	// Warned is for an advisory rule that the backend does not keep. It conforms all the same.
 	Warned
+	// Unsupported is for a rule of an optional feature that the backend does not have. It conforms all the same.
+	Unsupported
 )
 
 func (o Outcome) String() string {
-	return [...]string{Passed: "pass", Failed: "FAIL", Skipped: "skip", Warned: "warn"}[o]
+	return [...]string{Passed: "pass", Failed: "FAIL", Skipped: "skip", Warned: "warn", Unsupported: "n/a"}[o]
 }
 
 // A Result is the verdict on one rule.
@@ -71,8 +73,8 @@ func Run(ctx context.Context, o Options, report func(Result)) error {
 	if err := b.trial(0).prepare(ctx); err != nil {
 		return err
 	}
-	broken := 0
-	for i, r := range slices.Concat(rules, advice) {
+	broken, binding := 0, slices.Concat(rules, supersedeRules)
+	for i, r := range slices.Concat(binding, advice) {
 		t := b.trial(i + 1)
 		r.check(ctx, t)
 		err := t.err
@@ -85,7 +87,9 @@ func Run(ctx context.Context, o Options, report func(Result)) error {
 		result := Result{Rule: r.name}
 		if why, ok := errors.AsType[skipError](err); ok {
 			result.Outcome, result.Detail = Skipped, why.Error()
-		} else if err != nil && i >= len(rules) {
+		} else if _, ok := errors.AsType[unsupportedError](err); ok {
+			result.Outcome, result.Detail = Unsupported, err.Error()
+		} else if err != nil && i >= len(binding) {
 			result.Outcome, result.Detail = Warned, err.Error()
 		} else if err != nil {
 			result.Outcome, result.Detail = Failed, err.Error()
@@ -95,7 +99,7 @@ func Run(ctx context.Context, o Options, report func(Result)) error {
 		t.cleanUp(ctx)
 	}
 	if broken > 0 {
-		return fmt.Errorf("%w: %d of %d rules are broken", ErrBroken, broken, len(rules))
+		return fmt.Errorf("%w: %d of %d rules are broken", ErrBroken, broken, len(binding))
 	}
 	return nil
 }
@@ -113,6 +117,8 @@ type backend struct {
 	maxLeaseWait time.Duration
 	// run tells this run's actions from what an interrupted one left behind.
 	run string
+	// noSupersede is set once a trial has found that the backend lacks that feature.
+	noSupersede error
 }
 
 func newBackend(o Options) (*backend, error) {

@@ -53,7 +53,7 @@ func TestEachFaultIsNamedByTheRulesThatItBreaks(t *testing.T) {
 	}{
 		"any token will do": {
 			verdict(sluicev1.Verdict_VERDICT_LEASE_LOST, sluicev1.Verdict_VERDICT_CONTINUE),
-			[]string{"only the latest counts", "an unknown one", "a final state never changes"},
+			[]string{"only the latest counts", "an unknown one", "a final state never changes", "ends the earlier actions", "never told to restore", "the later wins"},
 		},
 		"a cancel is never passed on": {
 			verdict(sluicev1.Verdict_VERDICT_CANCEL, sluicev1.Verdict_VERDICT_CONTINUE),
@@ -71,7 +71,7 @@ func TestEachFaultIsNamedByTheRulesThatItBreaks(t *testing.T) {
 			on(func(m *sluicev1.CreateActionRequest) {
 				m.Spec.NodeName += strings.TrimPrefix(m.GetSpec().GetNote(), "Conformance check, action ")
 			}),
-			[]string{"as it was created", "one action at a time"},
+			[]string{"as it was created", "one action at a time", "until it starts", "ends the earlier actions", "never told to restore", "the later wins"},
 		},
 		"a spec is stored in columns of its own": {
 			on(func(m *sluicev1.CreateActionRequest) {
@@ -107,7 +107,7 @@ func TestEachFaultIsNamedByTheRulesThatItBreaks(t *testing.T) {
 					m.Status.NodeUid = "assumed"
 				}
 			}),
-			[]string{"it takes an ack with the node's UID"},
+			[]string{"it takes an ack with the node's UID", "until it starts", "the later wins"},
 		},
 		"a success is taken for a hand-back": {
 			on(func(m *sluicev1.AckActionsRequest) {
@@ -115,7 +115,7 @@ func TestEachFaultIsNamedByTheRulesThatItBreaks(t *testing.T) {
 					m.Status.State = sluicev1.State_STATE_PENDING
 				}
 			}),
-			[]string{"it is recorded", "one action at a time", "a real result beats it", "a late result"},
+			[]string{"it is recorded", "one action at a time", "a real result beats it", "a late result", "until it starts", "ends the earlier actions"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,6 +27,8 @@ const (
 	recorded  = sluicev1.Verdict_VERDICT_RECORDED
 	leaseLost = sluicev1.Verdict_VERDICT_LEASE_LOST
 
+	superseded = sluicev1.Reason_REASON_SUPERSEDED
+
 	// shortTTL leaves time to start an action, and is soon waited out.
 	shortTTL = 3 * time.Second
 	// maxLapses is the lapse at which a started action is given up.

@@ -177,20 +177,6 @@ func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 	return f.table.flush()
 }
 
-// Clusters returns the table of `sluice cluster list`.
-func Clusters(clusters []*sluicev1.Cluster, now time.Time, wide bool) string {
-	header := []string{"NAME", "VERSION", "LAST-SEEN", "UNFINISHED", "AGE"}
-	if wide {
-		header = append(header, "AGENT", "UID")
-	}
-	t := newTable(header...)
-	for _, c := range clusters {
-		t.add(c.GetName(), c.GetAgentVersion(), cmp.Or(since(now, c.GetLastSeenTime()), "never"),
-			strconv.Itoa(int(c.GetUnfinishedActions())), since(now, c.GetCreateTime()), c.GetAgentId(), c.GetUid())
-	}
-	return t.flush()
-}
-
 // Tokens returns the table of `sluice token list`.
 func Tokens(tokens []*sluicev1.Token, now time.Time, wide bool) string {
 	header := []string{"ID", "NAME", "ROLE", "CLUSTERS", "EXPIRES", "AGE"}

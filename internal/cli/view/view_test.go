@@ -115,7 +115,7 @@ func TestTables(t *testing.T) {
 	}
 	golden(t, "tables", strings.Join([]string{
 		view.Actions(actions, now, false), view.Actions(actions[:3], now, true), rows, view.Describe(actions[1], now, 0),
-		view.Clusters(clusters, now, false), view.Clusters(clusters, now, true), view.Tokens(tokens, now, false), view.Tokens(tokens, now, true),
+		view.Clusters(clusters, now, false, 0), view.Clusters(clusters, now, true, 0), view.Tokens(tokens, now, false), view.Tokens(tokens, now, true),
 	}, "\n"))
 }
 
