@@ -6,6 +6,7 @@
 package handlers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -53,6 +55,9 @@ type Options struct {
 	Log logrus.FieldLogger
 	// Self is the pod that this program runs in, if any. A drain removes it last.
 	Self types.NamespacedName
+	// Counts is the ConfigMap that keeps the counts of the policy's maxNodesPerHour and deadlineDrainsPerHour.
+	// It is made when first needed. Its name defaults to sluice-counts, and its namespace to Self's, else to default.
+	Counts types.NamespacedName
 	// Metrics is nil for no metrics.
 	Metrics prometheus.Registerer
 }
@@ -83,8 +88,12 @@ func New(options Options) (*Handlers, error) {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
 	snapshots := snapshot.NewShared()
+	drainer := drain.New(api, snapshots, counters)
+	counts := types.NamespacedName{
+		Namespace: cmp.Or(options.Counts.Namespace, options.Self.Namespace, metav1.NamespaceDefault), Name: cmp.Or(options.Counts.Name, "sluice-counts"),
+	}
 	return &Handlers{action.Services{
-		API: api, Gate: gate.New(api, options.Policy), Drainer: drain.New(api, snapshots, counters), Snapshots: snapshots,
+		API: api, Gate: gate.New(api, options.Policy, counts, drainer.Unscheduled()), Drainer: drainer, Snapshots: snapshots,
 		Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
 	}}, nil
 }
@@ -135,10 +144,14 @@ type Right struct {
 	Optional bool
 }
 
-// Rights lists every right that the handlers can use, all of them cluster-wide.
-func Rights() []Right {
-	var rights []Right
-	for _, right := range kube.Rights() {
+// Rights lists every cluster-wide right that the handlers can use.
+func Rights() []Right { return public(kube.Rights()) }
+
+// CountsRights lists the rights that a policy with an hourly limit also needs, on Options.Counts alone.
+func CountsRights() []Right { return public(kube.CountsRights()) }
+
+func public(all []kube.Right) (rights []Right) {
+	for _, right := range all {
 		rights = append(rights, Right{right.Verb, right.Group, right.Resource, right.Subresource, right.Value, right.Optional()})
 	}
 	return rights

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/sluice/sluice/handlers"
+	"github.com/sluice/sluice/handlers/policy"
 )
 
 // The chart's values that grant rights.
@@ -42,7 +43,7 @@ func checkCluster(ctx context.Context, o *options) (uid string, findings []findi
 	case err != nil && !apierrors.IsForbidden(err): // A missing right is listed with the others.
 		return "", unreachable(err, "Check the API server's address; if HTTPS_PROXY is set, list it in NO_PROXY.")
 	}
-	return uid, append([]finding{passed("kubernetes", config.Host+" answers")}, checkRights(ctx, config, neededRights(o.leaderElect, lease))...)
+	return uid, append([]finding{passed("kubernetes", config.Host+" answers")}, checkRights(ctx, config, append(neededRights(o.leaderElect, lease), countsRights(o.policyFile, lease)...))...)
 }
 
 // A right is something that the agent must be allowed, and the chart value that allows it.
@@ -80,6 +81,18 @@ func neededRights(leaderElect bool, lease types.NamespacedName) []right {
 			r.Name = lease.Name
 		}
 		rights = append(rights, r)
+	}
+	return rights
+}
+
+// countsRights is empty unless the policy has an hourly limit. A file that cannot be read has its own finding.
+func countsRights(policyFile string, lease types.NamespacedName) (rights []right) {
+	if p, err := policy.Load(policyFile); err != nil || p.MaxNodesPerHour+p.DeadlineDrainsPerHour == 0 {
+		return nil
+	}
+	counts := countsBeside(lease)
+	for _, r := range handlers.CountsRights() {
+		rights = append(rights, right{authorizationv1.ResourceAttributes{Verb: r.Verb, Resource: r.Resource, Namespace: counts.Namespace, Name: counts.Name}, r.Value, false})
 	}
 	return rights
 }

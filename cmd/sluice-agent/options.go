@@ -101,6 +101,11 @@ func (o *options) kubernetes() (*rest.Config, types.NamespacedName, error) {
 	return config, types.NamespacedName{Namespace: cmp.Or(o.lease.Namespace, o.pod.Namespace, own), Name: o.lease.Name}, nil
 }
 
+// countsBeside names the ConfigMap of the policy's hourly counts, which the agents that share a Lease share too.
+func countsBeside(lease types.NamespacedName) types.NamespacedName {
+	return types.NamespacedName{Namespace: lease.Namespace, Name: lease.Name + "-counts"}
+}
+
 // clusterUID reads the nearest thing that a cluster has to an identity.
 func clusterUID(ctx context.Context, core coreclient.NamespacesGetter) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)

@@ -101,7 +101,7 @@ func newProgram(o *options, stderr io.Writer) (*program, error) {
 	if p.core, err = coreclient.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("make the Kubernetes client: %w", err)
 	}
-	handlerOptions := handlers.Options{Config: config, Policy: currentPolicy, Log: log, Self: o.pod, Metrics: p.registry}
+	handlerOptions := handlers.Options{Config: config, Policy: currentPolicy, Log: log, Self: o.pod, Counts: countsBeside(lease), Metrics: p.registry}
 	if o.cluster != "" {
 		handlerOptions.Log = log.WithField("cluster", o.cluster)
 	}

@@ -91,6 +91,9 @@ rules:
 # Leader election. Kubernetes cannot limit "create" to one name.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sluice-agent], verbs: [get, update, watch]}
+# The policy's hourly counts. The agent makes this ConfigMap itself, so that no upgrade or sync resets it.
+# It does so by server-side apply, for which "create" can be limited to one name.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [sluice-agent-counts], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -24,6 +24,13 @@ noExecutePerZonePerMinute: 6
 allowOutOfServiceTaint: false
 writableLabelPrefixes: []
 paused: false
+windows: []
+freezes: []
+maxNodesPerHour: null
+limits: []
+maxPendingPods: null
+deadlineDrainsPerHour: 0
+deadNodeAfter: null
 `
 
 const cautious = `actions: ["drain", "uncordon"]
@@ -37,6 +44,16 @@ noExecutePerZonePerMinute: 0
 allowOutOfServiceTaint: true
 writableLabelPrefixes: ["example.com/", "team-"]
 paused: true
+windows:
+  - {days: [fri, sat], start: "22:00", end: "04:00", timeZone: Europe/Berlin}
+freezes:
+  - {from: 2026-12-20, to: 2027-01-04, timeZone: UTC}
+maxNodesPerHour: 20
+limits:
+  - {nodes: "pool=db", maxUnavailable: 25%}
+maxPendingPods: 50
+deadlineDrainsPerHour: 5
+deadNodeAfter: 20m0s
 `
 
 func parse(t *testing.T, text string) policy.Policy {
@@ -70,6 +87,13 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 		"allowOutOfServiceTaint":    p.AllowOutOfServiceTaint,
 		"writableLabelPrefixes":     cmp.Equal(p.WritableLabelPrefixes, []string{"example.com/", "team-"}),
 		"paused":                    p.Paused,
+		"windows":                   p.Windows[0].String() == "fri,sat 22:00-04:00 Europe/Berlin",
+		"freezes":                   p.Freezes[0].String() == "2026-12-20 to 2027-01-04 UTC",
+		"maxNodesPerHour":           p.MaxNodesPerHour == 20,
+		"limits":                    p.Limits[0].Nodes.Matches(labels.Set{"pool": "db"}) && p.Limits[0].MaxUnavailable.Of(8) == 2,
+		"maxPendingPods":            *p.MaxPendingPods == 50,
+		"deadlineDrainsPerHour":     p.DeadlineDrainsPerHour == 5,
+		"deadNodeAfter":             p.DeadNodeAfter == 20*time.Minute,
 	} {
 		if !ok {
 			t.Errorf("%s was misread:\n%s", key, p)
@@ -93,6 +117,7 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"no-break spaces": strings.ReplaceAll(cautious, ": ", ":\u00a0"),
 		"quoted":          strings.NewReplacer(": 3", `: "3"`, "10%", `'10%'`, "true", `"true"`, ": 0", `: "0"`).Replace(cautious),
 		"other spellings": strings.NewReplacer("true", "Yes", ": delete", ": Delete", "5m0s", "300s", "maxFallback", "max_fallback").Replace(cautious),
+		"days and times":  strings.NewReplacer("[fri, sat]", "Friday-SAT", `"22:00"`, "22:00", `"04:00"`, "4:00", "2027-01-04", `"2027-1-4"`).Replace(cautious),
 		"block list":      strings.Replace(cautious, ` ["kube-system", "storage"]`, "\n  - kube-system\n  - storage", 1),
 	} {
 		if diff := cmp.Diff(cautious, parse(t, text).String()); diff != "" {
@@ -103,39 +128,47 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestAnErrorNamesTheLineAndTheKey(t *testing.T) {
 	for text, want := range map[string]string{
-		"paused: true\nmaxUnavialable: 3":          `line 2: unknown key "maxUnavialable"; did you mean "maxUnavailable"?`,
-		"kind: ConfigMap":                          `line 1: unknown key "kind"; expected one of actions, protectedNodes,`,
-		"paused: true\n\npaused: false":            "line 3: paused: already set on line 1",
-		"maxFallback: none\nmax_fallback: delete":  "line 2: maxFallback: already set on line 1",
-		"paused: false\n---\npaused: true":         "line 3: a second document",
-		"actions:\n- drain\n- delet":               `line 3: actions: unknown value "delet"; did you mean "delete"?`,
-		"actions:\n# - drain":                      "line 1: actions: the list is missing",
-		"protectedNodes:":                          "line 1: protectedNodes: the list is missing",
-		`protectedNodes: ["a b"]`:                  `line 1: protectedNodes: "a b" is not a label selector`,
-		`protectedNodes: [""]`:                     "line 1: protectedNodes: an empty selector",
-		"protectedNodes:\n- pool: system":          "line 2: protectedNodes: write a selector as text",
-		"protectedNodes:\n- !spot, pool=a":         "line 2: protectedNodes: a value that starts with ! needs quotes",
-		"protectedNamespaces: [kube-*]":            `line 1: protectedNamespaces: "kube-*" is not a namespace's name`,
-		"protectedNamespaces: a, b":                `line 1: protectedNamespaces: "a, b" is not a namespace's name`,
-		"writableLabelPrefixes: [example.com/*]":   `line 1: writableLabelPrefixes: "example.com/*" is not the start of a label key`,
-		"writableLabelPrefixes: [example.com]":     `line 1: writableLabelPrefixes: "example.com" looks like a domain`,
-		`writableLabelPrefixes: [""]`:              "line 1: writableLabelPrefixes: an empty prefix",
-		"maxFallback:":                             "line 1: maxFallback: the value is missing",
-		"maxFallback: false":                       `line 1: maxFallback: unknown value "false"`,
-		"minEvictionTimeout: 300":                  `line 1: minEvictionTimeout: "300" is not a duration with its unit`,
-		"minEvictionTimeout: -1s":                  `line 1: minEvictionTimeout: "-1s"`,
-		"maxUnavailable: 0.1":                      "line 1: maxUnavailable: ",
-		"maxUnavailable: [3]":                      "line 1: maxUnavailable: expected a single value",
-		"maxConcurrentDrains: -1":                  "line 1: maxConcurrentDrains: ",
-		"noExecutePerZonePerMinute: -1":            `line 1: noExecutePerZonePerMinute: "-1" is not a whole number`,
-		"paused: maybe\nallowOutOfServiceTaint: 2": "line 1: paused: \"maybe\" is not true or false\nline 2: allowOutOfServiceTaint: ",
-		"```yaml\npaused: true\n```":               "line 1: found character that cannot start any token",
-		"p\x00a\x00":                               "line 1: this is not UTF-8 text",
-		"\ufeffpaused: true\n\n# f\xfcr":           "line 3: this is not UTF-8 text",
-		"paused:true":                              "line 1: expected keys and values",
-		"paused: a: b":                             "line 1: mapping values are not allowed",
-		"actions:\n\t- drain":                      "line 2 is indented with a tab",
-		"paused: true\n# f\xfcr":                   "line 2: this is not UTF-8 text",
+		"paused: true\nmaxUnavialable: 3":                               `line 2: unknown key "maxUnavialable"; did you mean "maxUnavailable"?`,
+		"windows:\n- {start: 1320, end: 4:00, timeZone: UTC}":           `line 2: windows.start: "1320" is not a time of day`,
+		"windows:\n- {start: 22:00, end: 4:00}":                         "line 2: windows: timeZone is missing",
+		"windows:\n- {days: [], start: 1:00, end: 4:00, timeZone: UTC}": "line 2: windows: a window needs at least one day",
+		"freezes:\n- {from: 01/02/2027, to: 2027-03-01, timeZone: UTC}": `line 2: freezes.from: "01/02/2027" is not a date`,
+		"freezes:\n- {from: 2026-12-20, to: 2026-01-04, timeZone: UTC}": "line 2: freezes: the last day, 2026-01-04, is before the first",
+		"limits:\n- {nodes: a, maxUnavailable: 0}":                      "line 2: limits.maxUnavailable:",
+		"maxNodesPerHour: 0":                                            "line 1: maxNodesPerHour: 0 could mean",
+		"deadNodeAfter: 0s":                                             "line 1: deadNodeAfter: must be at least 1m",
+		"kind: ConfigMap":                                               `line 1: unknown key "kind"; expected one of actions, protectedNodes,`,
+		"paused: true\n\npaused: false":                                 "line 3: paused: already set on line 1",
+		"maxFallback: none\nmax_fallback: delete":                       "line 2: maxFallback: already set on line 1",
+		"paused: false\n---\npaused: true":                              "line 3: a second document",
+		"actions:\n- drain\n- delet":                                    `line 3: actions: unknown value "delet"; did you mean "delete"?`,
+		"actions:\n# - drain":                                           "line 1: actions: the list is missing",
+		"protectedNodes:":                                               "line 1: protectedNodes: the list is missing",
+		`protectedNodes: ["a b"]`:                                       `line 1: protectedNodes: "a b" is not a label selector`,
+		`protectedNodes: [""]`:                                          "line 1: protectedNodes: an empty selector",
+		"protectedNodes:\n- pool: system":                               "line 2: protectedNodes: write a selector as text",
+		"protectedNodes:\n- !spot, pool=a":                              "line 2: protectedNodes: a value that starts with ! needs quotes",
+		"protectedNamespaces: [kube-*]":                                 `line 1: protectedNamespaces: "kube-*" is not a namespace's name`,
+		"protectedNamespaces: a, b":                                     `line 1: protectedNamespaces: "a, b" is not a namespace's name`,
+		"writableLabelPrefixes: [example.com/*]":                        `line 1: writableLabelPrefixes: "example.com/*" is not the start of a label key`,
+		"writableLabelPrefixes: [example.com]":                          `line 1: writableLabelPrefixes: "example.com" looks like a domain`,
+		`writableLabelPrefixes: [""]`:                                   "line 1: writableLabelPrefixes: an empty prefix",
+		"maxFallback:":                                                  "line 1: maxFallback: the value is missing",
+		"maxFallback: false":                                            `line 1: maxFallback: unknown value "false"`,
+		"minEvictionTimeout: 300":                                       `line 1: minEvictionTimeout: "300" is not a duration with its unit`,
+		"minEvictionTimeout: -1s":                                       `line 1: minEvictionTimeout: "-1s"`,
+		"maxUnavailable: 0.1":                                           "line 1: maxUnavailable: ",
+		"maxUnavailable: [3]":                                           "line 1: maxUnavailable: expected a single value",
+		"maxConcurrentDrains: -1":                                       "line 1: maxConcurrentDrains: ",
+		"noExecutePerZonePerMinute: -1":                                 `line 1: noExecutePerZonePerMinute: "-1" is not a whole number`,
+		"paused: maybe\nallowOutOfServiceTaint: 2":                      "line 1: paused: \"maybe\" is not true or false\nline 2: allowOutOfServiceTaint: ",
+		"```yaml\npaused: true\n```":                                    "line 1: found character that cannot start any token",
+		"p\x00a\x00":                                                    "line 1: this is not UTF-8 text",
+		"\ufeffpaused: true\n\n# f\xfcr":                                "line 3: this is not UTF-8 text",
+		"paused:true":                                                   "line 1: expected keys and values",
+		"paused: a: b":                                                  "line 1: mapping values are not allowed",
+		"actions:\n\t- drain":                                           "line 2 is indented with a tab",
+		"paused: true\n# f\xfcr":                                        "line 2: this is not UTF-8 text",
 	} {
 		got, err := policy.Parse([]byte(text))
 		if err == nil || !strings.Contains(err.Error(), want) {

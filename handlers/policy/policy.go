@@ -4,6 +4,7 @@
 package policy
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,6 +19,13 @@ type Limit = spec.Limit
 
 // ParseLimit reads a count such as "3" or a percentage such as "10%".
 func ParseLimit(text string) (Limit, error) { return spec.ParseLimit(text) }
+
+// GroupLimit limits the unavailable nodes among those that a selector matches.
+type GroupLimit struct {
+	Nodes labels.Selector
+	// MaxUnavailable, as a percentage, is of the matching nodes.
+	MaxUnavailable Limit
+}
 
 // Policy is what the cluster's owner allows. The zero value allows no action;
 // start from [Default] or [Parse].
@@ -47,6 +55,22 @@ type Policy struct {
 	WritableLabelPrefixes []string
 	// Paused makes new actions wait.
 	Paused bool
+	// Windows, if there are any, are the only times at which a disruptive action may start.
+	Windows []Window
+	// Freezes are days on which none may start, even inside a window.
+	Freezes []Freeze
+	// MaxNodesPerHour limits the nodes that are disrupted in any hour, deleted ones included. Zero means no limit.
+	MaxNodesPerHour int
+	// Limits all apply, beside MaxUnavailable.
+	Limits []GroupLimit
+	// MaxPendingPods keeps drains from starting while more pods than this are unschedulable. Nil means no limit.
+	MaxPendingPods *int
+	// DeadlineDrainsPerHour is how many nodes in any hour may be drained to a deadline past the windows,
+	// freezes and limits, MinEvictionTimeout and MaxFallback.
+	DeadlineDrainsPerHour int
+	// DeadNodeAfter is how long a node's Ready condition must have been Unknown before MaxFallback and
+	// MinEvictionTimeout stop applying to its drain or delete. Zero means never.
+	DeadNodeAfter time.Duration
 }
 
 // Default returns the policy that an empty file stands for.
@@ -79,7 +103,25 @@ func (p Policy) within(outer Policy) bool {
 		p.NoExecutePerZonePerMinute <= outer.NoExecutePerZonePerMinute &&
 		(!p.AllowOutOfServiceTaint || outer.AllowOutOfServiceTaint) &&
 		subset(p.WritableLabelPrefixes, outer.WritableLabelPrefixes) &&
-		(p.Paused || !outer.Paused)
+		(p.Paused || !outer.Paused) &&
+		p.withinOverTime(outer)
+}
+
+func (p Policy) withinOverTime(outer Policy) bool {
+	return (len(outer.Windows) == 0 || len(p.Windows) > 0 && subset(texts(p.Windows, writeWindow), texts(outer.Windows, writeWindow))) &&
+		subset(texts(outer.Freezes, writeFreeze), texts(p.Freezes, writeFreeze)) &&
+		(outer.MaxNodesPerHour == 0 || p.MaxNodesPerHour > 0 && p.MaxNodesPerHour <= outer.MaxNodesPerHour) &&
+		!slices.ContainsFunc(outer.Limits, p.lacks) &&
+		(outer.MaxPendingPods == nil || p.MaxPendingPods != nil && *p.MaxPendingPods <= *outer.MaxPendingPods) &&
+		p.DeadlineDrainsPerHour <= outer.DeadlineDrainsPerHour &&
+		(p.DeadNodeAfter == 0 || outer.DeadNodeAfter > 0 && p.DeadNodeAfter >= outer.DeadNodeAfter)
+}
+
+// lacks reports whether p has no limit on the same nodes that is at least as tight.
+func (p Policy) lacks(limit GroupLimit) bool {
+	return !slices.ContainsFunc(p.Limits, func(own GroupLimit) bool {
+		return own.Nodes.String() == limit.Nodes.String() && limitWithin(&own.MaxUnavailable, &limit.MaxUnavailable)
+	})
 }
 
 func limitWithin(inner, outer *Limit) bool {
@@ -96,9 +138,13 @@ func subset(part, whole []string) bool {
 }
 
 func selectorTexts(selectors []labels.Selector) []string {
-	texts := make([]string, len(selectors))
-	for i, selector := range selectors {
-		texts[i] = selector.String()
+	return texts(selectors, labels.Selector.String)
+}
+
+func texts[T any](items []T, write func(T) string) []string {
+	written := make([]string, len(items))
+	for i, item := range items {
+		written[i] = write(item)
 	}
-	return texts
+	return written
 }

@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"strings"
+	"time"
+
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/handlers/policy"
@@ -9,7 +12,7 @@ import (
 func (a *app) policyCommand() *cobra.Command {
 	check := &cobra.Command{
 		Use:   "check FILE",
-		Short: "Validate a policy file, and print it with its defaults",
+		Short: "Validate a policy file, and print it with its defaults and next openings",
 		Example: a.examples(`
 sluice policy check policy.yaml`),
 		Args: needs("a policy file, or - for stdin", 1, 1),
@@ -19,8 +22,33 @@ sluice policy check policy.yaml`),
 				return err
 			}
 			a.sayf("The policy is valid. With its defaults, it reads:")
-			return a.write(parsed.String())
+			return a.write(parsed.String() + openings(parsed.Calendar(), time.Now()))
 		},
 	}
 	return parent("policy", "Work with an agent's policy file", check)
+}
+
+// openings lists the next three times in which disruptive actions may start. They are comments, so that the
+// output is still a policy file.
+func openings(c policy.Calendar, now time.Time) string {
+	if len(c.Windows)+len(c.Freezes) == 0 {
+		return ""
+	}
+	lines := []string{"# Disruptive actions may next start:"}
+	for t := now; len(lines) <= 3 && !t.IsZero(); {
+		opening := c.NextOpening(t)
+		if opening.IsZero() {
+			lines = append(lines, "#   never")
+			break
+		}
+		from, until := c.Format(opening), "on"
+		if opening.Equal(now) {
+			from = "now"
+		}
+		if t = c.NextClosing(opening); !t.IsZero() {
+			until = "until " + c.Format(t)
+		}
+		lines = append(lines, "#   from "+from+" "+until)
+	}
+	return strings.Join(lines, "\n") + "\n"
 }

@@ -71,6 +71,9 @@ func TestTheChartGrantsWhatTheAgentNeedsAndNoMore(t *testing.T) {
 	for _, r := range handlers.Rights() {
 		needed[r.Value] = append(needed[r.Value], grant{r.Verb, r.Group, strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/"), ""})
 	}
+	for _, r := range handlers.CountsRights() {
+		needed[r.Value] = append(needed[r.Value], grant{r.Verb, r.Group, r.Resource, "sluice-agent-counts"})
+	}
 	for values, want := range map[string][]grant{
 		"rbac.create=true":       needed["rbac.create"],
 		"rbac.replaceFirst=true": slices.Concat(needed["rbac.create"], needed["rbac.replaceFirst"]),
@@ -92,7 +95,7 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 	t.Parallel()
 	c := harness.SharedCluster(t)
 	f := harness.NewFixture(t, c)
-	options := harness.AgentOptions{LeaderElectNamespace: f.Namespace, Policy: "maxUnavailable: 100"}
+	options := harness.AgentOptions{LeaderElectNamespace: f.Namespace, Policy: "{maxUnavailable: 100, maxNodesPerHour: 100}"}
 	s := harness.StartStack(t, c, options)
 	options.Server = s.Server.Addr
 	standby := harness.StartAgent(t, c, options)
@@ -142,6 +145,9 @@ func TestEveryGrantedRightIsUsed(t *testing.T) {
 			t.Fatalf("the agent was refused:\n%v", refused)
 		}
 		unused := slices.DeleteFunc(slices.Clone(grants), func(g grant) bool {
+			if g.Verb == "create" && g.Resource == "configmaps" { // Server-side apply is a patch, which needs this right to create.
+				return slices.ContainsFunc(requests.Of("patch", g.Resource), func(r localcluster.Request) bool { return r.Code == http.StatusCreated })
+			}
 			return slices.ContainsFunc(requests.Of(g.Verb, g.Resource), func(r localcluster.Request) bool {
 				return r.Group == g.Group && r.Code < http.StatusMultipleChoices
 			})

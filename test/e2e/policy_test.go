@@ -48,6 +48,17 @@ func TestNoActionIsAWayRoundALimit(t *testing.T) {
 		return all
 	}
 	skipEviction := &v1.DrainNode{SkipEviction: true, Fallback: deleteFallback}
+	// Only a drain of a named node can have a deadline, or supersede.
+	urgent := func(s *scene, d *v1.DrainNode) ways {
+		d.Deadline = seconds(120)
+		return s.everyDrain(d)[:2]
+	}
+	superseding := func(all ways) ways {
+		for _, way := range all[:2] {
+			way.Supersede = true
+		}
+		return all[:2]
+	}
 	tinyGrace := &v1.DrainNode{MaxGracePeriod: seconds(1)}
 
 	for _, c := range []struct {
@@ -84,6 +95,24 @@ func TestNoActionIsAWayRoundALimit(t *testing.T) {
 		{"minEvictionTimeout", "minEvictionTimeout: 5m", func(s *scene) ways {
 			return slices.Concat(s.everyDrain(&v1.DrainNode{EvictionTimeout: seconds(0.001), Fallback: deleteFallback}), s.everyDrain(skipEviction),
 				ways{kill(s), noExecute(s), harness.Delete(s.node, &v1.DeleteNode{Drain: &v1.DrainNode{PodSelector: "no=pod"}, AllowRunningPods: true})})
+		}},
+		{"maxFallback", "{maxFallback: delete, deadNodeAfter: 1h}", func(s *scene) ways {
+			s.SetNodeReady(s.node, corev1.ConditionUnknown) // Not for long enough.
+			force := &v1.DrainNode{Fallback: forceFallback}
+			return slices.Concat(urgent(s, &v1.DrainNode{}), superseding(s.everyDrain(force)), ways{kill(s)})
+		}},
+		{"minEvictionTimeout", "minEvictionTimeout: 100s", func(s *scene) ways {
+			s.Pod("slow", s.node, harness.Grace(30))
+			return slices.Concat(urgent(s, &v1.DrainNode{}), superseding(s.everyDrain(skipEviction)))
+		}},
+		{"maxFallback", "{maxFallback: none, deadlineDrainsPerHour: 9}", func(s *scene) ways {
+			return slices.Concat(urgent(s, &v1.DrainNode{Fallback: forceFallback}), urgent(s, &v1.DrainNode{MaxGracePeriod: seconds(1)}),
+				superseding(s.everyDrain(skipEviction)),
+				ways{harness.Delete(s.node, &v1.DeleteNode{Drain: &v1.DrainNode{Deadline: seconds(120)}, AllowRunningPods: true})})
+		}},
+		{"protectedNodes", "{protectedNodes: [kubernetes.io/hostname], deadlineDrainsPerHour: 9}", func(s *scene) ways { return urgent(s, &v1.DrainNode{}) }},
+		{"protectedNamespaces", "{protectedNamespaces: [NAMESPACE], deadlineDrainsPerHour: 9}", func(s *scene) ways {
+			return urgent(s, &v1.DrainNode{SkipEviction: true, Fallback: deleteFallback})
 		}},
 		{"allowOutOfServiceTaint", "{}", func(s *scene) ways {
 			return ways{taints(s.t, s.node, corev1.TaintNodeOutOfService+":NoExecute"), taints(s.t, s.node, corev1.TaintNodeOutOfService+"=x:NoSchedule")}

@@ -8,12 +8,14 @@ import (
 	"github.com/sluice/sluice/handlers/internal/model"
 )
 
-// Intent is what a handler means to do to its node. Both functions are called again after every wait.
+// Intent is what a handler means to do to its node. The functions are called again after every wait.
 type Intent struct {
 	// Request describes the effects for the policy. The kind, node and pods are filled in.
 	Request func() gate.Request
 	// Vet, if set, is the handler's own reason not to go ahead with what the policy allows.
 	Vet func(pods []*model.Pod) error
+	// Deselected, if set, finds the request's Deselected, once the policy has allowed the rest of it.
+	Deselected func() ([]*model.Pod, error)
 }
 
 // Admit comes before a handler's first write; only an attempt that finds that write done may go without.
@@ -32,10 +34,22 @@ func (a *Attempt) Admit(ctx context.Context, api *kube.Client, in Intent) ([]*mo
 		if err := a.Find(ctx, api); err != nil {
 			return nil, err
 		}
-		if request, err := a.check(ctx, api, in, pods); err != nil || a.Ticket.Covers(request) {
+		request, err := a.check(ctx, api, in, pods)
+		if err != nil {
+			return request.Pods, err
+		}
+		if admitted, err := a.admitted(ctx, api, request); admitted || err != nil {
 			return request.Pods, err
 		}
 	}
+}
+
+// admitted reports whether the attempt's ticket is good for the request, with its hourly counts stored.
+func (a *Attempt) admitted(ctx context.Context, api *kube.Client, request gate.Request) (bool, error) {
+	if !a.Ticket.Covers(request) {
+		return false, nil
+	}
+	return a.Ticket.Book(ctx, api)
 }
 
 // PassPolicy is the policy's part of Admit.
@@ -52,16 +66,21 @@ func (a *Attempt) PassPolicy(ctx context.Context, api *kube.Client, in Intent) (
 		case err != nil:
 			return nil, err
 		case a.DryRun:
-			why, err := a.Gate.Obstacle(ctx, api, request)
-			if why != "" {
-				a.Warn("it would first wait, because %s", why)
-			}
-			return request.Pods, err
-		case a.Ticket.Covers(request):
-			return request.Pods, nil
+			return request.Pods, a.predict(ctx, api, request)
 		}
-		if waits, err := a.join(ctx, request); err != nil || !waits {
+		if admitted, err := a.admitted(ctx, api, request); admitted || err != nil {
 			return request.Pods, err
+		}
+		waits, err := a.join(ctx, request)
+		if err != nil {
+			return request.Pods, err
+		}
+		if !waits {
+			// The counts are stored before the backend confirms, since that ends the actions that this one supersedes.
+			if booked, err := a.Ticket.Book(ctx, api); booked || err != nil {
+				return request.Pods, err
+			}
+			continue
 		}
 		if !a.started {
 			return nil, errQueued
@@ -77,16 +96,31 @@ func (a *Attempt) PassPolicy(ctx context.Context, api *kube.Client, in Intent) (
 	}
 }
 
+// predict gives a dry run the verdict that the real action would get now.
+func (a *Attempt) predict(ctx context.Context, api *kube.Client, request gate.Request) error {
+	why, pass, err := a.Gate.Predict(ctx, api, request)
+	if why != "" {
+		a.Warn("it would first wait, because %s", why)
+	}
+	if pass {
+		a.Warn("it would pass the policy's other rules as one of its deadlineDrainsPerHour")
+	}
+	return err
+}
+
 // check lists the node's pods, unless some are known and the policy has nothing to say about any that are new.
 func (a *Attempt) check(ctx context.Context, api *kube.Client, in Intent, known []*model.Pod) (request gate.Request, err error) {
 	request = in.Request()
-	request.Kind, request.Node, request.Pods = a.Kind, a.Node, known
+	request.Action, request.Kind, request.Node, request.Pods = a.ID, a.Kind, a.Node, known
 	if request.AffectsPods() && (known == nil || !request.OnlyEvicts()) {
 		if request.Pods, err = a.Pods(ctx, api); err != nil {
 			return request, err
 		}
 	}
-	if err := a.Gate.Check(request); err != nil || in.Vet == nil {
+	if err = a.Gate.Check(request); err == nil && in.Deselected != nil {
+		request.Deselected, err = in.Deselected()
+	}
+	if err != nil || in.Vet == nil {
 		return request, err
 	}
 	return request, in.Vet(request.Pods)

@@ -60,7 +60,7 @@ func (a *Attempt) awaitTicket(ctx context.Context, canceled <-chan struct{}) err
 // nothing yet waits only as long as it may still start.
 func (a *Attempt) hear(ctx context.Context, canceled <-chan struct{}) (err error) {
 	var expired <-chan time.Time
-	if !a.Resumed && !a.Changed && !a.startBy.IsZero() && len(a.waiter.News) == 0 {
+	if a.mayExpire() && len(a.waiter.News) == 0 {
 		expired = time.After(time.Until(a.startBy))
 	}
 	select {
@@ -82,10 +82,17 @@ func (a *Attempt) hear(ctx context.Context, canceled <-chan struct{}) (err error
 }
 
 func (a *Attempt) sayWhy() {
-	if _, why, _ := a.waiter.Result(); why != "" {
-		a.Say(sluicev1.Reason_REASON_NO_ROOM, "waiting, because "+why)
+	_, why, _ := a.waiter.Result()
+	if why == "" {
+		return
 	}
+	if a.mayExpire() && a.waiter.WaitsPast(a.startBy) {
+		why += "; its ttl ends before then, so it will expire unless the policy changes"
+	}
+	a.Say(sluicev1.Reason_REASON_NO_ROOM, "waiting, because "+why)
 }
+
+func (a *Attempt) mayExpire() bool { return !a.Resumed && !a.Changed && !a.startBy.IsZero() }
 
 func (a *Attempt) tooLate() error {
 	message := "the policy's limits did not let it start in time"

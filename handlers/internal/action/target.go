@@ -99,7 +99,9 @@ func (a *Attempt) Pods(ctx context.Context, api *kube.Client) ([]*model.Pod, err
 }
 
 // Edit changes the node and its record in one write, guarded by the node's resourceVersion.
-func (a *Attempt) Edit(lease context.Context, api *kube.Client, change func(*corev1.Node, *record.Node) error) error {
+func (a *Attempt) Edit(lease context.Context, api *kube.Client, change func(*corev1.Node, *record.Node) error) (err error) {
+	change, ended := a.accounted(change)
+	defer func() { ended(err) }()
 	node, err := api.EditNode(lease, a.Node, func(node *corev1.Node) error {
 		a.Node = node.DeepCopy()
 		r := record.OfNode(node)

@@ -1,15 +1,20 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/wake"
+	"github.com/sluice/sluice/handlers/internal/workload"
 	"github.com/sluice/sluice/handlers/policy"
 )
 
@@ -23,6 +28,10 @@ type Gate struct {
 	policy func() policy.Policy
 	// nodes is the shared watch, which is also told of every node that an action reads or writes.
 	nodes *kube.SharedWatch[*corev1.Node, nodeState]
+	// labelKeys are the labels that it keeps of each node.
+	labelKeys   atomic.Pointer[[]string]
+	unscheduled *workload.Unscheduled
+	counts      *countStore
 	// judging is held while requests are judged.
 	judging wake.Semaphore
 
@@ -37,13 +46,19 @@ type Gate struct {
 	inheritedUntil time.Time
 }
 
-// New makes no request.
-func New(api *kube.Client, current func() policy.Policy) *Gate {
-	return &Gate{
-		api: api, policy: current, nodes: kube.NewSharedWatch(api.Nodes(""), newNodeState), judging: wake.NewSemaphore(1),
-		tickets: map[*Ticket]bool{}, lastTaint: map[string]time.Time{},
+// New makes no request. Counts names the ConfigMap for the hourly counts.
+func New(api *kube.Client, current func() policy.Policy, counts types.NamespacedName, unscheduled *workload.Unscheduled) *Gate {
+	g := &Gate{
+		api: api, policy: current, unscheduled: unscheduled, counts: &countStore{name: counts, turn: wake.NewSemaphore(1)},
+		judging: wake.NewSemaphore(1), tickets: map[*Ticket]bool{}, lastTaint: map[string]time.Time{},
 	}
+	g.labelKeys.Store(new(limitKeys(current())))
+	g.nodes = kube.NewSharedWatch(api.Nodes(""), func(node *corev1.Node) (nodeState, bool) { return newNodeState(node, *g.labelKeys.Load()), true })
+	return g
 }
+
+// Paused reports whether the policy is.
+func (g *Gate) Paused() bool { return g.policy().Paused }
 
 // Hold keeps the watch on nodes going until release, so that actions which overlap list the nodes only once.
 func (g *Gate) Hold() (release func()) { return g.nodes.Hold() }
@@ -80,102 +95,88 @@ func (g *Gate) Forget() {
 	g.inherited = nil
 }
 
-// Ticket is an admitted request's share of the limits. Its methods accept a nil Ticket.
-type Ticket struct {
-	gate *Gate
-	need need
-	// limits are those that it was admitted under.
-	limits limits
-}
-
-// Covers reports whether the ticket is still good for a request. The request may have grown since it was
-// admitted, and the policy's limits may have changed.
-func (t *Ticket) Covers(r Request) bool {
-	n := r.need()
-	return t != nil && (t.need.unavailable || !n.unavailable) && (t.need.slot || !n.slot) && (t.need.turn || !n.turn) &&
-		t.limits == limitsOf(t.gate.policy())
-}
-
-// Tainted spends the zone's turn. A ticket that is released without it passes the turn on.
-func (t *Ticket) Tainted() {
-	if t != nil && t.need.turn {
-		t.gate.mu.Lock()
-		defer t.gate.mu.Unlock()
-		t.gate.lastTaint[t.need.zone] = time.Now()
-	}
-}
-
-// Release ends the ticket's claim.
-func (t *Ticket) Release() {
-	if t == nil {
-		return
-	}
-	g := t.gate
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.tickets, t)
-	if t.need.slot {
-		delete(g.inherited, t.need.node)
-	}
-	g.admissionLoop.notify()
-}
-
 // Reserve is for a pool. It goes through the requests in order, and gives each a ticket if that
-// fits under both its PoolLimit and the policy's limit, or else says why not. It does not wait.
+// fits under both its PoolLimit and the policy's limits, or else says why not. It does not wait.
 func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request) (tickets []*Ticket, whyNot string, err error) {
-	tickets = make([]*Ticket, len(requests))
-	err = g.judge(ctx, api, true, func(t *tally) {
-		for i, r := range requests {
-			n := r.need()
-			n.slot = false // Each node queues for its own.
-			p := g.policy()
-			if why := t.exceedsMaxUnavailable(p, n); why != "" {
-				whyNot = why
+	p := g.policy()
+	p.Paused = false // Each node waits for that itself, and for its slot.
+	tickets, needs := make([]*Ticket, len(requests)), make([]need, len(requests))
+	for i, r := range requests {
+		needs[i] = r.need(p)
+		needs[i].slot = false
+	}
+	err = g.judge(ctx, api, p, needs, func(t *tally) {
+		for i, n := range needs {
+			if t.recordedDraining[n.node] { // Its last attempt was cut off before it could report the cordon.
+				n.starts, n.startsDrain = false, false
+			}
+			if o := t.obstacle(n); o.why != "" {
+				whyNot = o.String()
 			} else {
-				tickets[i] = g.issue(t, n, p)
+				tickets[i] = g.issue(t, n, false)
 			}
 		}
-	}, requests[0].need())
+	})
 	return tickets, whyNot, err
 }
 
 // Obstacle says why a request would have to wait, or "". It takes nothing.
 func (g *Gate) Obstacle(ctx context.Context, api *kube.Client, r Request) (why string, err error) {
-	p, n := g.policy(), r.need()
-	err = g.judge(ctx, api, countsNodes(p, n), func(t *tally) { why = t.obstacle(p, n, time.Now()).why }, n)
+	why, _, err = g.Predict(ctx, api, r)
 	return why, err
 }
 
-// judge calls decide, holding g.mu, with a tally that no other judgement can change meanwhile.
-func (g *Gate) judge(ctx context.Context, api *kube.Client, countNodes bool, decide func(*tally), needs ...need) error {
+// Predict is Obstacle, and also says whether the request would take one of deadlineDrainsPerHour. If it
+// needs one and none is left, the error is the refusal.
+func (g *Gate) Predict(ctx context.Context, api *kube.Client, r Request) (why string, pass bool, err error) {
+	p := g.policy()
+	n := r.need(p)
+	var v verdict
+	err = g.judge(ctx, api, p, []need{n}, func(t *tally) { v = t.verdict(n) })
+	return v.String(), v.pass, cmp.Or(err, v.err)
+}
+
+// judge calls decide, holding g.mu, with a tally that no other judgement can change meanwhile. It reads only
+// what the needs can be held back by.
+func (g *Gate) judge(ctx context.Context, api *kube.Client, p policy.Policy, needs []need, decide func(*tally)) error {
 	if err := g.judging.Acquire(ctx); err != nil {
 		return err
 	}
 	defer g.judging.Release()
 	defer g.Hold()()
-	// Tickets are counted before the nodes: one that is released meanwhile may have cordoned too late for them.
-	t := &tally{unavailable: map[string]bool{}, counted: map[string]bool{}, draining: map[string]bool{}, tainting: map[string]bool{}}
-	g.mu.Lock()
-	for ticket := range g.tickets {
-		t.add(ticket.need)
-	}
+	// Tickets are counted first: one that is released meanwhile may have cordoned too late for the nodes to show it.
+	t := newTally(p)
+	inherits := g.addTickets(t)
+	var countNodes, readCounts, countPending bool
 	for _, n := range needs {
-		countNodes = countNodes || g.inherited == nil && (n.slot || n.turn)
+		if p.Paused || t.closure != nil && n.starts && !n.mayPass(p) && n.poolLimit == nil {
+			continue
+		}
+		countNodes = countNodes || countsNodes(p, n) || inherits && (n.slot || n.turn)
+		readCounts = readCounts || countsHourly(p, n) || n.mayPass(p)
+		countPending = countPending || countsPending(p, n)
 	}
-	g.mu.Unlock()
 
 	var nodes []nodeState
 	if countNodes {
+		if keys := limitKeys(p); !slices.Equal(keys, *g.labelKeys.Load()) {
+			g.labelKeys.Store(&keys)
+			g.nodes.Doubt()
+		}
 		cache, err := g.nodes.OpenCurrent(ctx, api)
 		if err != nil {
 			return err
 		}
 		nodes = cache.Items()
+		t.addNodes(nodes)
+	}
+	if g.addUsage(ctx, api, t, readCounts, countPending); ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if countNodes {
-		g.learn(nodes, t)
+		g.inherit(nodes)
 	}
 	if time.Now().Before(g.inheritedUntil) {
 		maps.Copy(t.draining, g.inherited)
@@ -185,14 +186,30 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, countNodes bool, dec
 	return nil
 }
 
-// learn adds the nodes to the tally, and takes over from them what a predecessor left under way.
-func (g *Gate) learn(nodes []nodeState, t *tally) {
-	t.nodes = len(nodes)
+// addTickets also reports whether a predecessor's work has yet to be learnt from the nodes.
+func (g *Gate) addTickets(t *tally) (inherits bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for ticket := range g.tickets {
+		t.add(ticket)
+	}
+	return g.inherited == nil
+}
+
+// addUsage keeps its errors in the tally, so that they hold back only the needs that they concern.
+func (g *Gate) addUsage(ctx context.Context, api *kube.Client, t *tally, readCounts, countPending bool) {
+	if readCounts {
+		t.addCounts(g.counts.read(ctx, api))
+	}
+	if countPending {
+		t.pending, t.pendingErr = workload.CountUnschedulable(ctx, api.WithRetryTimeout(countsTimeout), g.unscheduled)
+	}
+}
+
+// inherit takes over from the nodes what a predecessor left under way.
+func (g *Gate) inherit(nodes []nodeState) {
 	first, stillDraining := g.inherited == nil, map[string]bool{}
 	for _, node := range nodes {
-		if node.unavailable {
-			t.unavailable[node.name], t.counted[node.name] = true, true
-		}
 		if node.draining && (first || g.inherited[node.name]) {
 			stillDraining[node.name] = true
 		}
@@ -207,9 +224,9 @@ func (g *Gate) learn(nodes []nodeState, t *tally) {
 	}
 }
 
-func (g *Gate) issue(t *tally, n need, p policy.Policy) *Ticket {
-	ticket := &Ticket{gate: g, need: n, limits: limitsOf(p)}
+func (g *Gate) issue(t *tally, n need, pass bool) *Ticket {
+	ticket := &Ticket{gate: g, need: n, limits: limitsOf(t.policy), pass: pass, sharesCount: t.underWay[n.uid], sharesDrain: t.draining[n.node]}
 	g.tickets[ticket] = true
-	t.add(n)
+	t.add(ticket)
 	return ticket
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/handlers/internal/workload"
 	"github.com/sluice/sluice/handlers/policy"
 	"github.com/sluice/sluice/test/harness"
 )
@@ -25,6 +26,7 @@ type rig struct {
 	*harness.Fixture
 	*gate.Gate
 	cluster *harness.Cluster
+	api     *kube.Client
 	policy  atomic.Pointer[policy.Policy]
 }
 
@@ -34,8 +36,10 @@ func newRig(t *testing.T, text string) *rig {
 	r.Fixture = harness.NewFixture(t, r.cluster)
 	api, err := kube.New(r.cluster.Config)
 	harness.Check(t, err)
+	r.api = api
 	r.setPolicy(t, text)
-	r.Gate = gate.New(api, func() policy.Policy { return *r.policy.Load() })
+	r.Gate = gate.New(api, func() policy.Policy { return *r.policy.Load() },
+		types.NamespacedName{Namespace: r.Namespace, Name: "counts"}, workload.NewUnscheduled(api))
 	return r
 }
 

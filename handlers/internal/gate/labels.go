@@ -46,6 +46,9 @@ func neverWritable(p policy.Policy, key string) (why string) {
 			return "protectedNodes selects on it"
 		}
 	}
+	if slices.Contains(limitKeys(p), key) {
+		return "limits selects on it"
+	}
 	domain, _, hasDomain := strings.Cut(key, "/")
 	switch {
 	case model.IsNodeOptOutKey(key):

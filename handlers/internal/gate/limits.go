@@ -3,119 +3,237 @@ package gate
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/sluice/sluice/handlers/internal/model"
-	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/handlers/internal/halt"
+	"github.com/sluice/sluice/handlers/internal/wake"
 	"github.com/sluice/sluice/handlers/policy"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
-
-// limits is the part of a policy that can make an action wait, in a form that can be compared.
-type limits struct {
-	paused                              bool
-	maxConcurrentDrains, maxUnavailable policy.Limit
-	noExecutePerZonePerMinute           int
-}
-
-func limitsOf(p policy.Policy) limits {
-	return limits{p.Paused, p.MaxConcurrentDrains, *cmp.Or(p.MaxUnavailable, &policy.Limit{}), p.NoExecutePerZonePerMinute}
-}
 
 // obstacle is a limit that keeps a request waiting. The zero value is none.
 type obstacle struct {
-	why string
-	// until is set if time alone lifts it, and final if it is not to be waited for.
-	until time.Time
+	// why names the rule, and seldom changes. Detail follows it, and may change with every node.
+	why, detail string
+	// until is when to look again, and notBefore is set if the wait is known to last until then.
+	until     time.Time
+	notBefore bool
+	// final is set if it is not to be waited for.
 	final bool
 }
 
-func (t *tally) obstacle(p policy.Policy, n need, now time.Time) obstacle {
-	exceeded, slots := t.exceedsMaxUnavailable(p, n), p.MaxConcurrentDrains.Of(t.nodes)
-	// Evenly spaced, as Kubernetes paces its own, so that no minute holds more than the limit.
-	nextTurn := t.lastTaint[n.zone].Add(time.Minute / time.Duration(max(p.NoExecutePerZonePerMinute, 1)))
-	switch {
-	case p.Paused:
-		return obstacle{why: "the policy is paused"}
-	case exceeded != "" && n.poolLimit == nil:
-		return obstacle{why: exceeded}
-	case n.slot && !t.draining[n.node] && len(t.draining) >= slots:
-		return obstacle{why: fmt.Sprintf("the policy's maxConcurrentDrains is %d, and is used up", slots)}
-	case exceeded != "":
-		return obstacle{why: exceeded, final: true}
-	case n.turn && (t.tainting[n.zone] || now.Before(nextTurn)):
-		return obstacle{until: nextTurn, why: fmt.Sprintf(
-			"the policy's noExecutePerZonePerMinute is %d, and it is not yet this node's turn in zone %q", p.NoExecutePerZonePerMinute, n.zone)}
-	default:
-		return obstacle{}
-	}
+func (o obstacle) String() string { return o.why + o.detail }
+
+// verdict is what becomes of a need now. With no obstacle and no error, it is admitted.
+type verdict struct {
+	obstacle
+	err error
+	// pass is set if that takes one of deadlineDrainsPerHour.
+	pass bool
 }
 
-// exceedsMaxUnavailable applies the limits on unavailable nodes. A node that is already unavailable needs no place under them.
-func (t *tally) exceedsMaxUnavailable(p policy.Policy, n need) string {
-	if !n.unavailable || t.unavailable[n.node] {
-		return ""
+func (t *tally) verdict(n need) verdict {
+	if t.policy.Paused {
+		return verdict{obstacle: obstacle{why: "the policy is paused"}}
 	}
-	others := len(t.counted)
-	if t.counted[n.node] {
-		others--
+	o := t.obstacle(n)
+	switch {
+	case o.why == "" && n.refusal == nil && !n.hurried:
+		return verdict{}
+	case t.hasPassFor(n):
+		return verdict{pass: true}
+	case !n.mayPass(t.policy):
+		return verdict{obstacle: o, err: n.refusal}
 	}
-	exceeds := func(name string, limit *policy.Limit) string {
-		if limit == nil || others < limit.Of(t.nodes) {
-			return ""
+	switch none := t.noPass(); {
+	case n.refusal != nil:
+		return verdict{err: halt.Failed(sluicev1.Reason_REASON_POLICY, "%v; %s", n.refusal, none)}
+	case o.why != "":
+		o.detail += "; " + none.String()
+		o.until, o.notBefore = wake.Earliest(o.until, none.until), false
+	}
+	return verdict{obstacle: o}
+}
+
+func (t *tally) hasPassFor(n need) bool {
+	return n.mayPass(t.policy) && t.countsErr == nil && t.passes.fits(n.uid)
+}
+
+func (t *tally) noPass() obstacle {
+	if t.countsErr != nil {
+		return t.noCounts("deadlineDrainsPerHour")
+	}
+	return t.usedUp("deadlineDrainsPerHour", t.passes)
+}
+
+// obstacle applies every limit but the pause.
+func (t *tally) obstacle(n need) obstacle {
+	if o := t.closed(n); o.why != "" {
+		o.final = n.poolLimit != nil
+		return o
+	}
+	// A pool's node waits for a slot first, since the limits may have changed by the time that it has one.
+	o := t.noRoom(n)
+	if o.why == "" || n.poolLimit != nil {
+		if slot := t.noSlot(n); slot.why != "" {
+			return slot
 		}
-		return fmt.Sprintf("%s is %d, and at least that many nodes are cordoned, not Ready or otherwise unavailable", name, limit.Of(t.nodes))
 	}
-	return cmp.Or(exceeds("max_unavailable", n.poolLimit), exceeds("the policy's maxUnavailable", p.MaxUnavailable))
+	if o.why != "" {
+		o.final = n.poolLimit != nil
+		return o
+	}
+	return t.noTurn(n)
+}
+
+// once words a rule's obstacle only once for all who meet it.
+func (t *tally) once(rule string, word func() obstacle) obstacle {
+	if _, worded := t.obstacles[rule]; !worded {
+		t.obstacles[rule] = word()
+	}
+	return t.obstacles[rule]
+}
+
+func (t *tally) closed(n need) obstacle {
+	if t.closure == nil || !n.starts {
+		return obstacle{}
+	}
+	return t.once(t.closure.GetRule(), func() obstacle {
+		why := fmt.Sprintf("the policy's %s let no disruptive action start", t.closure.GetRule())
+		if t.closure.GetOpenTime() == nil {
+			return obstacle{why: why + ", and no opening is ahead"}
+		}
+		opening := t.closure.GetOpenTime().AsTime()
+		return obstacle{why: why + " until " + t.policy.Calendar().Format(opening), until: opening, notBefore: true}
+	})
+}
+
+// noRoom applies the limits on how many nodes may be taken out, with those first that take longest to lift.
+func (t *tally) noRoom(n need) obstacle {
+	return cmp.Or(t.exceedsHourly(n), t.exceedsUnavailable(n), t.exceedsPending(n))
+}
+
+func (t *tally) exceedsHourly(n need) obstacle {
+	switch {
+	case !countsHourly(t.policy, n):
+		return obstacle{}
+	case t.countsErr != nil:
+		return t.noCounts("maxNodesPerHour")
+	case t.underWay[n.uid] || t.hourly.fits(n.uid):
+		return obstacle{}
+	}
+	return t.usedUp("maxNodesPerHour", t.hourly)
+}
+
+func (t *tally) usedUp(rule string, q quota) obstacle {
+	return t.once(rule, func() obstacle {
+		names, until := q.usedUp(t.now)
+		shown := until.Add(time.Minute - 1).Truncate(time.Minute)
+		return obstacle{
+			why:    fmt.Sprintf("the policy's %s is %d, and is used up", rule, q.limit),
+			detail: fmt.Sprintf(" until %s, by %s", t.policy.Calendar().Format(shown), some(names)),
+			until:  until,
+		}
+	})
+}
+
+func (t *tally) noCounts(rule string) obstacle {
+	return obstacle{why: fmt.Sprintf("the policy's %s cannot be counted", rule), detail: ": " + t.countsErr.Error(), until: t.now.Add(countsFreshFor)}
+}
+
+// exceedsUnavailable applies the limits on unavailable nodes. A node that is already unavailable needs no place under them.
+func (t *tally) exceedsUnavailable(n need) obstacle {
+	if !n.unavailable || t.unavailable[n.node] {
+		return obstacle{}
+	}
+	full := func(counted map[string]bool, limit int) bool {
+		return len(counted) > limit || len(counted) == limit && !counted[n.node]
+	}
+	exceeded := func(rule string, counted map[string]bool, limit int) obstacle {
+		return t.once(rule+strconv.Itoa(limit), func() obstacle {
+			return obstacle{
+				why:    fmt.Sprintf("%s is %d, and at least that many nodes are cordoned, not Ready or otherwise unavailable", rule, limit),
+				detail: ": " + some(slices.Collect(maps.Keys(counted))),
+			}
+		})
+	}
+	if limit := n.poolLimit; limit != nil && full(t.counted, limit.Of(t.nodes)) {
+		return exceeded("max_unavailable", t.counted, limit.Of(t.nodes))
+	}
+	if limit := t.policy.MaxUnavailable; limit != nil && full(t.counted, limit.Of(t.nodes)) {
+		return exceeded("the policy's maxUnavailable", t.counted, limit.Of(t.nodes))
+	}
+	for i, g := range t.groups {
+		rule := t.policy.Limits[i]
+		if limit := rule.MaxUnavailable.Of(len(g.members)); g.members[n.node] && full(g.counted, limit) {
+			return exceeded(fmt.Sprintf("in the policy's limits, maxUnavailable for %q", rule.Nodes), g.counted, limit)
+		}
+	}
+	return obstacle{}
+}
+
+// exceedsPending lets an action take over a drain that is running, which is no new drain.
+func (t *tally) exceedsPending(n need) obstacle {
+	switch {
+	case !countsPending(t.policy, n) || t.draining[n.node]:
+		return obstacle{}
+	case t.pendingErr != nil:
+		return obstacle{why: "the policy's maxPendingPods cannot be counted", detail: ": " + t.pendingErr.Error(), until: t.now.Add(countsFreshFor)}
+	case t.pending <= *t.policy.MaxPendingPods:
+		return obstacle{}
+	}
+	return t.once("maxPendingPods", func() obstacle {
+		return obstacle{
+			why:    fmt.Sprintf("the policy's maxPendingPods is %d, and more pods than that are unschedulable", *t.policy.MaxPendingPods),
+			detail: fmt.Sprintf(": %d now", t.pending),
+		}
+	})
+}
+
+func (t *tally) noSlot(n need) obstacle {
+	slots := t.policy.MaxConcurrentDrains.Of(t.nodes)
+	if !n.slot || t.draining[n.node] || len(t.draining) < slots {
+		return obstacle{}
+	}
+	return t.once("maxConcurrentDrains", func() obstacle {
+		return obstacle{
+			why:    fmt.Sprintf("the policy's maxConcurrentDrains is %d, and is used up", slots),
+			detail: " by " + some(slices.Collect(maps.Keys(t.draining))),
+		}
+	})
+}
+
+func (t *tally) noTurn(n need) obstacle {
+	// Evenly spaced, as Kubernetes paces its own, so that no minute holds more than the limit.
+	perMinute := t.policy.NoExecutePerZonePerMinute
+	nextTurn := t.lastTaint[n.zone].Add(time.Minute / time.Duration(max(perMinute, 1)))
+	if !n.turn || !t.tainting[n.zone] && !t.now.Before(nextTurn) {
+		return obstacle{}
+	}
+	return obstacle{until: nextTurn, why: fmt.Sprintf(
+		"the policy's noExecutePerZonePerMinute is %d, and it is not yet this node's turn in zone %q", perMinute, n.zone)}
+}
+
+// some lists a few of the names.
+func some(names []string) string {
+	const shown = 3
+	if slices.Sort(names); len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
 // countsNodes reports whether the need can be judged only with the cluster's nodes in view.
 func countsNodes(p policy.Policy, n need) bool {
-	return n.unavailable && (p.MaxUnavailable != nil || n.poolLimit != nil) || n.slot && p.MaxConcurrentDrains.Percent
+	return n.unavailable && (p.MaxUnavailable != nil || len(p.Limits) > 0 || n.poolLimit != nil) || n.slot && p.MaxConcurrentDrains.Percent
 }
 
-// nodeState is one node's part in the limits.
-type nodeState struct {
-	name, zone            string
-	uid, providerID       string
-	unavailable, cordoned bool
-	draining              bool
-	// tainted is when Sluice last added a NoExecute taint that the node still has.
-	tainted time.Time
+func countsHourly(p policy.Policy, n need) bool {
+	return p.MaxNodesPerHour > 0 && n.starts && n.uid != ""
 }
 
-func newNodeState(node *corev1.Node) (nodeState, bool) {
-	r := record.OfNode(node)
-	s := nodeState{name: node.Name, zone: model.Zone(node), unavailable: model.NodeUnavailable(node), draining: r.Draining}
-	s.uid, s.providerID, s.cordoned = string(node.UID), node.Spec.ProviderID, node.Spec.Unschedulable
-	for _, taint := range node.Spec.Taints {
-		if taint.TimeAdded != nil && slices.Contains(r.NoExecute, taint.Key) && taint.TimeAdded.After(s.tainted) {
-			s.tainted = taint.TimeAdded.Time
-		}
-	}
-	return s, true
-}
-
-// tally is what counts against the limits at one moment.
-type tally struct {
-	nodes int
-	// These hold node names. Counted is the unavailable ones, and those that have been promised a place.
-	unavailable, counted, draining map[string]bool
-	// lastTaint and tainting say when each zone last had a NoExecute taint, and whether one is being written.
-	lastTaint map[string]time.Time
-	tainting  map[string]bool
-}
-
-func (t *tally) add(n need) {
-	if n.unavailable {
-		t.counted[n.node] = true
-	}
-	if n.slot {
-		t.draining[n.node] = true
-	}
-	if n.turn {
-		t.tainting[n.zone] = true
-	}
-}
+func countsPending(p policy.Policy, n need) bool { return p.MaxPendingPods != nil && n.startsDrain }

@@ -22,6 +22,9 @@ const (
 	// Each round looks at every waiter, and every waiter causes a round. Pausing between rounds in
 	// proportion to the waiters keeps the cost linear.
 	pausePerWaiter = 20 * time.Microsecond
+	// Each waiter that is told news sends a status. If only the nodes behind its rule have changed, it hears of
+	// that after this long for each waiter in the queue, so all together send 5 such statuses a second at most.
+	retellPerWaiter = 200 * time.Millisecond
 )
 
 // Waiter is a request in the queue. Its fields are guarded by the gate's mutex.
@@ -32,16 +35,20 @@ type Waiter struct {
 	gate   *Gate
 	need   need
 	ticket *Ticket
-	why    string
-	err    error
-	gaveUp bool
+	// obstacle is the latest, and told the one that News was last raised for, at toldAt.
+	obstacle, told obstacle
+	toldAt         time.Time
+	err            error
+	gaveUp         bool
 }
 
-// Join queues a request. It gets a ticket once the limits allow it, first come, first served.
+// Join queues a request. It gets a ticket once the limits allow it, first come, first served, but for a drain
+// that may pass them.
 func (g *Gate) Join(ctx context.Context, r Request) *Waiter {
-	w := &Waiter{News: wake.New(), gate: g, need: r.need()}
-	if n, p := w.need, g.policy(); !n.unavailable && !n.slot && !n.turn && !p.Paused {
-		w.ticket = &Ticket{gate: g, need: n, limits: limitsOf(p)}
+	p := g.policy()
+	w := &Waiter{News: wake.New(), gate: g, need: r.need(p)}
+	if w.need.free() && !p.Paused {
+		w.ticket = &Ticket{gate: g, need: w.need, limits: limitsOf(p)}
 		w.News.Raise()
 		return w
 	}
@@ -62,7 +69,14 @@ func (g *Gate) Join(ctx context.Context, r Request) *Waiter {
 func (w *Waiter) Result() (ticket *Ticket, why string, err error) {
 	w.gate.mu.Lock()
 	defer w.gate.mu.Unlock()
-	return w.ticket, w.why, w.err
+	return w.ticket, w.obstacle.String(), w.err
+}
+
+// WaitsPast reports whether the wait is known to last beyond that time.
+func (w *Waiter) WaitsPast(t time.Time) bool {
+	w.gate.mu.Lock()
+	defer w.gate.mu.Unlock()
+	return w.obstacle.notBefore && w.obstacle.until.After(t)
 }
 
 // GiveUp leaves the queue, and releases a ticket that came too late.
@@ -104,6 +118,7 @@ func (l *admissionLoop) run(ctx context.Context) {
 	defer g.nodes.Listen(l.notified)()
 	ticks := time.Tick(policyCheck)
 	var next time.Time
+	followsPods := false
 	for judged := g.policy(); ; {
 		select {
 		case <-ctx.Done():
@@ -114,7 +129,10 @@ func (l *admissionLoop) run(ctx context.Context) {
 				continue
 			}
 		}
-		judged = g.policy()
+		if judged = g.policy(); judged.MaxPendingPods != nil && !followsPods {
+			followsPods = true
+			context.AfterFunc(ctx, g.unscheduled.Listen(l.notified))
+		}
 		g.mu.Lock()
 		waiters := slices.Clone(g.queue)
 		g.mu.Unlock()
@@ -126,41 +144,32 @@ func (l *admissionLoop) run(ctx context.Context) {
 // round judges the waiters in order. It returns when to do so again if nothing else happens.
 func (l *admissionLoop) round(ctx context.Context, waiters []*Waiter) (next time.Time) {
 	g, p := l.gate, l.gate.policy()
-	countNodes := false
 	needs := make([]need, len(waiters))
 	for i, w := range waiters {
 		needs[i] = w.need
-		countNodes = countNodes || countsNodes(p, w.need) && !p.Paused
 	}
+	retell := time.Duration(len(waiters)) * retellPerWaiter
 
 	next = time.Now().Add(listTimeout)
-	err := g.judge(ctx, g.api.WithRetryTimeout(listTimeout), countNodes, func(t *tally) {
-		now := time.Now()
+	err := g.judge(ctx, g.api.WithRetryTimeout(listTimeout), p, needs, func(t *tally) {
 		for _, w := range waiters {
-			if w.done() {
-				continue
+			if !w.done() && !p.Paused && t.hasPassFor(w.need) {
+				w.settle(t, retell)
 			}
-			o := t.obstacle(p, w.need, now)
-			var err error
-			switch {
-			case o.why == "":
-				w.ticket = g.issue(t, w.need, p)
-			case o.final:
-				err = halt.Skipped(sluicev1.Reason_REASON_NO_ROOM, "%s", o.why)
-				delete(t.counted, w.need.node) // The place that it was promised is for the next.
-			case o.until.After(now):
-				next = wake.Earliest(next, o.until)
+		}
+		for _, w := range waiters {
+			if !w.done() {
+				next = wake.Earliest(next, w.settle(t, retell))
 			}
-			w.tell(o.why, err)
 		}
 		g.dequeue()
-	}, needs...)
+	})
 	if err == nil || ctx.Err() != nil {
 		return next
 	}
 
 	// A missing right is final. An outage is not: without the nodes nothing is admitted, for now.
-	why := "the nodes cannot be counted: " + err.Error()
+	outage := obstacle{why: "the nodes cannot be counted", detail: ": " + err.Error()}
 	if !kube.Is(err, model.Forbidden) {
 		err = nil
 	}
@@ -168,20 +177,53 @@ func (l *admissionLoop) round(ctx context.Context, waiters []*Waiter) (next time
 	defer g.mu.Unlock()
 	for _, w := range waiters {
 		if !w.done() {
-			w.tell(why, err)
+			w.tell(outage, err, retell)
 		}
 	}
 	g.dequeue()
 	return time.Now()
 }
 
+// settle gives the waiter its verdict. It returns when to judge it again, or zero if only a change can help.
+func (w *Waiter) settle(t *tally, retell time.Duration) (next time.Time) {
+	v := t.verdict(w.need)
+	switch {
+	case v.err != nil:
+	case v.why == "":
+		w.ticket = w.gate.issue(t, w.need, v.pass)
+	case v.final:
+		v.err = halt.Skipped(sluicev1.Reason_REASON_NO_ROOM, "%s", v.obstacle)
+		t.withdraw(w.need)
+	case v.until.After(t.now):
+		next = v.until
+	}
+	return wake.Earliest(next, w.tell(v.obstacle, v.err, retell))
+}
+
 // done needs g.mu. A loop that is ending can judge once more, beside its successor, and must not give a
 // waiter a second ticket.
 func (w *Waiter) done() bool { return w.gaveUp || w.ticket != nil || w.err != nil }
 
-func (w *Waiter) tell(why string, err error) {
-	if w.ticket != nil || err != nil || why != w.why {
-		w.why, w.err = why, err
-		w.News.Raise()
+// tell returns when there will be more to tell, or zero.
+func (w *Waiter) tell(o obstacle, err error, retell time.Duration) (next time.Time) {
+	now, deadline := time.Now(), w.need.deadline
+	if w.ticket == nil && err == nil && !deadline.IsZero() && !now.Before(deadline) {
+		message := "the policy's limits did not let it start before its deadline: " + o.String()
+		err = &halt.Error{State: sluicev1.State_STATE_EXPIRED, Reason: sluicev1.Reason_REASON_NO_ROOM, Message: message}
+		if w.need.resumed { // Expired would say that nothing was done.
+			err = halt.Failed(sluicev1.Reason_REASON_DEADLINE, "the drain was interrupted, and could not go on before its deadline: %s", o)
+		}
 	}
+	w.obstacle, w.err = o, err
+	if !w.done() && o.why == w.told.why {
+		if o.detail == w.told.detail {
+			return deadline
+		}
+		if due := w.toldAt.Add(retell); now.Before(due) {
+			return wake.Earliest(deadline, due)
+		}
+	}
+	w.told, w.toldAt = o, now
+	w.News.Raise()
+	return deadline
 }

@@ -3,6 +3,7 @@ package gate
 import (
 	"testing"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
@@ -15,7 +16,7 @@ func TestAWaiterThatTwoLoopsJudgeGetsOneTicket(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	g := New(api, policy.Default)
+	g := New(api, policy.Default, types.NamespacedName{}, nil)
 	w := &Waiter{News: wake.New(), gate: g, need: need{node: "a", unavailable: true}}
 	g.queue = []*Waiter{w}
 

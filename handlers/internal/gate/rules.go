@@ -23,7 +23,8 @@ import (
 // Request is what an action is about to do. The rules look at effects and not only at kinds, so that no
 // action is a way round another's limit.
 type Request struct {
-	Kind string
+	// Action is the action's id, by which the node's record may show that it has already started.
+	Action, Kind string
 	// Node is nil for a pool as a whole. Pods are those on it, where they matter.
 	Node *corev1.Node
 	Pods []*model.Pod
@@ -45,6 +46,10 @@ type Request struct {
 	// PoolLimit is set for a node of a pool. If max_unavailable is used up by the time that it may start, it is
 	// skipped and does not wait.
 	PoolLimit *policy.Limit
+
+	// Ticket and DryRun are for Narrow: the drain's ticket, or that it would only have one.
+	Ticket *Ticket
+	DryRun bool
 }
 
 // AffectsPods reports whether Check needs the request's Pods.
@@ -54,7 +59,7 @@ func (r Request) AffectsPods() bool {
 
 // OnlyEvicts reports whether the request starts with evictions alone, which the policy allows for any pod.
 func (r Request) OnlyEvicts() bool {
-	return r.Drain != nil && !r.Drain.SkipEviction && r.Drain.MaxGrace == 0 && !r.Kills
+	return r.Drain != nil && !r.Drain.SkipEviction && r.Drain.MaxGrace == 0 && !r.Kills && !r.hasDeadline()
 }
 
 func (r Request) outOfService() bool {
@@ -65,25 +70,23 @@ func (r Request) noExecute() []corev1.Taint {
 	return slices.DeleteFunc(slices.Clone(r.Taints), func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectNoExecute })
 }
 
-// Check returns the error that fails a forbidden action, naming the rule.
-func (g *Gate) Check(r Request) error {
-	p := g.policy()
-	return cmp.Or(checkKinds(p, r), checkNode(p, r), checkDrain(p, r), checkKills(p, r), checkOutOfService(p, r), checkNoExecute(p, r), checkLabels(p, r))
+// tainted returns the pods that Kubernetes deletes for the new NoExecute taints.
+func (r Request) tainted() []*model.Pod {
+	taints := r.noExecute()
+	return model.Where(r.Pods, func(pod *model.Pod) bool {
+		return !pod.Finished && !pod.Mirror && slices.ContainsFunc(taints, func(t corev1.Taint) bool { return !pod.Tolerates(t) })
+	})
 }
 
-// Narrow fits a running drain's options to the policy as it is now. A drain that could not start now goes
-// on evicting, which PDBs keep safe, but loses its fallback.
-func (g *Gate) Narrow(r Request) plan.Options {
-	p, o := g.policy(), *r.Drain
-	o.Fallback = min(o.Fallback, p.MaxFallback)
-	if p.Paused || model.NodeOptOut(r.Node) != "" || cmp.Or(checkKinds(p, r), checkNode(p, r)) != nil {
-		o.Fallback = sluicev1.Fallback_FALLBACK_NONE
+// Check returns the error that fails a forbidden action, naming the rule. It lets through a drain that a pass
+// would allow, and Join refuses that if none is left.
+func (g *Gate) Check(r Request) error {
+	p, drain := g.policy(), checkDrain
+	if r.mayPass(p) {
+		drain = checkPassingDrain
 	}
-	o.EvictOnly, o.MinEviction = p.ProtectedNamespaces, p.MinEvictionTimeout
-	if p.MaxFallback < sluicev1.Fallback_FALLBACK_FORCE_DELETE {
-		o.MaxGrace = 0
-	}
-	return o
+	return cmp.Or(checkKinds(p, r), checkNode(p, r), drain(r.forNode(p), r), checkKills(r.forNode(p), r),
+		checkOutOfService(p, r), checkNoExecute(p, r), checkLabels(p, r))
 }
 
 func forbidden(rule, format string, args ...any) error {
@@ -116,13 +119,21 @@ func checkNode(p policy.Policy, r Request) error {
 }
 
 func checkDrain(p policy.Policy, r Request) error {
-	d := r.Drain
-	if d == nil {
+	if r.Drain == nil {
 		return nil
 	}
-	if err := cmp.Or(checkFallback(p, d.Fallback, "the drain's fallback"), checkTimeout(p, d.EvictionTimeout, "the drain")); err != nil {
-		return err
+	return cmp.Or(checkDrainFallback(p, r.Drain), checkDrainPods(p, r), checkDeadline(p, r))
+}
+
+func checkDrainFallback(p policy.Policy, d *plan.Options) error {
+	if !d.Deadline.IsZero() && d.Fallback <= sluicev1.Fallback_FALLBACK_NONE {
+		return nil // Only the deadline ends its evictions.
 	}
+	return cmp.Or(checkFallback(p, d.Fallback, "the drain's fallback"), checkTimeout(p, d.EvictionTimeout, "the drain"))
+}
+
+func checkDrainPods(p policy.Policy, r Request) error {
+	d := r.Drain
 	removed := model.Where(r.Pods, d.Stops)
 	if d.SkipEviction {
 		if err := checkNamespaces(p, removed, "skip_eviction would delete"); err != nil {
@@ -171,19 +182,15 @@ func checkOutOfService(p policy.Policy, r Request) error {
 }
 
 func checkNoExecute(p policy.Policy, r Request) error {
-	taints := r.noExecute()
-	if len(taints) == 0 {
+	if len(r.noExecute()) == 0 {
 		return nil
 	}
 	if p.NoExecutePerZonePerMinute == 0 && !r.Swap {
 		return forbidden("noExecutePerZonePerMinute", "it is 0")
 	}
-	victims := model.Where(r.Pods, func(pod *model.Pod) bool {
-		return !pod.Finished && !pod.Mirror && slices.ContainsFunc(taints, func(t corev1.Taint) bool { return !pod.Tolerates(t) })
-	})
 	return cmp.Or(
 		checkFallback(p, sluicev1.Fallback_FALLBACK_DELETE, "a NoExecute taint"),
-		checkVictims(p, victims, "a NoExecute taint"),
+		checkVictims(p, r.tainted(), "a NoExecute taint"),
 	)
 }
 
@@ -224,23 +231,4 @@ func checkNamespaces(p policy.Policy, pods []*model.Pod, what string) error {
 func (g *Gate) Deletable(pods []*model.Pod) []*model.Pod {
 	protected := g.policy().ProtectedNamespaces
 	return model.Where(pods, func(pod *model.Pod) bool { return !slices.Contains(protected, pod.Namespace) })
-}
-
-// need is what a request takes from the policy's limits.
-type need struct {
-	node, zone string
-	// unavailable is a place under maxUnavailable, slot one of maxConcurrentDrains, and turn the zone's next NoExecute taint.
-	unavailable, slot, turn bool
-	poolLimit               *policy.Limit
-}
-
-func (r Request) need() need {
-	if r.Node == nil {
-		return need{}
-	}
-	paced := len(r.noExecute()) > 0 && !r.Swap
-	return need{
-		node: r.Node.Name, zone: model.Zone(r.Node),
-		unavailable: r.Cordons || paced, slot: r.Drain != nil, turn: paced, poolLimit: r.PoolLimit,
-	}
 }

@@ -63,10 +63,20 @@ var (
 	optionalRights = []Right{listClaims, listVolumes, listStorageClasses, listCSINodes, listQuotas, listNamespaces, listReplicaSets, listDeployments, listJobs}
 )
 
+// These are for one ConfigMap in the agent's own namespace, and only a policy with an hourly limit uses them.
+var (
+	getConfigMap    = Right{"get", "", "configmaps", "", byDefault}
+	createConfigMap = Right{"create", "", "configmaps", "", byDefault}
+	patchConfigMap  = Right{"patch", "", "configmaps", "", byDefault}
+)
+
+// CountsRights lists what a Client can ask about the ConfigMap of hourly counts.
+func CountsRights() []Right { return []Right{getConfigMap, createConfigMap, patchConfigMap} }
+
 // Optional reports whether the handlers carry on without the right. A refusal of it is not retried.
 func (r Right) Optional() bool { return slices.Contains(optionalRights, r) }
 
-// Rights lists all that a Client can ask of the API server.
+// Rights lists all else that a Client can ask of the API server.
 func Rights() []Right {
 	return append([]Right{
 		getNodes, listNodes, watchNodes, patchNodes, deleteNodes,

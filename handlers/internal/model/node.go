@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,13 +13,24 @@ import (
 )
 
 // ReadyStatus is the status of the node's Ready condition. A node without one is Unknown.
-func ReadyStatus(node *corev1.Node) corev1.ConditionStatus {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.Status
+func ReadyStatus(node *corev1.Node) corev1.ConditionStatus { return readyCondition(node).Status }
+
+// readyCondition has only the status, and since when it has held.
+func readyCondition(node *corev1.Node) corev1.NodeCondition {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return corev1.NodeCondition{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}
 		}
 	}
-	return corev1.ConditionUnknown
+	return corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}
+}
+
+// SilentFor is for how long the node's Ready condition has been Unknown. It is zero if the condition does not say.
+func SilentFor(node *corev1.Node, now time.Time) time.Duration {
+	if c := readyCondition(node); c.Status == corev1.ConditionUnknown && !c.LastTransitionTime.IsZero() {
+		return now.Sub(c.LastTransitionTime.Time)
+	}
+	return 0
 }
 
 // UninitializedTaint is on a new node until its cloud provider's controller has seen to it.
@@ -90,7 +102,7 @@ func TrimNode(node *corev1.Node) *corev1.Node {
 		},
 		Spec: corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Unschedulable: node.Spec.Unschedulable, Taints: node.Spec.Taints},
 		Status: corev1.NodeStatus{
-			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ReadyStatus(node)}},
+			Conditions: []corev1.NodeCondition{readyCondition(node)},
 			NodeInfo:   corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KubeletVersion: node.Status.NodeInfo.KubeletVersion},
 		},
 	}

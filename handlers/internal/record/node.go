@@ -1,6 +1,6 @@
 // Package record is what Sluice stores in the cluster: one annotation on a node that it has changed,
-// and one on a pod that it has detached from its ReplicaSet. They let any later agent resume or undo
-// the work, so every release must read what earlier ones wrote.
+// one on a pod that it has detached from its ReplicaSet, and the policy's hourly counts. They let any
+// later agent resume or undo the work, so every release must read what earlier ones wrote.
 package record
 
 import (
@@ -28,6 +28,8 @@ type Node struct {
 	// Action and Started are the latest drain or delete and the start of its clock.
 	Action  string    `json:"action,omitempty"`
 	Started time.Time `json:"started,omitzero"`
+	// Deletes is set if that action is a delete, which may then go on when the policy's window has closed.
+	Deletes bool `json:"deletes,omitempty"`
 	// Draining is set until that drain ends, so that a successor counts it before it is redelivered.
 	Draining bool `json:"draining,omitempty"`
 	// Heartbeat changes now and then while a replace-first drain runs, so that an agent can tell a drain

@@ -89,7 +89,7 @@ func (p *Planner) plan(ctx context.Context, nodes []*snapshot.Node, imagined []p
 		part := &Part{}
 		if leaving.options, part.status, part.Err = p.Admit(node.Node, leaving.pods); part.Err == nil {
 			job.leaving, job.isLeaving[node.Name], pods = append(job.leaving, leaving), true, append(pods, node.Pods...)
-			result.Cordons += available([]*snapshot.Node{node})
+			result.Drained = append(result.Drained, node)
 		}
 		result.Parts[node.Name] = part
 	}

@@ -25,8 +25,8 @@ const (
 type Plan struct {
 	// Parts has one for each node, by name.
 	Parts map[string]*Part
-	// Cordons counts the nodes that are available now, and would not be.
-	Cordons  int
+	// Drained are the nodes whose drains would start.
+	Drained  []*snapshot.Node
 	readTime time.Time
 }
 

@@ -20,18 +20,32 @@ const maxMessage = 300
 // Unscheduled is the one watch, for all drains, on the pods that the scheduler has found no node for.
 type Unscheduled = kube.SharedWatch[*corev1.Pod, pendingPod]
 
-type pendingPod struct{ name, message string }
+type pendingPod struct {
+	name, message string
+	// gated is set if the scheduler has not been let try it yet.
+	gated bool
+}
 
 // NewUnscheduled makes no request.
 func NewUnscheduled(api *kube.Client) *Unscheduled {
 	return kube.NewSharedWatch(api.UnscheduledPods(), func(pod *corev1.Pod) (pendingPod, bool) {
 		for _, c := range pod.Status.Conditions {
 			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && pod.DeletionTimestamp == nil {
-				return pendingPod{pod.Namespace + "/" + pod.Name, spec.Clip(c.Message, maxMessage)}, true
+				return pendingPod{pod.Namespace + "/" + pod.Name, spec.Clip(c.Message, maxMessage), c.Reason == corev1.PodReasonSchedulingGated}, true
 			}
 		}
 		return pendingPod{}, false
 	})
+}
+
+// CountUnschedulable counts the pods that the scheduler has tried in vain to place.
+func CountUnschedulable(ctx context.Context, api *kube.Client, watch *Unscheduled) (int, error) {
+	defer watch.Hold()()
+	cache, err := watch.OpenCurrent(ctx, api)
+	if err != nil {
+		return 0, err
+	}
+	return len(cache.Where(func(pod pendingPod) bool { return !pod.gated })), nil
 }
 
 // followUnscheduled opens the watch in the background, since no eviction has to wait for it.

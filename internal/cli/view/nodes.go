@@ -97,23 +97,42 @@ func removableSummary(page *sluicev1.NodePage, width int) string {
 
 // Limits says what the policy allows, if it sets any limit and Nodes has not said so.
 func Limits(page *sluicev1.NodePage) string {
-	if a := page.GetAllowance(); judged(page) || a == nil || !a.GetPaused() && a.NodesLeft == nil {
+	if a := page.GetAllowance(); judged(page) || a == nil || !a.GetPaused() && a.NodesLeft == nil && a.GetCloseTime() == nil && a.DeadlineDrainsLeft == nil {
 		return ""
 	}
 	return "Policy: " + allowance(page.GetAllowance())
 }
 
 func allowance(a *sluicev1.Allowance) string {
-	switch unavailable := fmt.Sprintf("%d unavailable now", a.GetUnavailableNodes()); {
-	case a == nil:
+	if a == nil {
 		return ""
-	case a.GetPaused():
-		return "paused, so no action starts; " + unavailable
-	case a.NodesLeft == nil:
-		return "no limit on unavailable nodes; " + unavailable
-	default:
-		return fmt.Sprintf("maxUnavailable lets %d more be taken out; %s", a.GetNodesLeft(), unavailable)
 	}
+	const moment = "Mon 2006-01-02 15:04 MST"
+	var parts []string
+	if a.GetPaused() {
+		parts = append(parts, "paused, so no action starts")
+	}
+	switch closure, rule := a.GetClosure(), cmp.Or(a.GetLimitingRule(), "maxUnavailable"); {
+	case closure.GetOpenTime() != nil:
+		parts = append(parts, fmt.Sprintf("closed by its %s until %s", closure.GetRule(), closure.GetOpenTime().AsTime().Local().Format(moment)))
+	case closure != nil:
+		parts = append(parts, fmt.Sprintf("closed by its %s, with no opening ahead", closure.GetRule()))
+	case a.GetPaused():
+	case a.NodesLeft == nil:
+		parts = append(parts, "no limit on unavailable nodes")
+	case rule == "limits":
+		parts = append(parts, fmt.Sprintf("its limits let %d more be taken out", a.GetNodesLeft()))
+	default:
+		parts = append(parts, fmt.Sprintf("%s lets %d more be taken out", rule, a.GetNodesLeft()))
+	}
+	parts = append(parts, fmt.Sprintf("%d unavailable now", a.GetUnavailableNodes()))
+	if a.GetCloseTime() != nil && !a.GetPaused() {
+		parts = append(parts, "open until "+a.GetCloseTime().AsTime().Local().Format(moment))
+	}
+	if a.DeadlineDrainsLeft != nil && !a.GetPaused() {
+		parts = append(parts, fmt.Sprintf("deadlineDrainsPerHour lets %d more pass", a.GetDeadlineDrainsLeft()))
+	}
+	return strings.Join(parts, "; ")
 }
 
 // fields are lines of a name and a text, which wraps to the width unless that is zero.

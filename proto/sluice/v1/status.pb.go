@@ -1466,7 +1466,7 @@ type Allowance struct {
 	Paused bool `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
 	// How many nodes of the cluster are cordoned, not Ready or otherwise unavailable.
 	UnavailableNodes int32 `protobuf:"varint,2,opt,name=unavailable_nodes,json=unavailableNodes,proto3" json:"unavailable_nodes,omitempty"`
-	// How many more may be taken out. Unset: there is no limit.
+	// How many more may be taken out now, under all of the policy's windows and limits. Unset: there is no limit.
 	NodesLeft *int32 `protobuf:"varint,3,opt,name=nodes_left,json=nodesLeft,proto3,oneof" json:"nodes_left,omitempty"`
 	// Set while the policy's windows or freezes let no disruptive action start.
 	Closure *Closure `protobuf:"bytes,4,opt,name=closure,proto3" json:"closure,omitempty"`
@@ -1474,8 +1474,10 @@ type Allowance struct {
 	CloseTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=close_time,json=closeTime,proto3" json:"close_time,omitempty"`
 	// How many more drains with a deadline may pass the policy's limits now. Unset: deadlineDrainsPerHour is not set.
 	DeadlineDrainsLeft *int32 `protobuf:"varint,6,opt,name=deadline_drains_left,json=deadlineDrainsLeft,proto3,oneof" json:"deadline_drains_left,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The policy's key that sets nodes_left. Empty, from an older agent: maxUnavailable.
+	LimitingRule  string `protobuf:"bytes,7,opt,name=limiting_rule,json=limitingRule,proto3" json:"limiting_rule,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Allowance) Reset() {
@@ -1548,6 +1550,13 @@ func (x *Allowance) GetDeadlineDrainsLeft() int32 {
 		return *x.DeadlineDrainsLeft
 	}
 	return 0
+}
+
+func (x *Allowance) GetLimitingRule() string {
+	if x != nil {
+		return x.LimitingRule
+	}
+	return ""
 }
 
 // A time in which a cluster's policy lets no disruptive action start.
@@ -2114,7 +2123,7 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\tremovable\x18\x01 \x01(\bR\tremovable\x12)\n" +
 	"\x06reason\x18\x02 \x01(\x0e2\x11.sluice.v1.ReasonR\x06reason\x12\x18\n" +
 	"\ablocker\x18\x03 \x01(\tR\ablocker\x12\x16\n" +
-	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\xbc\x02\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\xe1\x02\n" +
 	"\tAllowance\x12\x16\n" +
 	"\x06paused\x18\x01 \x01(\bR\x06paused\x12+\n" +
 	"\x11unavailable_nodes\x18\x02 \x01(\x05R\x10unavailableNodes\x12\"\n" +
@@ -2123,7 +2132,8 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\aclosure\x18\x04 \x01(\v2\x12.sluice.v1.ClosureR\aclosure\x129\n" +
 	"\n" +
 	"close_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tcloseTime\x125\n" +
-	"\x14deadline_drains_left\x18\x06 \x01(\x05H\x01R\x12deadlineDrainsLeft\x88\x01\x01B\r\n" +
+	"\x14deadline_drains_left\x18\x06 \x01(\x05H\x01R\x12deadlineDrainsLeft\x88\x01\x01\x12#\n" +
+	"\rlimiting_rule\x18\a \x01(\tR\flimitingRuleB\r\n" +
 	"\v_nodes_leftB\x17\n" +
 	"\x15_deadline_drains_left\"V\n" +
 	"\aClosure\x12\x12\n" +

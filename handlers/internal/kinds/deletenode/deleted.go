@@ -87,7 +87,7 @@ func awaitGone(ctx context.Context, a *action.Attempt, timeout time.Duration) er
 // at what is left.
 func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model.Pod) (check report.PowerOffCheck) {
 	// After a restart these pods were not checked before the delete, so they are checked here.
-	kills := h.GetAllowRunningPods() && a.Gate.Check(gate.Request{Kind: a.Kind, Pods: pods, Kills: true}) == nil
+	kills := h.GetAllowRunningPods() && a.Gate.Check(gate.Request{Kind: a.Kind, Node: a.Node, Pods: pods, Kills: true}) == nil
 	doomed := model.Where(a.Gate.Deletable(pods), func(pod *model.Pod) bool { return kills || !pod.Workload() })
 
 	var volumesErr error

@@ -90,7 +90,7 @@ func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, 
 		return outcome, err
 	}
 	narrowed := func(node *corev1.Node) plan.Options {
-		now := a.Gate.Narrow(gate.Request{Kind: a.Kind, Node: node, Drain: &options})
+		now := a.Gate.Narrow(gate.Request{Kind: a.Kind, Node: node, Drain: &options, Ticket: a.Ticket, DryRun: a.DryRun})
 		if now.Fallback < options.Fallback {
 			a.Warn("the policy, or the node's opt-out, has been holding back the fallback")
 		}

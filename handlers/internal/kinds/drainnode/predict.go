@@ -29,7 +29,7 @@ func (h Handler) Planner(a *action.Attempt, kind string, cluster *snapshot.Clust
 		if record.OfNode(node).TooNew() {
 			return options, nil, &record.TooNewError{Key: record.NodeKey, Object: "node " + node.Name}
 		}
-		request := gate.Request{Kind: kind, Node: node, Pods: pods, Drain: &options, Kills: h.Kills}
+		request := gate.Request{Kind: kind, Node: node, Pods: pods, Drain: &options, Kills: h.Kills, DryRun: true}
 		if err = cmp.Or(a.Gate.Check(request), optedOut(node, false), model.CheckRecords(pods...)); err == nil {
 			status, err = survey(options, pods)
 		}
@@ -51,7 +51,7 @@ func (h Handler) predict(ctx context.Context, a *action.Attempt) (staying []*mod
 			return err
 		}
 		if len(result.Parts) > 1 {
-			WarnOfLimit(a, cluster, result)
+			h.WarnOfLimits(ctx, a, cluster, result)
 		}
 		part := result.Parts[own.Name]
 		a.Progress, staying = part.Status(), part.Staying
@@ -81,11 +81,4 @@ func (h Handler) planTogether(ctx context.Context, a *action.Attempt, cluster *s
 	}
 	key := fmt.Sprintf("plan %s %t %x %s", a.Kind, h.Kills, options, slices.Compact(names))
 	return snapshot.Derive(ctx, cluster, key, func() (*removal.Plan, error) { return planner.Plan(ctx, nodes) })
-}
-
-// WarnOfLimit says so if the policy's maxUnavailable would not let all of a plan's drains start.
-func WarnOfLimit(a *action.Attempt, cluster *snapshot.Cluster, result *removal.Plan) {
-	if left := a.Gate.Allowance(cluster).NodesLeft; left != nil && result.Cordons > int(*left) {
-		a.Warn("the policy's maxUnavailable lets only %d of these %d nodes be taken out now, and the drains of the others would wait", *left, result.Cordons)
-	}
 }

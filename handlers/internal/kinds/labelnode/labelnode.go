@@ -41,8 +41,8 @@ func (h handler) label(ctx, lease context.Context, a *action.Attempt) error {
 	}
 	keys := slices.Concat(slices.Sorted(maps.Keys(h.GetSet())), h.GetRemove())
 	_, err := a.Admit(ctx, a.API, action.Intent{
-		Request: func() gate.Request { return gate.Request{Labels: keys} },
-		Vet:     func([]*model.Pod) error { return h.vet(ctx, a) },
+		Request:    func() gate.Request { return gate.Request{Labels: keys} },
+		Deselected: func() ([]*model.Pod, error) { return h.deselected(ctx, a) },
 	})
 	if err != nil {
 		return err
@@ -83,12 +83,12 @@ func (h handler) apply(node *corev1.Node) (changes []string) {
 	return changes
 }
 
-// vet looks for pods that select the node by a label that changes. The DaemonSet controller deletes its
+// deselected looks for pods that select the node by a label that changes. The DaemonSet controller deletes its
 // pods for that, without an eviction, so a label could otherwise get round the policy.
-func (h handler) vet(ctx context.Context, a *action.Attempt) error {
+func (h handler) deselected(ctx context.Context, a *action.Attempt) ([]*model.Pod, error) {
 	after := a.Node.DeepCopy()
 	if len(h.apply(after)) == 0 {
-		return nil
+		return nil, nil
 	}
 	deselected, err := kube.List(ctx, a.API, a.API.PodsOn(a.Node.Name), func(pod *corev1.Pod) (*model.Pod, bool) {
 		// A DaemonSet's affinity is replaced in its pods by one that names the node, so only its nodeSelector shows.
@@ -99,11 +99,11 @@ func (h handler) vet(ctx context.Context, a *action.Attempt) error {
 		return digest, keep && matched && !matches && !digest.Finished
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	daemons := model.Where(deselected, (*model.Pod).OfDaemonSet)
 	if err := a.Gate.Check(gate.Request{Kind: a.Kind, Node: a.Node, Deselected: daemons}); err != nil {
-		return err
+		return nil, err
 	}
 	if len(daemons) > 0 {
 		a.Warn("their DaemonSets no longer select the node, and delete these pods: %s", report.Names(daemons))
@@ -111,5 +111,5 @@ func (h handler) vet(ctx context.Context, a *action.Attempt) error {
 	if others := model.Where(deselected, func(pod *model.Pod) bool { return !pod.OfDaemonSet() }); len(others) > 0 {
 		a.Warn("these pods no longer select the node, and a kubelet that restarts may stop them: %s", report.Names(others))
 	}
-	return nil
+	return daemons, nil
 }

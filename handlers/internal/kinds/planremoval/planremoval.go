@@ -47,10 +47,10 @@ func (h handler) plan(ctx context.Context, a *action.Attempt, cluster *snapshot.
 	if err != nil {
 		return err
 	}
-	if a.Gate.Allowance(cluster).GetPaused() {
+	if a.Gate.Paused() {
 		a.Warn("the drains would first wait, because the policy is paused")
 	}
-	drainnode.WarnOfLimit(a, cluster, result)
+	drainnode.Handler{Spec: h.GetDrain()}.WarnOfLimits(ctx, a, cluster, result)
 	a.Progress = describe(cluster, result, missing)
 	return conclude(a.Progress)
 }
