@@ -1,0 +1,205 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/base/spec"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	// TaintKey is that of the PreferNoSchedule taint on the nodes that a rollout has yet to do. Its value is the rollout's id.
+	TaintKey = "sluice/rollout"
+
+	maxDrainIDs, maxWorkloads = 5, 500
+)
+
+// result is how an action ended.
+type result struct {
+	*sluicev1.Action
+	// withdrawn is set if it ended because the rollout canceled it.
+	withdrawn bool
+}
+
+func (r result) succeeded() bool { return r.GetStatus().GetState() == sluicev1.State_STATE_SUCCEEDED }
+
+func (r result) foundNoNode() bool {
+	reason := r.GetStatus().GetReason()
+	return reason == sluicev1.Reason_REASON_NODE_NOT_FOUND || reason == sluicev1.Reason_REASON_NODE_REPLACED
+}
+
+func (r result) String() string {
+	state := strings.ToLower(strings.TrimPrefix(r.GetStatus().GetState().String(), "STATE_"))
+	return fmt.Sprintf("its %s (action %.8s) ended as %s: %s", spec.Kind(r.GetSpec()), r.GetId(), state, r.GetStatus().GetMessage())
+}
+
+// act asks for an action on the node unless it has one, and returns its result once it has ended.
+func (p *pass) act(n *sluicev1.RolloutNode, s *sluicev1.ActionSpec) (_ result, over bool) {
+	if n.GetAction() == nil {
+		if s.NodeName, s.Note = n.GetName(), "rollout "+p.GetId(); !spec.ReadOnly(s) {
+			s.NodeUid = n.GetUid()
+		}
+		n.ActionCount++
+		n.Action = &sluicev1.RolloutAction{RequestId: fmt.Sprintf("rollout/%s/%d/%d", p.GetId(), n.GetPosition(), n.GetActionCount()), Spec: s}
+	}
+	action := p.seen.Actions[n.GetAction().GetRequestId()]
+	if !spec.Final(action.GetStatus().GetState()) {
+		if action != nil {
+			n.Action.Id, n.Message = action.GetId(), clip(action.GetStatus().GetMessage())
+		}
+		return result{}, false
+	}
+	withdrawn := n.GetAction().GetCancel() && action.GetStatus().GetState() == sluicev1.State_STATE_CANCELED
+	n.Action, n.Message = nil, ""
+	return result{action, withdrawn}, true
+}
+
+func (p *pass) changeTaint(n *sluicev1.RolloutNode) {
+	taints, change := []*sluicev1.Taint{{Key: TaintKey, Value: p.GetId(), Effect: "PreferNoSchedule"}}, &sluicev1.TaintNode{}
+	adds := n.GetStage() == tainting
+	if n.Tainted = true; adds {
+		change.Add = taints
+	} else {
+		change.Remove = taints
+	}
+	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: change}})
+	switch {
+	case !over:
+	case r.succeeded() || r.foundNoNode():
+		n.Tainted = adds
+		p.proceed(n)
+	default:
+		// A taint that never started is not there, and a stopping rollout tries to remove one only once.
+		n.Tainted = adds && r.GetStartTime() != nil || !adds && p.GetState() != stopping
+		p.fail(n, "%s", r)
+	}
+}
+
+func (p *pass) drain(n *sluicev1.RolloutNode) {
+	closed := p.closed()
+	switch action := p.seen.Actions[n.GetAction().GetRequestId()]; {
+	case n.GetAction() == nil && closed != "" && !n.GetSurge():
+		p.enter(n, waiting)
+		return
+	case n.GetAction() == nil && closed != "":
+		n.Message = "waiting, because " + closed
+		return
+	case n.GetAction() == nil && p.seen.Nodes == nil:
+		return
+	case action != nil && action.GetStartTime() == nil && closed != "":
+		n.Action.Cancel = true // It waits for the policy, and would otherwise start at any time.
+	}
+	if p.verify(n, Drain(p.GetSpec(), n.GetSurge())) {
+		p.proceed(n)
+	}
+}
+
+// verify drains the node, and reports whether that has just made it safe to power off.
+func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
+	if n.GetAction() == nil {
+		p.noteOthersCordon(n)
+	}
+	n.Cordoned = true
+	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
+	if !over {
+		return false
+	}
+	n.DrainIds = append(n.GetDrainIds()[max(len(n.GetDrainIds())+1-maxDrainIDs, 0):], r.GetId())
+	addWorkloads(n, r.GetStatus().GetWorkloads())
+	switch {
+	case r.succeeded() && r.GetStatus().GetSafeToPowerOff():
+		n.SafeTime = r.GetFinishTime()
+		return true
+	case r.GetStatus().GetReason() == sluicev1.Reason_REASON_SUPERSEDED:
+		n.KeepsCordon, p.wake = true, p.now
+		warn(n, "another action took it over while it was being drained")
+	case r.withdrawn, r.foundNoNode() && n.GetStage() != draining:
+		p.wake = p.now
+	case r.foundNoNode():
+		p.lose(n)
+	default:
+		p.fail(n, "%s", r)
+	}
+	return false
+}
+
+// noteOthersCordon looks for another of Sluice's actions, whose cordon an uncordon would lift like the rollout's own.
+func (p *pass) noteOthersCordon(n *sluicev1.RolloutNode) {
+	if by := p.seen.Nodes[n.GetUid()].GetActionId(); by != "" && !slices.Contains(n.GetDrainIds(), by) {
+		n.KeepsCordon = true
+	}
+}
+
+// addWorkloads keeps those of earlier drains, whose pods a later one no longer finds on the node.
+func addWorkloads(n *sluicev1.RolloutNode, more []*sluicev1.Workload) {
+	for _, w := range more {
+		known := slices.ContainsFunc(n.GetWorkloads(), func(other *sluicev1.Workload) bool {
+			return other.GetNamespace() == w.GetNamespace() && other.GetKind() == w.GetKind() && other.GetName() == w.GetName()
+		})
+		if !known && len(n.GetWorkloads()) < maxWorkloads {
+			n.Workloads = append(n.Workloads, w)
+		}
+	}
+}
+
+func (p *pass) deleteNode(n *sluicev1.RolloutNode) {
+	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DeleteNode{DeleteNode: &sluicev1.DeleteNode{}}})
+	switch {
+	case !over:
+	case r.succeeded() || r.foundNoNode():
+		n.MachineDone, n.Cordoned, n.Tainted = true, false, false
+		p.proceed(n)
+	case r.withdrawn:
+		p.windDown(n)
+	default:
+		p.fail(n, "%s", r)
+	}
+}
+
+func (p *pass) uncordon(n *sluicev1.RolloutNode) {
+	const kept = "it stays cordoned, because someone else has cordoned or drained it too"
+	if n.GetAction() == nil {
+		if n.GetCordoned() && p.seen.Nodes == nil {
+			return
+		}
+		if p.noteOthersCordon(n); n.GetCordoned() && n.GetKeepsCordon() {
+			n.Cordoned = false
+			warn(n, kept)
+		}
+		if !n.GetCordoned() {
+			p.proceed(n)
+			return
+		}
+	}
+	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: &sluicev1.UncordonNode{}}})
+	switch {
+	case !over:
+	case r.succeeded() || r.GetStatus().GetState() == sluicev1.State_STATE_SKIPPED:
+		if n.Cordoned = false; r.GetStatus().GetCordoned() && !r.foundNoNode() {
+			warn(n, kept)
+		}
+		p.proceed(n)
+	default:
+		n.Cordoned = p.GetState() != stopping
+		p.fail(n, "%s", r)
+	}
+}
+
+func (p *pass) awaitWorkloads(n *sluicev1.RolloutNode) {
+	if len(n.GetWorkloads()) == 0 {
+		p.proceed(n)
+		return
+	}
+	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_WaitForNodes{WaitForNodes: &sluicev1.WaitForNodes{
+		Condition: sluicev1.NodeCondition_NODE_CONDITION_WORKLOADS_READY, Workloads: n.GetWorkloads(), Timeout: p.GetSpec().GetDrain().GetWorkloadTimeout(),
+	}}})
+	switch {
+	case !over:
+	case r.succeeded() || r.withdrawn:
+		p.proceed(n)
+	default:
+		p.fail(n, "%s", r)
+	}
+}

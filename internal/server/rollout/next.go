@@ -1,0 +1,155 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// Observed is what is known of the world outside a rollout.
+type Observed struct {
+	Now time.Time
+	// Nodes are those of the rollout's current cluster. They are nil while they are not known, and Problem may then say why.
+	Nodes   View
+	Problem string
+	// Foreign has the UIDs of nodes that other rollouts hold.
+	Foreign map[string]bool
+	// Actions has the actions that the rollout's nodes name, by request id, as far as they are known.
+	Actions map[string]*sluicev1.Action
+}
+
+// pass is the scratch space of one call of Next.
+type pass struct {
+	*draft
+	Settings
+	seen Observed
+	// pool is the current cluster's part of the draft's nodes.
+	pool []*sluicev1.RolloutNode
+	wake time.Time
+	// held says what keeps the rollout from going on.
+	held string
+}
+
+// Next returns a rollout's next state, and when time alone would change that, if ever.
+func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time.Time) {
+	if Final(r.GetState()) {
+		return r, time.Time{}
+	}
+	p := &pass{draft: newDraft(r, seen.Now), seen: seen}
+	p.pool = nodesOf(p.GetNodes(), r.GetCluster())
+	p.Settings, _ = SettingsOf(r.GetSpec(), len(p.pool)) // It was validated before it was stored.
+	for _, n := range p.GetNodes() {
+		if p.needsALook(n) {
+			p.edit(n, p.advance)
+		}
+	}
+	if p.seen.Nodes != nil && p.GetState() != stopping {
+		p.noteUnrelated()
+		p.startNodes()
+	}
+	p.conclude()
+	return p.result(), p.wake
+}
+
+// needsALook spares the thousands of nodes that only wait from being copied on every pass.
+func (p *pass) needsALook(n *sluicev1.RolloutNode) bool {
+	switch {
+	case ended(n):
+		return false
+	case p.GetState() == stopping:
+		return true
+	case n.GetStage() == waiting:
+		return p.gone(n)
+	default:
+		return n.GetStage() != pending && n.GetFailure() == ""
+	}
+}
+
+// passed reports whether a moment has come, and if it has not, makes sure of another pass when it does.
+func (p *pass) passed(moment time.Time) bool {
+	if !p.now.Before(moment) {
+		return true
+	}
+	if p.wake.IsZero() || moment.Before(p.wake) {
+		p.wake = moment
+	}
+	return false
+}
+
+// gone reports whether the node is known to have been deleted, or to match no longer.
+func (p *pass) gone(n *sluicev1.RolloutNode) bool {
+	return p.seen.Nodes != nil && p.seen.Nodes[n.GetUid()] == nil
+}
+
+// closed says why no drain may start now, or is "".
+func (p *pass) closed() string {
+	if p.GetState() != running {
+		return "the rollout is paused"
+	}
+	if p.Calendar.OpenAt(p.now) {
+		if closing := p.Calendar.NextClosing(p.now); !closing.IsZero() {
+			p.passed(closing)
+		}
+		return ""
+	}
+	opening := p.Calendar.NextOpening(p.now)
+	p.passed(opening)
+	return "the window opens on " + p.Calendar.Format(opening)
+}
+
+// conclude decides about the rollout as a whole. A change of its state or cluster asks for another pass at once.
+func (p *pass) conclude() {
+	unfinished := slices.IndexFunc(p.GetNodes(), func(n *sluicev1.RolloutNode) bool { return !ended(n) })
+	onlyFailures := !slices.ContainsFunc(p.pool, func(n *sluicev1.RolloutNode) bool { return !ended(n) && n.GetFailure() == "" })
+	switch {
+	case unfinished < 0 && p.GetState() == stopping:
+		p.State, p.NextState, p.FinishTime = p.GetNextState(), 0, timestamppb.New(p.now)
+	case unfinished < 0:
+		p.State, p.Message, p.FinishTime = succeeded, "", timestamppb.New(p.now)
+	case p.GetState() == stopping:
+	case p.GetNodes()[unfinished].GetCluster() != p.GetCluster():
+		p.Cluster, p.UnrelatedNodeUids, p.wake = p.GetNodes()[unfinished].GetCluster(), nil, p.now
+	case p.GetState() == paused:
+	case onlyFailures:
+		p.State, p.NextState, p.wake = stopping, failed, p.now
+		p.Message = "the rollout failed on " + names(p.pool, func(n *sluicev1.RolloutNode) bool { return n.GetFailure() != "" })
+	case p.seen.Problem != "":
+		p.Message = "waiting, because the cluster's nodes cannot be read: " + clip(p.seen.Problem)
+	default:
+		p.Message = p.held
+	}
+}
+
+// hold notes the first thing that keeps the rollout waiting.
+func (p *pass) hold(format string, args ...any) {
+	p.held = cmp.Or(p.held, fmt.Sprintf(format, args...))
+}
+
+// names lists the first few nodes that match.
+func names(nodes []*sluicev1.RolloutNode, match func(*sluicev1.RolloutNode) bool) string {
+	const shown = 5
+	var list []string
+	for _, n := range nodes {
+		if match(n) {
+			list = append(list, label(n))
+		}
+	}
+	if len(list) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(list[:shown], ", "), len(list)-shown)
+	}
+	return strings.Join(list, ", ")
+}
+
+// label names the node that a reader should look at.
+func label(n *sluicev1.RolloutNode) string {
+	if n.GetStage() == done {
+		return cmp.Or(n.GetReplacementName(), n.GetName())
+	}
+	return n.GetName()
+}
