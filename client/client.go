@@ -1,5 +1,5 @@
-// Package client reads a cluster's nodes, creates Sluice actions and waits for
-// their results, retrying through restarts of the server and network failures.
+// Package client reads a cluster's nodes, creates Sluice actions and rollouts, and
+// waits for their results, retrying through restarts of the server and network failures.
 //
 // An error from this package means that the outcome is unknown or the request
 // was refused; status.Code reads its gRPC code. An action that failed is not an
@@ -31,18 +31,19 @@ const (
 	watchTimeout = 45 * time.Second
 )
 
-// Client calls an OperatorService. It is safe for concurrent use. Its methods
-// retry until their context ends, so give that a deadline.
+// Client calls an OperatorService and a RolloutService. It is safe for concurrent use.
+// Its methods retry until their context ends, so give that a deadline.
 type Client struct {
 	// OnRetry, if set before the first call, is called with each failure that is about to be retried.
 	OnRetry func(error)
 
 	operator sluicev1.OperatorServiceClient
+	rollouts sluicev1.RolloutServiceClient
 }
 
 // New returns a client on a connection from [Dial] or grpc.NewClient. The caller closes the connection.
 func New(conn grpc.ClientConnInterface) *Client {
-	return &Client{operator: sluicev1.NewOperatorServiceClient(conn)}
+	return &Client{operator: sluicev1.NewOperatorServiceClient(conn), rollouts: sluicev1.NewRolloutServiceClient(conn)}
 }
 
 // Run creates an action and waits for its final state. If the wait fails, the

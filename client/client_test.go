@@ -63,9 +63,14 @@ func (s *script) WatchActions(_ *sluicev1.WatchActionsRequest, stream grpc.Serve
 // serve runs the script behind real gRPC, in memory so that it fits in a synctest bubble.
 func serve(t *testing.T, s *script) *grpc.ClientConn {
 	t.Helper()
-	listener := bufconn.Listen(1 << 16)
 	server := grpc.NewServer()
 	sluicev1.RegisterOperatorServiceServer(server, s)
+	return connect(t, server)
+}
+
+func connect(t *testing.T, server *grpc.Server) *grpc.ClientConn {
+	t.Helper()
+	listener := bufconn.Listen(1 << 16)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	conn, err := grpc.NewClient("passthrough:///script", grpc.WithTransportCredentials(insecure.NewCredentials()),
