@@ -102,6 +102,7 @@ sluice drain worker-1`),
 	}
 	group("See the cluster:", a.nodesCommand(), a.planCommand(), a.waitCommand())
 	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.labelCommand(), a.cordonCommand(), a.uncordonCommand(), a.applyCommand())
+	group("Roll a pool:", a.rolloutCommand())
 	group("Follow actions:", a.getCommand(), a.listCommand(), a.watchCommand(), a.cancelCommand())
 	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.policyCommand(), a.conformanceCommand())
 	return root

@@ -109,6 +109,7 @@ var kubectlNames = map[string]string{
 	"node_selector":    "selector",
 	"skip_eviction":    "disable-eviction",
 	"condition":        "for",
+	"clusters":         "cluster",
 }
 
 var (

@@ -79,6 +79,9 @@ func (n *Narrator) show(lines []string) {
 
 // frame returns the live view: for each action a bar and, if there is space, what it waits for.
 func (n *Narrator) frame() []string {
+	if n.terminal != nil && n.rollout != nil {
+		return n.rollout.frame(n.terminal)
+	}
 	if n.terminal == nil || len(n.actions) == 0 {
 		return nil
 	}

@@ -26,6 +26,7 @@ type Narrator struct {
 	actions []*tracked      // of the actions that are not final, in order of appearance
 	height  int             // of the live view on the screen
 	said    map[string]bool // the lines about a plan that have been printed
+	rollout *trackedRollout // instead of actions, if one is followed
 }
 
 // A tracked is an action's latest snapshot, and what has been printed about it.
@@ -105,7 +106,7 @@ func (n *Narrator) Forget(id string) {
 func (n *Narrator) Close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.actions = nil
+	n.actions, n.rollout = nil, nil
 	n.show(nil)
 }
 
