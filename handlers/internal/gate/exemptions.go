@@ -30,10 +30,12 @@ func (r Request) mayPass(p policy.Policy) bool {
 }
 
 // evictsFor is how long it is from now until the deadline has the first pod deleted.
-func (r Request) evictsFor() time.Duration {
+func (r Request) evictsFor(p policy.Policy) time.Duration {
 	least := time.Duration(math.MaxInt64)
 	for _, pod := range model.Where(r.Pods, r.Drain.Stops) {
-		least = min(least, time.Until(r.Drain.LastMoment(pod)))
+		if !slices.Contains(p.ProtectedNamespaces, pod.Namespace) {
+			least = min(least, time.Until(r.Drain.LastMoment(pod)))
+		}
 	}
 	return max(least, 0).Truncate(time.Second)
 }
@@ -47,8 +49,7 @@ func checkDeadline(p policy.Policy, r Request) error {
 	if err != nil || r.Node != nil && r.resumed() { // Narrow holds a resumed drain to minEvictionTimeout.
 		return err
 	}
-	r.Pods = model.Where(r.Pods, func(pod *model.Pod) bool { return !slices.Contains(p.ProtectedNamespaces, pod.Namespace) })
-	return checkTimeout(p, r.evictsFor(), "the deadline, less the longest grace period,")
+	return checkTimeout(p, r.evictsFor(p), "the deadline, less the longest grace period,")
 }
 
 // checkPassingDrain is checkDrain for a drain that has a pass.

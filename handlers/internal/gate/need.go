@@ -44,7 +44,7 @@ func (r Request) need(p policy.Policy) need {
 	}
 	if r.mayPass(p) {
 		p = r.forNode(p)
-		n.refusal, n.hurried = checkDrain(p, r), n.resumed && r.evictsFor() < p.MinEvictionTimeout
+		n.refusal, n.hurried = checkDrain(p, r), n.resumed && r.evictsFor(p) < p.MinEvictionTimeout
 	}
 	return n
 }
