@@ -177,8 +177,8 @@ func TestNoActionIsAWayRoundAWait(t *testing.T) {
 		harness.Drain(node, &v1.DrainNode{}), harness.Delete(node, &v1.DeleteNode{Drain: &v1.DrainNode{}}), superseding, withDeadline(node, time.Hour),
 		harness.DrainPool(&v1.DrainPool{NodeSelector: corev1.LabelHostname + "=" + node, MaxUnavailable: "100%"}),
 	}
-	takeOut := append(drains[:len(drains):len(drains)], harness.Cordon(node), harness.Delete(node, &v1.DeleteNode{AllowRunningPods: true}), taint("go", "NoExecute"))
-	disrupt := append(takeOut[:len(takeOut):len(takeOut)], taint(corev1.TaintNodeOutOfService, "NoSchedule"), label("team-daemon"))
+	takeOut := append([]*v1.ActionSpec{harness.Cordon(node), harness.Delete(node, &v1.DeleteNode{AllowRunningPods: true}), taint("go", "NoExecute")}, drains...)
+	disrupt := append([]*v1.ActionSpec{taint(corev1.TaintNodeOutOfService, "NoSchedule"), label("team-daemon")}, takeOut...)
 	inThreeDays := time.Now().UTC().AddDate(0, 0, 3)
 
 	for _, c := range []struct {
@@ -219,6 +219,18 @@ func TestNoActionIsAWayRoundAWait(t *testing.T) {
 	}
 	o.setPolicy("limits: [{nodes: pool=db, maxUnavailable: 1}]", "writableLabelPrefixes: [pool]")
 	o.want(fresh(label("pool")), v1.Reason_REASON_POLICY, "limits selects on it")
+
+	// A drain starts as soon as the pods are no longer pending.
+	o.setPolicy("maxPendingPods: 0")
+	session, result := hearing{confirms(9), make(chan v1.Reason, 99)}, make(chan *v1.Status, 1)
+	go func() { result <- o.Handle(t.Context(), fresh(drains[0]), session) }()
+	if reason := <-session.reasons; reason != v1.Reason_REASON_NO_ROOM {
+		t.Fatalf("the drain reports %s", reason)
+	}
+	harness.Check(t, o.cluster.Client.CoreV1().Pods(o.Namespace).Delete(t.Context(), "homeless", metav1.DeleteOptions{}))
+	if status := <-result; status.GetState() != v1.State_STATE_SUCCEEDED {
+		t.Errorf("the drain ended as {%v}", status)
+	}
 }
 
 func TestAWindowGovernsOnlyTheStart(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 func (a *app) policyCommand() *cobra.Command {
 	check := &cobra.Command{
 		Use:   "check FILE",
-		Short: "Validate a policy file, and print it with its defaults and next openings",
+		Short: "Validate a policy file, and print it with its defaults",
 		Example: a.examples(`
 sluice policy check policy.yaml`),
 		Args: needs("a policy file, or - for stdin", 1, 1),

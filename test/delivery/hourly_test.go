@@ -23,7 +23,7 @@ func TestThreeNodesAnHourHoldsThoughTheAgentIsKilledAfterEachDelete(t *testing.T
 					deleted++
 					return true
 				}
-				return int32(a.GetAttempts()) > attempts[id] && a.GetStatus().GetState() == sluicev1.State_STATE_RUNNING &&
+				return a.GetAttempts() > attempts[id] && a.GetStatus().GetState() == sluicev1.State_STATE_RUNNING &&
 					strings.Contains(a.GetStatus().GetMessage(), "maxNodesPerHour is 3")
 			})
 		}
@@ -40,7 +40,7 @@ func TestThreeNodesAnHourHoldsThoughTheAgentIsKilledAfterEachDelete(t *testing.T
 		agent.Kill()
 		attempts = map[string]int32{}
 		for _, id := range ids {
-			attempts[id] = int32(s.operator.Get(t, id).GetAttempts())
+			attempts[id] = s.operator.Get(t, id).GetAttempts()
 		}
 		agent.Start(t)
 		return attempts

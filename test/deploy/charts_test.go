@@ -105,7 +105,9 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 
 func TestEveryPolicyKeyPassesThroughTheChart(t *testing.T) {
 	t.Parallel()
-	want, err := policy.Parse([]byte("{maxUnavailable: 10%, maxConcurrentDrains: 3, minEvictionTimeout: 90s, protectedNodes: [], paused: true}"))
+	want, err := policy.Parse([]byte("{maxUnavailable: 10%, maxConcurrentDrains: 3, minEvictionTimeout: 90s, protectedNodes: [], paused: true, " +
+		"windows: [sat 22:00-24:00 Europe/Berlin], freezes: [{from: 2026-12-20, to: 2027-01-04, timeZone: UTC}], maxNodesPerHour: 20, " +
+		"limits: [{nodes: pool=db, maxUnavailable: 1}], maxPendingPods: 0, deadlineDrainsPerHour: 5, deadNodeAfter: 15m}"))
 	harness.Check(t, err)
 	values, err := yaml.YAMLToJSON([]byte(want.String()))
 	harness.Check(t, err)
