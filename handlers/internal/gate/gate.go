@@ -52,7 +52,7 @@ func New(api *kube.Client, current func() policy.Policy, counts types.Namespaced
 		api: api, policy: current, unscheduled: unscheduled, counts: &countStore{name: counts, turn: wake.NewSemaphore(1)},
 		judging: wake.NewSemaphore(1), tickets: map[*Ticket]bool{}, lastTaint: map[string]time.Time{},
 	}
-	g.labelKeys.Store(new(limitKeys(current())))
+	g.labelKeys.Store(new([]string))
 	g.nodes = kube.NewSharedWatch(api.Nodes(""), func(node *corev1.Node) (nodeState, bool) { return newNodeState(node, *g.labelKeys.Load()), true })
 	return g
 }
