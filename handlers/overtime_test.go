@@ -352,7 +352,7 @@ func TestALongDeadNodeMayBeForcedUntilItIsHeardFrom(t *testing.T) {
 		since(node, corev1.ConditionUnknown)
 	}
 	kill := harness.Delete(deleted, &v1.DeleteNode{AllowRunningPods: true})
-	force := harness.Drain(drained, &v1.DrainNode{SkipEviction: true, Fallback: v1.Fallback_FALLBACK_FORCE_DELETE, DeleteTimeout: durationpb.New(time.Millisecond)})
+	force := harness.Drain(drained, &v1.DrainNode{SkipEviction: true, Fallback: v1.Fallback_FALLBACK_FORCE_DELETE, DeleteTimeout: durationpb.New(2 * time.Second)})
 
 	confirmations := 0
 	if status := o.try(fresh(kill), func() {
