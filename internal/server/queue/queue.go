@@ -112,6 +112,12 @@ func (e *edit) save(r *Record) error {
 	if err := e.Save(r); err != nil {
 		return err
 	}
+	e.saved(r)
+	return nil
+}
+
+// saved notes what to announce of a change.
+func (e *edit) saved(r *Record) {
 	e.outages.stored(r, e.Now())
 	e.change.Actions = append(e.change.Actions, r.Action.GetId())
 	switch {
@@ -122,7 +128,6 @@ func (e *edit) save(r *Record) error {
 	case r.state() == sluicev1.State_STATE_PENDING:
 		e.change.Work = true
 	}
-	return nil
 }
 
 // renew stores a heartbeat that changed nothing that watchers see.

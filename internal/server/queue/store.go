@@ -86,6 +86,8 @@ type Tx interface {
 	Insert(r *Record)
 	// Save stores an unfinished record's new state, and sets its revision.
 	Save(r *Record) error
+	// EndUndelivered is Save for records that were never delivered, and have all been given the same final status now.
+	EndUndelivered(records []*Record) error
 	// Delete removes a query, and leaves no gap in the history.
 	Delete(r *Record)
 	// Renew stores only Sequence, Deadline, Lapses and Lasted, which watchers do not see.

@@ -57,19 +57,45 @@ func (e *edit) supersede(successor *Record, node foundNode) error {
 		if err != nil {
 			return err
 		}
-		// From the back, so that the line moves up once and not once for each action.
-		for _, r := range slices.Backward(earlier) {
+		var ended []*Record
+		for _, r := range earlier {
 			r = e.current(r)
 			if err := e.catchUp(r); err != nil {
 				return err
 			}
-			if spec.Final(r.state()) || !r.mayChange(node) {
-				continue
+			if !spec.Final(r.state()) && r.mayChange(node) {
+				r.finish(e.Now(), sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_SUPERSEDED, message)
+				ended = append(ended, r)
 			}
-			r.finish(e.Now(), sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_SUPERSEDED, message)
-			if err := e.save(r); err != nil {
-				return err
-			}
+		}
+		if err := e.saveSuperseded(ended); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// saveSuperseded takes the records of one line, oldest first. Thousands may have been waiting, and
+// other clusters wait for this commit, so those that were never delivered share one write.
+func (e *edit) saveSuperseded(ended []*Record) error {
+	var together, singly []*Record
+	for i, r := range ended {
+		if i > 0 && r.Action.GetAttempts() == 0 {
+			together = append(together, r)
+		} else {
+			singly = append(singly, r)
+		}
+	}
+	if err := e.EndUndelivered(together); err != nil {
+		return err
+	}
+	for _, r := range together {
+		e.saved(r)
+	}
+	// The head goes last, so that the line moves up once and not once for each action.
+	for _, r := range slices.Backward(singly) {
+		if err := e.save(r); err != nil {
+			return err
 		}
 	}
 	return nil

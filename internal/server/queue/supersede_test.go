@@ -306,6 +306,45 @@ func TestALeasesAgeIncludesTheWaitForItsCommit(t *testing.T) {
 	})
 }
 
+func (r *rig) fillLine(node string, count int) {
+	r.t.Helper()
+	var creates errgroup.Group
+	creates.SetLimit(64)
+	for range count {
+		creates.Go(func() error {
+			_, err := r.Create(r.t.Context(), &sluicev1.CreateActionRequest{Cluster: "a", Spec: drain(node)}, "tester")
+			return err
+		})
+	}
+	check(r.t, creates.Wait())
+}
+
+// So many are ended by one statement. Their head ends in the same commit, which moves the line up just before it.
+func TestAWatchSeesALongLineEndAndTheLineGoesOn(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		const waiting = 250
+		head := r.start(r.create("n1"))
+		r.fillLine("n1", waiting)
+		urgent, later := r.supersede("n1"), r.create("n1")
+		h := r.lease(urgent)
+		watch := r.watchCluster(r.get(urgent).GetRevision())
+		_, err := r.Ack(t.Context(), []*sluicev1.AckActionsRequest{head.next(status(succeeded)), h.next(starting())}, onlyA)
+		check(t, err)
+		equal(t, "first change", receive(t, watch.snapshots).GetId(), head.GetActionId())
+		for range waiting {
+			got := receive(t, watch.snapshots)
+			equal(t, fmt.Sprintf("{%v} is superseded", got), got.GetStatus().GetReason() == supersededReason && got.GetFinishTime() != nil, true)
+		}
+		equal(t, "last change", receive(t, watch.snapshots).GetId(), urgent)
+		r.poll()
+		h.ack(status(succeeded), recorded)
+		r.lease(later)
+		clusters, err := r.store.Clusters(t.Context(), []string{"a"}, "", 1)
+		check(t, err)
+		equal(t, "unfinished actions", clusters[0].GetUnfinishedActions(), 1)
+	})
+}
+
 // BenchmarkSupersede times the ack that ends the actions which wait on one node.
 func BenchmarkSupersede(b *testing.B) {
 	for _, kind := range []string{"sqlite", "postgres"} {
@@ -318,15 +357,7 @@ func BenchmarkSupersede(b *testing.B) {
 				r := newRig(b, database, waiting+1)
 				for b.Loop() {
 					b.StopTimer()
-					var creates errgroup.Group
-					creates.SetLimit(64)
-					for range waiting {
-						creates.Go(func() error {
-							_, err := r.Create(b.Context(), &sluicev1.CreateActionRequest{Cluster: "a", Spec: drain("n1")}, "tester")
-							return err
-						})
-					}
-					check(b, creates.Wait())
+					r.fillLine("n1", waiting)
 					h := r.lease(r.supersede("n1"))
 					b.StartTimer()
 					h.ack(starting(), proceed)

@@ -21,6 +21,10 @@ const (
 	superseding = `state = 1 AND supersedes AND lapses < 2`
 )
 
+// endTogetherFrom keeps the join in EndUndelivered for long lines. If it ran often, PostgreSQL
+// could keep a plan that it made while the table was small, and later read the whole history.
+const endTogetherFrom = 200
+
 // clusterRow is a cluster's row, read under its lock. That one lock orders the cluster's
 // revisions, and makes each rule of the queue a plain read followed by a write.
 type clusterRow struct {
@@ -85,6 +89,8 @@ func (s *Store) lockCluster(ctx context.Context, db session, cluster string) (*c
 type queueTx struct {
 	clusterRow
 	selected, suspects, queries, superseding queue.Page
+	// set is Store.set.
+	set func(*params, []string) string
 	// readLate runs a query that the selection could not foresee.
 	readLate func(each func(row) error, text string, args ...any) error
 	// inserted is written last, as it is by then, so that creating and leasing an action is one statement.
@@ -168,6 +174,30 @@ func (tx *queueTx) Save(r *queue.Record) error {
 			lease_token = $9, sequence = $10, deadline = $11, due_at = $12, started_at = $13, finished_at = $14, status = $15, work_done = $16
 		WHERE id = $1`, args})
 	tx.listUnderNodes(r)
+	return err
+}
+
+func (tx *queueTx) EndUndelivered(records []*queue.Record) error {
+	if len(records) < endTogetherFrom {
+		for _, r := range records {
+			if err := tx.Save(r); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	final := records[0].Action
+	status, err := proto.Marshal(final.GetStatus())
+	args, ids := params{tx.revision, int32(final.GetStatus().GetState()), stampMicros(final.GetFinishTime()), status}, make([]string, len(records))
+	for i, r := range records {
+		tx.revision++
+		tx.unfinished--
+		r.Action.Revision, ids[i] = tx.revision, r.Action.GetId()
+	}
+	text := `
+		UPDATE actions SET revision = $1 + ended.place, state = $2, due_at = NULL, finished_at = $3, status = $4
+		FROM (SELECT value, row_number() OVER () AS place FROM ` + tx.set(&args, ids) + ` AS ids) AS ended WHERE id = ended.value`
+	tx.writes = append(tx.writes, statement{text, args})
 	return err
 }
 

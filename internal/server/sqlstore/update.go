@@ -25,6 +25,7 @@ var errNoTurn = errors.New("earlier writes to the database did not finish in tim
 type update struct {
 	selection queue.Selection
 	fn        func(queue.Tx) error
+	set       func(*params, []string) string
 	// abandoned returns why the caller no longer waits, if so.
 	abandoned func() error
 
@@ -40,7 +41,7 @@ func (s *Store) Update(ctx context.Context, cluster string, selection queue.Sele
 	}
 	waiting, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
-	u := &update{selection: selection, fn: fn, done: make(chan error, 1), abandoned: func() error {
+	u := &update{selection: selection, fn: fn, set: s.set, done: make(chan error, 1), abandoned: func() error {
 		if waiting.Err() == nil {
 			return nil
 		}
@@ -184,7 +185,7 @@ func (u *update) apply(ctx context.Context, db session, cluster *clusterRow) err
 	if !cluster.locked {
 		return nil
 	}
-	u.tx.clusterRow = *cluster
+	u.tx.clusterRow, u.tx.set = *cluster, u.set
 	// A late read carries the writes of other updates, so its failure has to fail the whole commit.
 	var readErr error
 	u.tx.readLate = func(each func(row) error, text string, args ...any) (decodeErr error) {
