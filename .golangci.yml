@@ -87,6 +87,7 @@ linters:
             - github.com/sluice/sluice/proto
             - github.com/sluice/sluice/internal/base
             - github.com/sluice/sluice/internal/agent
+            - github.com/sluice/sluice/internal/kubeclient
           deny:
             - {pkg: github.com/sluice/sluice, desc: "a program's packages import no other program's"}
         handlers:
@@ -96,6 +97,7 @@ linters:
             - github.com/sluice/sluice/proto
             - github.com/sluice/sluice/handlers
             - github.com/sluice/sluice/internal/base
+            - github.com/sluice/sluice/internal/kubeclient
           deny:
             - {pkg: github.com/sluice/sluice, desc: handlers depend on the API and its validation alone}
             - {pkg: google.golang.org/grpc, desc: handlers also run with no server}
@@ -178,6 +180,7 @@ linters:
             - {pkg: github.com/sluice/sluice/internal/agent, desc: the server and the agent meet only in the API}
             - {pkg: github.com/sluice/sluice/handlers, desc: the server and the agent meet only in the API}
             - {pkg: k8s.io/client-go, desc: the server holds no cluster's credentials}
+            - {pkg: github.com/sluice/sluice/internal/kubeclient, desc: the server holds no cluster's credentials}
         cli:
           files: ["${config-path}/internal/cli/**", "!$test"]
           deny:

@@ -9,11 +9,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/sluice/sluice/handlers"
+	"github.com/sluice/sluice/internal/kubeclient"
 )
 
 // The chart's values that grant rights.
@@ -28,14 +27,14 @@ func checkCluster(ctx context.Context, o *options) (uid string, findings []findi
 		return []finding{failed("kubernetes", err.Error(), remedy), skipped("rbac", "needs Kubernetes")}
 	}
 	config, lease, err := o.kubernetes()
-	var core *coreclient.CoreV1Client
+	var api *kubeclient.Clientset
 	if err == nil {
-		core, err = coreclient.NewForConfig(config)
+		api, err = kubeclient.New(config)
 	}
 	if err != nil {
 		return "", unreachable(err, "Pass a kubeconfig that kubectl can use as --kubeconfig.")
 	}
-	uid, err = clusterUID(ctx, core)
+	uid, err = clusterUID(ctx, api)
 	switch {
 	case apierrors.IsUnauthorized(err):
 		return "", unreachable(err, "The API server does not know these credentials: renew them.")
@@ -92,13 +91,13 @@ func checkRights(ctx context.Context, config *rest.Config, rights []right) []fin
 	unanswered := func(err error) []finding {
 		return []finding{failed("rbac", "cannot review the agent's rights: "+err.Error(), "Allow it to create selfsubjectaccessreviews, as Kubernetes does by default.")}
 	}
-	client, err := authorizationclient.NewForConfig(config)
+	client, err := kubeclient.New(config)
 	if err != nil {
 		return unanswered(err)
 	}
 	var findings []finding
 	for _, r := range rights {
-		review, err := client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		review, err := client.Authorization.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &r.ResourceAttributes},
 		}, metav1.CreateOptions{})
 		remedy := "Set the chart's " + r.value + "=true, or grant it yourself."

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -48,7 +47,7 @@ func (g *gcTuner) count(change int) {
 	switch g.actions += change; {
 	case g.actions == 0:
 		g.idle = time.AfterFunc(idleAfter, func() {
-			runtime.GC() // Pooled buffers survive one collection.
+			debug.FreeOSMemory() // Pooled buffers survive one collection.
 			debug.FreeOSMemory()
 		})
 	case g.actions >= manyActions && g.restore == nil:

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/base/logging"
 	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/base/version"
+	"github.com/sluice/sluice/internal/kubeclient"
 )
 
 // requestTimeout bounds each of this package's own requests.
@@ -102,10 +102,10 @@ func (o *options) kubernetes() (*rest.Config, types.NamespacedName, error) {
 }
 
 // clusterUID reads the nearest thing that a cluster has to an identity.
-func clusterUID(ctx context.Context, core coreclient.NamespacesGetter) (string, error) {
+func clusterUID(ctx context.Context, api *kubeclient.Clientset) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	namespace, err := core.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	namespace, err := api.Core.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	if err != nil {
 		return "", fmt.Errorf("read the UID of namespace kube-system: %w", err)
 	}

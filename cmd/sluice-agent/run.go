@@ -20,7 +20,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/sluice/sluice/agent"
@@ -30,13 +29,14 @@ import (
 	"github.com/sluice/sluice/internal/base/health"
 	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/base/version"
+	"github.com/sluice/sluice/internal/kubeclient"
 )
 
 // program is the agent together with its policy, leader election and probes.
 type program struct {
 	log      *logrus.Logger
 	registry *prometheus.Registry
-	core     coreclient.NamespacesGetter
+	api      *kubeclient.Clientset
 	policy   *policy.File    // nil without --policy
 	elector  *leader.Elector // nil without --leader-elect
 	handlers *handlers.Handlers
@@ -98,7 +98,7 @@ func newProgram(o *options, stderr io.Writer) (*program, error) {
 		return nil, err
 	}
 
-	if p.core, err = coreclient.NewForConfig(config); err != nil {
+	if p.api, err = kubeclient.New(config); err != nil {
 		return nil, fmt.Errorf("make the Kubernetes client: %w", err)
 	}
 	handlerOptions := handlers.Options{Config: config, Policy: currentPolicy, Log: log, Self: o.pod, Metrics: p.registry}
@@ -151,7 +151,7 @@ func identity(pod string) string {
 func (p *program) runAgent(ctx context.Context) error {
 	// Even a refusal is retried: RBAC lags at install time, and after an API server's restart.
 	uid, err := backoff.RetryNotifyWithData(
-		func() (string, error) { return clusterUID(ctx, p.core) },
+		func() (string, error) { return clusterUID(ctx, p.api) },
 		backoff.WithContext(transport.NewBackoff(), ctx),
 		func(err error, _ time.Duration) { p.log.WithError(err).Warn("Cannot identify the cluster; retrying") },
 	)

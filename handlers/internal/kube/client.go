@@ -3,7 +3,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -14,24 +13,19 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
-	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	networkingclient "k8s.io/client-go/kubernetes/typed/networking/v1"
-	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
-	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/sluice/sluice/internal/kubeclient"
 )
 
 // Client talks to one API server.
 type Client struct {
-	// A whole clientset would link every API group's client, and make the agent megabytes larger in memory.
-	core       *coreclient.CoreV1Client
-	apps       *appsclient.AppsV1Client
-	batch      *batchclient.BatchV1Client
-	policy     *policyclient.PolicyV1Client
-	storage    *storageclient.StorageV1Client
-	networking *networkingclient.NetworkingV1Client
+	core       kubeclient.Core
+	apps       kubeclient.Apps
+	batch      kubeclient.Batch
+	policy     kubeclient.Policy
+	storage    kubeclient.Storage
+	networking kubeclient.Networking
 	// retryTimeout bounds one call with all its retries.
 	retryTimeout time.Duration
 	noRetries    bool
@@ -46,21 +40,14 @@ func New(config *rest.Config) (*Client, error) {
 	config.Timeout = 0
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
-	connection, err := rest.HTTPClientFor(config)
+	api, err := kubeclient.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	core, coreErr := coreclient.NewForConfigAndClient(config, connection)
-	apps, appsErr := appsclient.NewForConfigAndClient(config, connection)
-	batch, batchErr := batchclient.NewForConfigAndClient(config, connection)
-	policy, policyErr := policyclient.NewForConfigAndClient(config, connection)
-	storage, storageErr := storageclient.NewForConfigAndClient(config, connection)
-	networking, networkingErr := networkingclient.NewForConfigAndClient(config, connection)
-	if err := cmp.Or(coreErr, appsErr, batchErr, policyErr, storageErr, networkingErr); err != nil {
-		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
-	}
-	return &Client{core: core, apps: apps, batch: batch, policy: policy, storage: storage, networking: networking, retryTimeout: defaultRetryTimeout}, nil
+	return &Client{
+		core: api.Core, apps: api.Apps, batch: api.Batch, policy: api.Policy, storage: api.Storage, networking: api.Networking,
+		retryTimeout: defaultRetryTimeout,
+	}, nil
 }
 
 // get reads one object. A missing one is nil.

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
@@ -38,7 +37,7 @@ func (c *Client) evict(ctx context.Context, pod *model.Pod, options *metav1.Dele
 	return once(ctx, evictPods, func(ctx context.Context) error {
 		request := c.core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0)
 		// Admission webhooks learn of a dry run from the query, not from the body.
-		return request.VersionedParams(&metav1.CreateOptions{DryRun: options.DryRun}, scheme.ParameterCodec).
+		return request.VersionedParams(&metav1.CreateOptions{DryRun: options.DryRun}, c.core.ParameterCodec).
 			Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: options}).
 			Do(ctx).Error()
 	})
@@ -99,7 +98,7 @@ func (c *Client) editPod(ctx context.Context, read, edited *corev1.Pod, dryRun [
 		}
 		var written corev1.Pod
 		err = c.core.RESTClient().Patch(types.MergePatchType).Namespace(read.Namespace).Resource("pods").Name(read.Name).
-			VersionedParams(&metav1.PatchOptions{FieldManager: record.FieldManager, DryRun: dryRun}, scheme.ParameterCodec).
+			VersionedParams(&metav1.PatchOptions{FieldManager: record.FieldManager, DryRun: dryRun}, c.core.ParameterCodec).
 			MaxRetries(0).Body(body).Do(ctx).Into(&written)
 		if err == nil {
 			*edited = written

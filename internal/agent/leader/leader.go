@@ -22,11 +22,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	"github.com/sluice/sluice/internal/base/clock"
+	"github.com/sluice/sluice/internal/kubeclient"
 )
 
 const releaseTimeout = 2 * time.Second
@@ -51,7 +51,7 @@ type Options struct {
 // An Elector competes for one Lease.
 type Elector struct {
 	Options
-	leases coordinationclient.LeaseInterface
+	leases kubeclient.Resource[*coordinationv1.Lease, *coordinationv1.LeaseList]
 
 	// Only Run's goroutine uses these.
 	seen   *coordinationv1.Lease // as last read or written
@@ -71,12 +71,12 @@ func New(o Options) (*Elector, error) {
 	}
 	config := rest.CopyConfig(o.Config)
 	config.QPS, config.RateLimiter, config.Timeout = -1, nil, 0
-	client, err := coordinationclient.NewForConfig(config)
+	client, err := kubeclient.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("make the leader election's client: %w", err)
 	}
 	o.Log = o.Log.WithField("lease", o.Lease.String())
-	return &Elector{Options: o, leases: client.Leases(o.Lease.Namespace), fault: errNotSeen}, nil
+	return &Elector{Options: o, leases: client.Coordination.Leases(o.Lease.Namespace), fault: errNotSeen}, nil
 }
 
 func (e *Elector) retryPeriod() time.Duration    { return e.Duration * 2 / 15 }
