@@ -14,14 +14,22 @@ import (
 
 // The API groups, each at v1. Their methods have the names that client-go gives them.
 type (
-	Apps          struct{ group }
+	// Apps is the apps group.
+	Apps struct{ group }
+	// Authorization is the authorization group.
 	Authorization struct{ group }
-	Batch         struct{ group }
-	Coordination  struct{ group }
-	Core          struct{ group }
-	Networking    struct{ group }
-	Policy        struct{ group }
-	Storage       struct{ group }
+	// Batch is the batch group.
+	Batch struct{ group }
+	// Coordination is the coordination group.
+	Coordination struct{ group }
+	// Core is the core group.
+	Core struct{ group }
+	// Networking is the networking group.
+	Networking struct{ group }
+	// Policy is the policy group.
+	Policy struct{ group }
+	// Storage is the storage group.
+	Storage struct{ group }
 )
 
 // Deployments are those of one namespace, or of all.
