@@ -40,6 +40,10 @@ type Handler interface {
 	// returns nil promptly and leaves things as they are, for the next delivery.
 	// A status returned all the same is still delivered, unless it reports a machine as safe
 	// to power off and the lease has run out: the action is then handled again.
+	//
+	// The context also ends when a later action takes the node over, and the agent then reports this one as
+	// superseded. An action that supersedes is handled beside the earlier ones until that first Confirm,
+	// which stops them and returns with the node's lock.
 	Handle(ctx context.Context, lease *sluicev1.Lease, session Session) *sluicev1.Status
 }
 
@@ -56,7 +60,8 @@ type Session = interface {
 	// live, so that it can restore what it changed and return STATE_CANCELED.
 	Canceled() <-chan struct{}
 	// TryLock takes another node's lock if no action holds or awaits it. The lock
-	// of the spec's node_name is held already, unless the action changes nothing. Locks end with Handle at the latest.
+	// of the spec's node_name is held already, unless the action changes nothing, or supersedes and
+	// has yet to be confirmed. Locks end with Handle at the latest.
 	// An action that has only a provider id takes its node's lock in this way too; it
 	// then has a place in the node's queue, and keeps the lock until its result is stored.
 	TryLock(node string) (unlock func(), ok bool)
@@ -81,10 +86,14 @@ type Options struct {
 
 	// MaxActions is the number of running actions at which the agent stops asking
 	// for more. Actions that wait for the policy's limit or for their node do not count,
-	// and nor does WaitForNodes. A few actions that change nothing may run beyond it.
+	// and nor does WaitForNodes. A few actions that change nothing may run beyond it, and so may
+	// those that supersede.
 	MaxActions int
 	// PollWait is how long a poll asks the backend to wait for work.
 	PollWait time.Duration
+	// PolicyState, if set, tells the backend whether the cluster's policy holds work back. It is called
+	// for each poll and once a second, from several goroutines, and must not block.
+	PolicyState func() *sluicev1.PolicyState
 
 	// Lead, if set, keeps several agents from working at once. Run calls it once.
 	// It calls work each time that this agent becomes the leader, ends work's
@@ -188,11 +197,16 @@ type term struct {
 // work takes actions until ctx ends, and returns when their handlers have.
 func (a *Agent) work(ctx, acking context.Context) {
 	t := &term{polled: make(chan struct{})}
-	accept := func(lease *sluicev1.Lease, lane lane) bool { return a.accept(ctx, acking, t, lease, lane) }
-	var reads sync.WaitGroup
-	reads.Go(func() { a.pollReadOnly(ctx, accept) })
+	accept := func(lease *sluicev1.Lease, lane lane, received time.Time) bool {
+		return a.accept(ctx, acking, t, lease, lane, received)
+	}
+	var otherPolls sync.WaitGroup
+	otherPolls.Go(func() { a.pollOverflow(ctx, accept) })
+	if a.options.PolicyState != nil {
+		otherPolls.Go(func() { a.announcePolicyState(ctx, accept) })
+	}
 	a.poll(ctx, accept)
-	reads.Wait()
+	otherPolls.Wait()
 	close(t.polled)
 	t.handlers.Wait()
 }

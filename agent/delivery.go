@@ -33,6 +33,8 @@ type delivery struct {
 	session  *session
 	reporter *reporter
 	lane     lane
+	// slot, if it is set, is closed when the action has been given one.
+	slot chan struct{}
 	// result is the final status, once there is one.
 	result *sluicev1.Status
 
@@ -46,7 +48,7 @@ type delivery struct {
 
 // accept starts work on a lease, unless it is unusable or a repeat. The order of
 // the calls is that of each node's queue.
-func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lease, lane lane) bool {
+func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lease, lane lane, received time.Time) bool {
 	t.accepting.Lock()
 	defer t.accepting.Unlock()
 	d := &delivery{
@@ -54,7 +56,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		lease:    lease,
 		lane:     lane,
 		action:   cmp.Or(lease.GetActionId(), lease.GetToken()),
-		received: time.Now(),
+		received: received,
 		log:      a.log.WithFields(logrus.Fields{"action": lease.GetActionId(), "node": cmp.Or(lease.GetSpec().GetNodeName(), lease.GetSpec().GetProviderId())}),
 		handled:  make(chan struct{}),
 	}
@@ -71,7 +73,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		}
 		earlierClaim, earlierHandled = earlier.claim, earlier.handled
 	}
-	d.claim = a.locks.Claim(d.action, spec.LockKey(lease.GetSpec()), lease, earlierClaim)
+	d.claim = a.locks.Claim(d.action, spec.LockKey(lease.GetSpec()), lease, received, earlierClaim)
 	if earlier != nil {
 		// Its result, if it has one, is dropped and not passed on under the new token:
 		// another agent may have held the action in between, and restored the node.
@@ -87,6 +89,7 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		stopHandler(cause)
 	}
 	d.session = newSession(lease.GetLastStatus(), handling.Done(), d.claim, func(running bool) { a.leases.setRunning(d, running) })
+	d.claim.Begin(stopHandler)
 	d.reporter = newReporter(lease, a.acks, d.log)
 	a.leases.add(d)
 	t.handlers.Add(1)
@@ -101,10 +104,12 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 		defer d.claim.Release()
 		defer d.abandon()
 		defer func() {
+			if superseded := d.claim.End(); superseded != nil {
+				d.result = superseded.Status(d.session.latest())
+			}
 			lost := context.Cause(leased)
 			d.lose(context.Canceled)
 			stopHeartbeats()
-			d.claim.ReleaseOthers()
 			close(d.handled)
 			t.handlers.Done()
 			d.conclude(acking, t, d.result, lost)
@@ -113,11 +118,31 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 			<-earlierHandled
 		}
 		var ready bool
-		if d.result, ready = d.awaitNode(handling); ready {
+		if d.result, ready = d.awaitSlot(handling); ready {
+			d.result, ready = d.awaitNode(handling)
+		}
+		if ready {
+			d.countTimeHeld()
 			d.handle(handling)
 		}
 	})
 	return true
+}
+
+// awaitSlot holds back a read that came while there was no slot for it. If the action ends first, it returns how.
+func (d *delivery) awaitSlot(ctx context.Context) (result *sluicev1.Status, ready bool) {
+	if d.slot == nil {
+		return nil, true
+	}
+	d.session.wait("Waiting for the agent to finish other actions.")
+	select {
+	case <-d.slot:
+		return nil, true
+	case <-d.session.Canceled():
+		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for the agent to finish other actions."}, false
+	case <-ctx.Done():
+		return nil, false
+	}
 }
 
 // awaitNode waits for the node's lock. If the action ends first, it returns how.
@@ -153,12 +178,15 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 		}
 	}
 	d.agent.leases.setRunning(d, true)
-
-	// The handler counts both of these from the moment that it is called.
-	waited := time.Since(d.received)
-	d.lease.StartWithin = durationpb.New(max(startWithin-waited, 0))
-	d.lease.Age = durationpb.New(d.lease.GetAge().AsDuration() + waited)
 	return nil, ctx.Err() == nil
+}
+
+// countTimeHeld brings the lease's durations up to date. The handler counts them from the moment that it is
+// called, and a drain's deadline rests on the age.
+func (d *delivery) countTimeHeld() {
+	held := time.Since(d.received)
+	d.lease.StartWithin = durationpb.New(max(spec.DurationOr(d.lease.GetStartWithin(), spec.DefaultStartWithin)-held, 0))
+	d.lease.Age = durationpb.New(d.lease.GetAge().AsDuration() + held)
 }
 
 // handle runs the handler, and turns its faults into a result for this action alone.

@@ -2,7 +2,10 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"sync"
+
+	"github.com/sluice/sluice/internal/base/spec"
 )
 
 // maxLeases bounds the agent's memory, since actions that wait take no slot. It is
@@ -12,25 +15,31 @@ const maxLeases = 10_000
 // readOnlySlots is how many actions that change nothing may run beside a full set of ordinary slots.
 const readOnlySlots = 16
 
-// A lane is a set of slots, with a poll of its own.
+// supersedingSlots is how many actions that supersede may do so. A cloud takes spot machines back by the hundred.
+const supersedingSlots = 256
+
+// A lane is a set of slots. One poll fills the ordinary lane, and a second the other two.
 type lane int
 
 const (
 	ordinary lane = iota
 	readOnly
+	superseding
 )
 
 // activeLeases tracks the deliveries that the agent is working on, and the slots that they take.
 type activeLeases struct {
 	slots int
 	freed chan struct{} // wakes the poll loop
-	// overflow wakes the loop that polls for read-only actions.
+	// overflow wakes the loop that polls while the ordinary slots are full.
 	overflow chan struct{}
 
 	mu      sync.Mutex
 	latest  map[string]*delivery // by action
 	running map[*delivery]bool   // false while it waits and takes no slot
-	taken   [2]int               // by lane
+	taken   [3]int               // by lane
+	// queued are the reads that wait for a slot. The second poll cannot ask for actions that supersede alone.
+	queued []*delivery
 }
 
 func newActiveLeases(slots int) *activeLeases {
@@ -55,16 +64,43 @@ func (l *activeLeases) add(d *delivery) {
 	defer l.mu.Unlock()
 	l.latest[d.action] = d
 	// A listing or a plan takes an ordinary slot only if it has to, so that readers do not hold up changes.
-	if s := d.lease.GetSpec(); (s.GetInspectNodes() != nil || s.GetPlanRemoval() != nil) && l.taken[readOnly] < readOnlySlots {
+	s := d.lease.GetSpec()
+	query := s.GetInspectNodes() != nil || s.GetPlanRemoval() != nil
+	if query && l.taken[readOnly] < readOnlySlots {
 		d.lane = readOnly
 	}
 	l.running[d] = false
+	switch {
+	case d.lane == readOnly && spec.Supersedes(s):
+		d.lane = superseding
+	case d.lane == readOnly && l.taken[readOnly] >= readOnlySlots && s.GetWaitForNodes() == nil:
+		at := len(l.queued)
+		if query { // Its caller is waiting for the answer.
+			at = 0
+		}
+		d.slot, l.queued = make(chan struct{}), slices.Insert(l.queued, at, d)
+		l.admitQueued()
+		return
+	}
 	l.setRunningLocked(d, true)
+}
+
+// admitQueued gives the free slots to the reads that wait for one.
+func (l *activeLeases) admitQueued() {
+	for len(l.queued) > 0 && (l.taken[readOnly] < readOnlySlots || l.taken[ordinary] < l.slots) {
+		d := l.queued[0]
+		if l.queued = l.queued[1:]; l.taken[readOnly] >= readOnlySlots {
+			d.lane = ordinary
+		}
+		l.setRunningLocked(d, true)
+		close(d.slot)
+	}
 }
 
 func (l *activeLeases) remove(d *delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.queued = slices.DeleteFunc(l.queued, func(other *delivery) bool { return other == d })
 	l.setRunningLocked(d, false)
 	delete(l.running, d)
 	if l.latest[d.action] == d {
@@ -91,6 +127,7 @@ func (l *activeLeases) setRunningLocked(d *delivery, running bool) {
 		l.taken[d.lane]++
 	} else {
 		l.taken[d.lane]--
+		l.admitQueued()
 		signal(l.freed)
 	}
 	signal(l.overflow)
@@ -99,16 +136,24 @@ func (l *activeLeases) setRunningLocked(d *delivery, running bool) {
 func (l *activeLeases) count() (running, waiting int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	running = l.taken[ordinary] + l.taken[readOnly]
+	running = l.takenInAll()
 	return running, len(l.running) - running
 }
 
+func (l *activeLeases) takenInAll() int {
+	return l.taken[ordinary] + l.taken[readOnly] + l.taken[superseding]
+}
+
 // free returns how many more actions each lane can take.
-func (l *activeLeases) free() (ordinaryFree, readOnlyFree int) {
+func (l *activeLeases) free() [3]int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	left := maxLeases - len(l.running)
-	return min(l.slots-l.taken[ordinary], left), min(readOnlySlots-l.taken[readOnly], left+readOnlySlots)
+	return [3]int{
+		ordinary:    min(l.slots-l.taken[ordinary], left),
+		readOnly:    min(readOnlySlots-l.taken[readOnly], left+readOnlySlots),
+		superseding: min(supersedingSlots-l.taken[superseding], left+supersedingSlots),
+	}
 }
 
 // waitingWith counts the actions that wait, or returns 0 if d is not one of them.
@@ -118,13 +163,13 @@ func (l *activeLeases) waitingWith(d *delivery) int {
 	if l.running[d] {
 		return 0
 	}
-	return len(l.running) - l.taken[ordinary] - l.taken[readOnly]
+	return len(l.running) - l.takenInAll()
 }
 
 // awaitFreeSlots returns how many actions to ask for, once that is at least one.
 func (l *activeLeases) awaitFreeSlots(ctx context.Context) (int, error) {
 	for ctx.Err() == nil {
-		if free, _ := l.free(); free > 0 {
+		if free := l.free()[ordinary]; free > 0 {
 			return free, nil
 		}
 		l.recheck()
@@ -136,19 +181,23 @@ func (l *activeLeases) awaitFreeSlots(ctx context.Context) (int, error) {
 	return 0, ctx.Err()
 }
 
-// awaitOverflow returns how many read-only actions to ask for, once a change or a recheck
-// finds that to be at least one, and the ordinary slots full.
-func (l *activeLeases) awaitOverflow(ctx context.Context) (int, error) {
+// awaitOverflow returns what the second poll is to ask for, once a change or a recheck
+// finds that to be something, and the ordinary slots full.
+func (l *activeLeases) awaitOverflow(ctx context.Context) (ask, error) {
 	for ctx.Err() == nil {
 		select {
 		case <-l.overflow:
-			if ordinaryFree, free := l.free(); ordinaryFree <= 0 && free > 0 {
-				return free, nil
+			switch free := l.free(); {
+			case free[ordinary] > 0:
+			case free[superseding] > 0:
+				return ask{lane: readOnly, count: min(free[superseding], readOnlySlots), alsoSuperseding: true}, nil
+			case free[readOnly] > 0:
+				return ask{lane: readOnly, count: free[readOnly]}, nil
 			}
 		case <-ctx.Done():
 		}
 	}
-	return 0, ctx.Err()
+	return ask{}, ctx.Err()
 }
 
 func (l *activeLeases) recheck() { signal(l.overflow) }

@@ -26,7 +26,14 @@ const (
 	minPollGrace, maxPollGrace = 2 * time.Second, 10 * time.Second
 )
 
-type acceptFunc func(*sluicev1.Lease, lane) bool
+type acceptFunc func(lease *sluicev1.Lease, lane lane, received time.Time) bool
+
+// An ask is what one poll asks for.
+type ask struct {
+	lane            lane
+	count           int
+	alsoSuperseding bool
+}
 
 // poll asks for work until ctx ends. No error stops it: proxies report a cut in
 // many ways, and even a refused token may be replaced in a moment.
@@ -39,7 +46,7 @@ func (a *Agent) poll(ctx context.Context, accept acceptFunc) {
 			return
 		}
 		began := time.Now()
-		accepted, err := a.pollOnce(ctx, ordinary, free, probing, accept)
+		accepted, err := a.pollOnce(ctx, ask{lane: ordinary, count: free}, probing, accept)
 		if ctx.Err() != nil {
 			return
 		}
@@ -72,12 +79,12 @@ func (a *Agent) poll(ctx context.Context, accept acceptFunc) {
 	}
 }
 
-// pollReadOnly asks for actions that change nothing while the ordinary slots are full, so that
-// a backlog does not keep anyone from seeing the cluster. An idle agent has only one poll open.
-func (a *Agent) pollReadOnly(ctx context.Context, accept acceptFunc) {
+// pollOverflow asks for actions that change nothing or that supersede while the ordinary slots are full, so that a
+// backlog keeps nobody from seeing the cluster, or from meeting a deadline. An idle agent has only one poll open.
+func (a *Agent) pollOverflow(ctx context.Context, accept acceptFunc) {
 	retry := transport.NewBackoff()
 	for {
-		free, err := a.leases.awaitOverflow(ctx)
+		wanted, err := a.leases.awaitOverflow(ctx)
 		if err != nil {
 			return
 		}
@@ -85,9 +92,9 @@ func (a *Agent) pollReadOnly(ctx context.Context, accept acceptFunc) {
 			continue
 		}
 		began := time.Now()
-		switch accepted, err := a.pollOnce(ctx, readOnly, free, false, accept); {
+		switch accepted, err := a.pollOnce(ctx, wanted, false, accept); {
 		case err != nil && time.Since(began) < briefPoll:
-			a.log.WithError(err).Debug("Cannot poll for read-only actions; retrying")
+			a.log.WithError(err).Debug("Cannot poll beyond the full slots; retrying")
 			_ = clock.Sleep(ctx, retry.NextBackOff())
 		case !accepted:
 			retry.Reset()
@@ -98,7 +105,7 @@ func (a *Agent) pollReadOnly(ctx context.Context, accept acceptFunc) {
 }
 
 // pollOnce reports whether it brought a lease that was accepted.
-func (a *Agent) pollOnce(ctx context.Context, lane lane, free int, probing bool, accept acceptFunc) (bool, error) {
+func (a *Agent) pollOnce(ctx context.Context, wanted ask, probing bool, accept acceptFunc) (bool, error) {
 	wait := a.options.PollWait
 	grace := min(max(wait, minPollGrace), maxPollGrace)
 	if probing {
@@ -113,13 +120,15 @@ func (a *Agent) pollOnce(ctx context.Context, lane lane, free int, probing bool,
 		return false, err
 	}
 	response, err := sluicev1.NewActionServiceClient(conn).PollActions(ctx, &sluicev1.PollActionsRequest{
-		Cluster:      a.options.Cluster,
-		ClusterUid:   a.options.ClusterUID,
-		AgentId:      a.options.ID,
-		AgentVersion: a.options.Version,
-		MaxActions:   int32(free),
-		Wait:         durationpb.New(wait),
-		ReadOnly:     lane == readOnly,
+		Cluster:         a.options.Cluster,
+		ClusterUid:      a.options.ClusterUID,
+		AgentId:         a.options.ID,
+		AgentVersion:    a.options.Version,
+		MaxActions:      int32(wanted.count),
+		Wait:            durationpb.New(wait),
+		ReadOnly:        wanted.lane == readOnly,
+		AlsoSuperseding: wanted.alsoSuperseding,
+		PolicyState:     a.policyState(),
 	}, grpc.MaxCallRecvMsgSize(transport.MaxResponseBytes))
 	if status.Code(err) == codes.DeadlineExceeded {
 		a.link.drop(conn)
@@ -129,9 +138,9 @@ func (a *Agent) pollOnce(ctx context.Context, lane lane, free int, probing bool,
 	if err == nil {
 		a.readOnlyPolls.Store(response.GetSupportsReadOnly())
 	}
-	accepted := false
+	accepted, received := false, time.Now()
 	for _, lease := range response.GetLeases() {
-		accepted = accept(lease, lane) || accepted
+		accepted = accept(lease, wanted.lane, received) || accepted
 	}
 	return accepted, err
 }

@@ -18,6 +18,9 @@ var (
 
 // session is the Session of one delivery: a mailbox between its handler and its reporter.
 type session struct {
+	// Takeovers is not part of Session, which other programs implement. Handlers look for it.
+	nodelock.Takeovers
+
 	stopped    <-chan struct{} // closed when the handler must stop
 	claim      *nodelock.Claim
 	setRunning func(bool)
@@ -36,6 +39,7 @@ type session struct {
 // overwrites nothing that the backend knows.
 func newSession(last *sluicev1.Status, stopped <-chan struct{}, claim *nodelock.Claim, setRunning func(bool)) *session {
 	s := &session{
+		Takeovers:  claim,
 		stopped:    stopped,
 		claim:      claim,
 		setRunning: setRunning,
@@ -79,6 +83,10 @@ func (s *session) set(status *sluicev1.Status) {
 }
 
 func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
+	return s.claim.Confirm(ctx, status, s.stopped, func() error { return s.awaitVerdict(ctx, status) })
+}
+
+func (s *session) awaitVerdict(ctx context.Context, status *sluicev1.Status) error {
 	granted := make(chan struct{})
 	s.mu.Lock()
 	s.set(status)

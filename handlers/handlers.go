@@ -57,7 +57,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Handlers runs actions, any number at once. The caller must not run two on the same node at once.
+// Handlers runs actions, any number at once. The caller must not run two on the same node at once. The
+// exception is an action that supersedes, if its first Confirm returns only when the others have stopped.
 type Handlers struct{ services action.Services }
 
 // New makes no request to the cluster, and Handlers watch nothing while no action runs.

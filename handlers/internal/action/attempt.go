@@ -27,6 +27,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/metrics"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/snapshot"
+	"github.com/sluice/sluice/internal/base/nodelock"
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -93,6 +94,11 @@ type Attempt struct {
 	// unlock is set once an action that has only a provider id holds its node's lock, and foundName once it knows the node.
 	unlock    func()
 	foundName string
+	// supersedes is set if the action takes its node over from earlier ones when it starts.
+	supersedes bool
+	takeovers  nodelock.Takeovers
+	// holds are released when the attempt ends.
+	holds []func()
 	// merge, for a pool's node, reports the pool's status in place of the node's, and returns it.
 	merge func(*sluicev1.Status) *sluicev1.Status
 }
@@ -103,6 +109,7 @@ func New(services Services, lease *sluicev1.Lease, session Session) *Attempt {
 	a := &Attempt{
 		Services: services, ID: lease.GetActionId(), Kind: spec.Kind(s), DryRun: s.GetDryRun(), Session: session, note: s.GetNote(),
 		created: now.Add(-lease.GetAge().AsDuration()), startBy: now.Add(spec.DurationOr(lease.GetStartWithin(), spec.DefaultStartWithin)),
+		supersedes: spec.Supersedes(s), takeovers: takeoversOf(session),
 	}
 	a.aim(Target{s.GetNodeName(), s.GetNodeUid(), s.GetProviderId()}, lease.GetLastStatus())
 	a.started = a.Resumed
@@ -112,6 +119,7 @@ func New(services Services, lease *sluicev1.Lease, session Session) *Attempt {
 // ForNode returns the attempt for one node of a pool that has started. Merge takes its every status.
 func (a *Attempt) ForNode(target Target, last *sluicev1.Status, merge func(*sluicev1.Status) *sluicev1.Status) *Attempt {
 	member := &Attempt{Services: a.Services, ID: a.ID, Kind: a.Kind, DryRun: a.DryRun, Session: a.Session, note: a.note, started: true, merge: merge}
+	member.created, member.takeovers = a.created, a.takeovers
 	member.aim(target, last)
 	return member
 }
@@ -128,7 +136,7 @@ func (a *Attempt) aim(target Target, last *sluicev1.Status) {
 
 // Handle has the handler carry out an attempt from New, and releases what it held.
 func (a *Attempt) Handle(lease context.Context, handler Handler) *sluicev1.Status {
-	defer a.hold()()
+	defer a.hold(lease)()
 	for {
 		if status := a.runUntilCanceled(lease, handler); a.waiter == nil {
 			return status
@@ -165,13 +173,13 @@ func (a *Attempt) runUntilCanceled(lease context.Context, handler Handler) (stat
 
 // Run is Handle for an attempt from ForNode, under its pool's contexts.
 func (a *Attempt) Run(ctx, lease context.Context, handler Handler) *sluicev1.Status {
-	defer a.hold()()
+	defer a.hold(lease)()
 	return handler.Run(ctx, lease, a)
 }
 
 // hold keeps the sweeper off the action's pods, and the shared watches going.
-func (a *Attempt) hold() (release func()) {
-	holds := []func(){a.Sweeper.Hold(a.ID, ""), a.Gate.Hold(), a.Drainer.Hold()}
+func (a *Attempt) hold(lease context.Context) (release func()) {
+	a.holds = []func(){a.Sweeper.Hold(a.ID, ""), a.Gate.Hold(), a.Drainer.Hold()}
 	return func() {
 		if a.waiter != nil { // After a panic.
 			a.waiter.GiveUp()
@@ -179,10 +187,12 @@ func (a *Attempt) hold() (release func()) {
 		if a.Ticket.Release(); a.unlock != nil {
 			a.unlock()
 		}
-		for _, release := range holds {
+		for _, release := range a.holds {
 			release()
 		}
-		a.Events.Flush()
+		if !IsSuperseded(context.Cause(lease)) { // The successor is waiting, and the events are posted all the same.
+			a.Events.Flush()
+		}
 	}
 }
 
@@ -249,6 +259,10 @@ func (a *Attempt) Confirm(ctx context.Context) error {
 		status = a.merge(status)
 	}
 	err := a.Session.Confirm(ctx, status)
+	if err == nil && a.supersedes && !a.started {
+		// The earlier actions have stopped. Their detached pods are now this one's, and so is the restore if it is canceled.
+		a.started, a.holds = true, append(a.holds, a.Sweeper.Hold(a.ID, a.Target.Name))
+	}
 	select {
 	case <-a.Session.Canceled():
 		return halt.ErrCanceled

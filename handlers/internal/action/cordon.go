@@ -26,7 +26,8 @@ func (a *Attempt) Cordon(lease context.Context, api *kube.Client, more func(*cor
 			return err
 		}
 		if r.Action != a.ID {
-			r.Action, r.Started, fresh = a.ID, time.Now(), true
+			a.makeOwn(r)
+			fresh = true
 		}
 		start, r.Draining, r.Heartbeat = r.Started, false, time.Time{}
 		if !node.Spec.Unschedulable {
@@ -80,12 +81,14 @@ func (a *Attempt) CleanUp(lease context.Context, err error, policy CleanupPolicy
 	if !a.started || a.DryRun || a.Node == nil || lease.Err() != nil {
 		return err
 	}
+	// Pods that an earlier action detached are this one's too.
+	policy.GiveBackPods = policy.GiveBackPods || a.supersedes
 	if err == nil {
 		a.giveBackPods(lease, a.API, policy)
 		return nil
 	}
-	stop, cordoned := *halt.From(err), a.Stage() != record.NotCordoned
-	if halt.IsSkip(err) || record.OfNode(a.Node).TooNew() || stop.Reason == sluicev1.Reason_REASON_UNSUPPORTED && !cordoned {
+	stop, cordoned := *halt.From(err), a.Stage() != record.NotCordoned || a.owesTakeover()
+	if halt.IsSkip(err) || IsSuperseded(err) || record.OfNode(a.Node).TooNew() || stop.Reason == sluicev1.Reason_REASON_UNSUPPORTED && !cordoned {
 		return err // The node is not there, or not this action's to touch.
 	}
 	api, canceled, uncordoned := a.API, stop.State == sluicev1.State_STATE_CANCELED, stop.Reason == sluicev1.Reason_REASON_UNCORDONED
@@ -98,11 +101,22 @@ func (a *Attempt) CleanUp(lease context.Context, err error, policy CleanupPolicy
 		a.Progress.NextState, a.Progress.Reason, a.Progress.Message = stop.State, stop.Reason, stop.Message
 		_ = a.Confirm(lease)
 	}
+	if superseded := a.takeovers.AwaitSuccessor(lease, a.Node.Name); superseded != nil {
+		return superseded
+	}
+	if policy.GiveBackPods {
+		// Any other error comes up again below.
+		if superseded := a.Find(lease, api); IsSuperseded(superseded) {
+			return superseded
+		}
+	}
 	// Pods first: once the node is uncordoned, a replacement that is about to be surplus could land on it.
 	given := a.giveBackPods(lease, api, policy)
 	switch releaseErr := a.release(lease, api, canceled || uncordoned || policy.RestoreOnFailure); {
 	case halt.IsSkip(releaseErr):
 		return err
+	case IsSuperseded(releaseErr):
+		return releaseErr
 	case releaseErr != nil && canceled:
 		return halt.Failed(halt.From(releaseErr).Reason, "canceled, but the node could not be restored and may stay cordoned: %v", releaseErr)
 	case !given && canceled:
@@ -119,10 +133,13 @@ func (a *Attempt) CleanUp(lease context.Context, err error, policy CleanupPolicy
 
 // release ends the action's hold on the node, which it reads first: a write whose answer was lost may have landed.
 func (a *Attempt) release(lease context.Context, api *kube.Client, restore bool) error {
-	if err := a.Find(lease, api); err != nil || a.Stage() == record.NotCordoned {
+	if err := a.Find(lease, api); err != nil || a.Stage() == record.NotCordoned && !a.owesTakeover() {
 		return err
 	}
 	return a.Edit(lease, api, func(node *corev1.Node, r *record.Node) error {
+		if a.owesTakeover() {
+			a.makeOwn(r)
+		}
 		if r.Draining = false; restore {
 			Undo(node, r, func(action string) bool { return action == a.ID })
 		}

@@ -30,6 +30,9 @@ func (a *Attempt) Start(ctx, lease context.Context, api *kube.Client) error {
 			return err
 		}
 	}
+	if a.supersedes && a.Resumed { // Confirm does this for an action that starts.
+		a.holds = append(a.holds, a.Sweeper.Hold(a.ID, a.Target.Name))
+	}
 	err, failed := a.Find(ctx, api), a.Last.GetNextState()
 	if !spec.Final(failed) || failed == sluicev1.State_STATE_SUCCEEDED || err != nil && !halt.IsSkip(err) {
 		return err
@@ -55,10 +58,11 @@ func (a *Attempt) Find(ctx context.Context, api *kube.Client) error {
 		return err
 	}
 	a.Gate.Saw(node)
+	err = a.NotSuperseded(node)
 	if a.Node = node; record.OfNode(node).TooNew() {
 		return &record.TooNewError{Key: record.NodeKey, Object: "node " + node.Name}
 	}
-	return nil
+	return err
 }
 
 func (a *Attempt) identify(node *corev1.Node) error {
@@ -101,9 +105,15 @@ func (a *Attempt) Pods(ctx context.Context, api *kube.Client) ([]*model.Pod, err
 // Edit changes the node and its record in one write, guarded by the node's resourceVersion.
 func (a *Attempt) Edit(lease context.Context, api *kube.Client, change func(*corev1.Node, *record.Node) error) error {
 	node, err := api.EditNode(lease, a.Node, func(node *corev1.Node) error {
-		a.Node = node.DeepCopy()
+		superseded := a.NotSuperseded(node)
+		if a.Node = node.DeepCopy(); superseded != nil {
+			return superseded
+		}
 		r := record.OfNode(node)
 		if err := change(node, &r); err != nil {
+			return err
+		}
+		if err := a.mayWrite(lease, a.Node, node); err != nil {
 			return err
 		}
 		return r.WriteTo(node)

@@ -63,6 +63,8 @@ type Job struct {
 	Start time.Time
 	// Options is asked before every plan, because the policy, or a change to the node, can narrow them.
 	Options func(*corev1.Node) plan.Options
+	// Check is asked about each version of the node. Its error ends the drain.
+	Check func(*corev1.Node) error
 	// Last is the previous attempt's status, if any.
 	Last *sluicev1.Status
 

@@ -197,9 +197,12 @@ func (e *engine) observeWorkloads(ctx context.Context, pods []*model.Pod) error 
 	return nil
 }
 
-// check ends the drain unless the node, which may be nil, is the same one and still cordoned.
+// check ends the drain unless the node, which may be nil, is the same one, still cordoned and still this action's.
 func (e *engine) check(node *corev1.Node) error {
 	if err := model.StillCordoned(e.Node, node); err != nil {
+		return err
+	}
+	if err := e.Check(node); err != nil {
 		return err
 	}
 	e.Node = node

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
 	"github.com/sluice/sluice/handlers/internal/record"
+	"github.com/sluice/sluice/internal/base/nodelock"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -56,6 +57,8 @@ func From(err error) *Error {
 		stop.Reason = request.Kind.Reason()
 	} else if _, ok := errors.AsType[*record.TooNewError](err); ok {
 		stop.Reason = sluicev1.Reason_REASON_UNSUPPORTED
+	} else if _, ok := errors.AsType[*nodelock.SupersededError](err); ok {
+		stop.State, stop.Reason = sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_SUPERSEDED
 	} else if changed, ok := errors.AsType[*model.NodeChangedError](err); ok {
 		if stop.Reason = changed.Reason; stop.Reason != sluicev1.Reason_REASON_UNCORDONED {
 			stop.State = sluicev1.State_STATE_SKIPPED

@@ -38,7 +38,21 @@ type Node struct {
 	LoadBalancers string `json:"loadBalancers,omitempty"`
 	// NoExecute lists the keys of the NoExecute taints that Sluice added.
 	NoExecute []string `json:"noExecute,omitempty"`
+	// Takeover is left by the latest action that supersedes, and lasts as long as the cordon. Earlier releases drop it.
+	Takeover *Takeover `json:"takeover,omitempty"`
 }
+
+// Takeover tells the earlier actions on a node to leave it alone.
+type Takeover struct {
+	// By and Created are the action that supersedes, and when it was created.
+	By      string    `json:"by"`
+	Created time.Time `json:"created"`
+	// From is the action that was at work on the node, if any.
+	From string `json:"from,omitempty"`
+}
+
+// TakenOverBy reports whether the action is the latest to have taken the node over.
+func (r Node) TakenOverBy(action string) bool { return r.Takeover != nil && r.Takeover.By == action }
 
 // OfNode reads a node's record, without the claims that no longer hold. A missing or garbled record
 // claims nothing.
@@ -48,7 +62,7 @@ func OfNode(node *corev1.Node) Node {
 		return Node{}
 	}
 	if !node.Spec.Unschedulable {
-		r.Cordon, r.Draining = "", false
+		r.Cordon, r.Draining, r.Takeover = "", false, nil
 	}
 	if cordonedByOthers(node) {
 		r.Cordon = ""
@@ -129,6 +143,9 @@ func (r Node) WriteTo(node *corev1.Node) error {
 	r.Version, r.Started, r.Heartbeat = version, r.Started.UTC(), r.Heartbeat.UTC()
 	if !r.Draining {
 		r.Heartbeat = time.Time{}
+	}
+	if !node.Spec.Unschedulable {
+		r.Takeover = nil
 	}
 	text, err := json.Marshal(r)
 	if err != nil {

@@ -24,6 +24,8 @@ const (
 	// surplusWait is how long a ReplicaSet gets to remove its surplus.
 	surplusWait = 5 * time.Second
 	surplusPoll = 100 * time.Millisecond
+	// surplusLinger is how much of that wait is left once the action has been told to stop.
+	surplusLinger = time.Second
 	// givenBackAtOnce bounds the requests in flight.
 	givenBackAtOnce = 8
 )
@@ -135,7 +137,7 @@ func tryGiveBack(ctx context.Context, api *kube.Client, pod *model.Pod) (kept st
 			return "", err
 		}
 	}
-	if err = api.EditPod(ctx, live, reattached(live, *r, w.set)); err == nil && s.serving {
+	if err = api.EditPod(ctx, live, reattached(live, *r, w.set)); (err == nil || ctx.Err() != nil) && s.serving {
 		awaitNoSurplus(ctx, api, pod.Namespace, r, w)
 	}
 	return "", err
@@ -181,10 +183,12 @@ func evictSurplus(ctx context.Context, api *kube.Client, pod *corev1.Pod, r reco
 	return nil
 }
 
-// awaitNoSurplus keeps the node's next drain from relying on a replica that is about to be deleted.
-func awaitNoSurplus(ctx context.Context, api *kube.Client, namespace string, r *record.Detached, w workload) {
-	ctx, cancel := context.WithTimeout(ctx, surplusWait)
+// awaitNoSurplus keeps the node's next drain from relying on a replica that is about to be deleted. It outlasts
+// its context by a moment, because that drain may be what has stopped this one.
+func awaitNoSurplus(caller context.Context, api *kube.Client, namespace string, r *record.Detached, w workload) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(caller), surplusWait)
 	defer cancel()
+	defer context.AfterFunc(caller, func() { time.AfterFunc(surplusLinger, cancel) })()
 	for {
 		pods, err := listReplicas(ctx, api, namespace, r)
 		if err != nil || len(w.inSet(pods)) <= w.setWants() || clock.Sleep(ctx, surplusPoll) != nil {

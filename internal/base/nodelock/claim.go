@@ -1,7 +1,8 @@
 package nodelock
 
 import (
-	"sync"
+	"cmp"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -9,84 +10,147 @@ import (
 
 // A Claim is all the locks of one delivery of an action.
 type Claim struct {
-	// turn is in the queue that the action waits in before it is handled.
-	turn         *Ticket
-	byProviderID bool
+	locks                    *Locks
+	action, nodeUID          string
+	byProviderID, supersedes bool
+	order                    order
 
-	mu sync.Mutex
+	// turn is in the queue that the action waits in before it is handled.
+	turn *ticket
 	// found is in the queue of the node that an action with only a provider id has found.
-	found  *Ticket
-	others []*Ticket
+	found  *ticket
+	others []*ticket
+
+	// stop is set from Begin until End.
+	stop func(error)
+	// ended is set from End on.
+	ended bool
+	// superseded is set once a later action has taken this one's node over.
+	superseded *SupersededError
+
+	// starting counts the requests to start that the backend has yet to answer, for an action that supersedes.
+	starting int
+	tookOver bool
+	// predecessors are the actions that it has stopped.
+	predecessors []string
 }
 
 // Claim joins the queue with this key: directly behind the action's earlier delivery, if that is not nil.
-func (l *Locks) Claim(action, key string, lease *sluicev1.Lease, earlier *Claim) *Claim {
+// Received is when the lease came, and the same for all that came together.
+func (l *Locks) Claim(action, key string, lease *sluicev1.Lease, received time.Time, earlier *Claim) *Claim {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, last := lease.GetSpec(), lease.GetLastStatus()
+	started := last.GetNodeUid() != "" || len(last.GetNodes()) > 0
+	l.arrivals++
+	c := &Claim{
+		locks: l, action: action, nodeUID: cmp.Or(last.GetNodeUid(), s.GetNodeUid()), byProviderID: spec.ByProviderID(s), supersedes: spec.Supersedes(s),
+		order: order{created: received.Add(-lease.GetAge().AsDuration()), received: received, arrival: l.arrivals, resumed: started},
+	}
+	// The policy and the backend admitted it before, and the agent may have died before it had stopped anyone.
+	c.tookOver = c.supersedes && started
 	if earlier == nil {
 		earlier = &Claim{}
+	} else {
+		c.order, c.predecessors = earlier.order, earlier.predecessors
 	}
-	earlier.mu.Lock()
-	defer earlier.mu.Unlock()
-	c := &Claim{byProviderID: spec.ByProviderID(lease.GetSpec())}
 	// One that has started takes its place at once, or a later action that has the node's name would overtake it.
 	// It then waits for no turn, which an action that is behind it in the node's queue may hold.
-	if last := lease.GetLastStatus(); c.byProviderID && key != "" && last.GetNodeUid() != "" && last.GetNodeName() != "" {
-		c.found, key = l.Enqueue(last.GetNodeName(), action, earlier.found), ""
+	if c.byProviderID && key != "" && started && last.GetNodeName() != "" {
+		c.found, key = c.join(last.GetNodeName(), earlier.found), ""
 	}
-	c.turn = l.Enqueue(key, action, earlier.turn)
+	c.turn = c.join(key, earlier.turn)
 	return c
 }
 
-// Granted is closed when the action may be handled.
-func (c *Claim) Granted() <-chan struct{} { return c.turn.Granted }
+// Granted is closed when the action may be handled. One that is to take its node over may be at once,
+// and gets the lock in Confirm.
+func (c *Claim) Granted() <-chan struct{} {
+	c.locks.mu.Lock()
+	defer c.locks.mu.Unlock()
+	if c.willTakeOver() {
+		now := make(chan struct{})
+		close(now)
+		return now
+	}
+	return c.turn.granted
+}
 
 // WaitsFor returns the id of the action whose turn it is.
 func (c *Claim) WaitsFor() string { return c.Holder(c.turn.node) }
 
-// Holder is Locks.Holder.
-func (c *Claim) Holder(node string) string { return c.turn.locks.Holder(node) }
-
-// TryLock takes a node's lock, unless it is held or awaited. An action with only a provider id joins the
-// node's queue instead, gets the lock when it asks again in its turn, and keeps it until Release.
-func (c *Claim) TryLock(node string) (unlock func(), ok bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	locks, action := c.turn.locks, c.turn.action
-	if c.byProviderID && c.found == nil {
-		c.found = locks.Enqueue(node, action, nil)
+// Holder returns the id of the action that holds a node's lock, or "".
+func (c *Claim) Holder(node string) string {
+	c.locks.mu.Lock()
+	defer c.locks.mu.Unlock()
+	if t := c.locks.holder(node); t != nil {
+		return t.claim.action
 	}
-	if c.found != nil && c.found.node == node {
-		select {
-		case <-c.found.Granted:
-			return func() {}, true
-		default:
-			return nil, false
-		}
-	}
-	ticket := locks.Try(node, action)
-	if ticket == nil {
-		return nil, false
-	}
-	c.others = append(c.others, ticket)
-	return ticket.Release, true
+	return ""
 }
 
-// ReleaseOthers frees the locks that a pool left behind, as one that panics does.
-func (c *Claim) ReleaseOthers() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, ticket := range c.others {
-		ticket.Release()
+// TryLock takes a node's lock, unless it is held or awaited. An action with only a provider id joins the
+// node's queue instead, gets the lock when it asks again in its turn, and keeps it until Release. If that
+// action is to take the node over, it may go on at once, and gets the lock in Confirm.
+func (c *Claim) TryLock(node string) (unlock func(), ok bool) {
+	l := c.locks
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.byProviderID && c.found == nil && c.superseded == nil {
+		c.found = c.join(node, nil)
 	}
-	c.others = nil
+	switch {
+	case c.superseded != nil:
+		return nil, false
+	case c.found != nil && c.found.node == node:
+		if l.holder(node) == c.found || c.willTakeOver() {
+			return func() {}, true
+		}
+		return nil, false
+	case l.placeFor(node, c) > 0:
+		return nil, false
+	}
+	t := l.enqueue(node, c, nil)
+	t.ofPool, c.others = true, append(c.others, t)
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.release(t)
+	}, true
+}
+
+// Begin says that the action is being seen to, and how to stop it if it is superseded. Stop must not block.
+func (c *Claim) Begin(stop func(cause error)) {
+	c.locks.mu.Lock()
+	defer c.locks.mu.Unlock()
+	if c.stop = stop; c.superseded != nil {
+		stop(c.superseded)
+	}
+}
+
+// End says that the action's handler has returned, or will not be called. It frees the locks that a pool left
+// behind, as one that panics does. If the action has been superseded it frees them all, and returns by whom.
+func (c *Claim) End() *SupersededError {
+	c.locks.mu.Lock()
+	defer c.locks.mu.Unlock()
+	c.stop, c.ended = nil, true
+	c.release(c.superseded != nil)
+	return c.superseded
 }
 
 // Release frees every lock.
 func (c *Claim) Release() {
-	c.ReleaseOthers()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.found != nil {
-		c.found.Release()
+	c.locks.mu.Lock()
+	defer c.locks.mu.Unlock()
+	c.release(true)
+}
+
+func (c *Claim) release(all bool) {
+	for _, t := range c.others {
+		c.locks.release(t)
 	}
-	c.turn.Release()
+	if c.others = nil; all {
+		c.locks.release(c.found)
+		c.locks.release(c.turn)
+	}
 }

@@ -1,6 +1,6 @@
-// Package nodelock lets one action at a time work on a node, in order of arrival.
-// The bundled server does that itself, but other backends may not, and the CLI's
-// local mode has no server.
+// Package nodelock lets one action at a time work on a node, in order of arrival, and lets an action that
+// supersedes take a node over from earlier ones. The bundled server does that itself, but other backends may
+// not, and the CLI's local mode has no server.
 package nodelock
 
 import (
@@ -10,82 +10,110 @@ import (
 
 // Locks holds a lock for each node. The zero value is ready to use.
 type Locks struct {
-	mu     sync.Mutex
-	queues map[string][]*Ticket // The first in each queue holds the lock.
+	// mu also guards every Claim and ticket. The methods that are not exported need it.
+	mu       sync.Mutex
+	queues   map[string][]*ticket // The first in each queue holds the lock.
+	watchers map[string][]*watcher
+	arrivals int64
+	// changed is closed when something that await may be waiting for has happened. It is nil if nothing waits.
+	changed chan struct{}
 }
 
-// A Ticket is a place in a node's queue.
-type Ticket struct {
-	// Granted is closed when the ticket holds the lock.
-	Granted chan struct{}
-
-	locks        *Locks
-	node, action string
+// A ticket is a place in a node's queue.
+type ticket struct {
+	claim *Claim
+	node  string
+	// granted is closed when the ticket first comes to the head of the queue.
+	granted chan struct{}
+	// ofPool is set if the node is one of several that the action works on.
+	ofPool bool
+	// restoring is set once the action may have sent a write that undoes a cordon.
+	restoring bool
 }
 
-// Enqueue joins a node's queue directly behind another ticket, or at the end if
-// that one is nil or released. The empty name has no queue.
-func (l *Locks) Enqueue(node, action string, behind *Ticket) *Ticket {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.insert(node, action, behind)
-}
-
-// Try takes a node's lock. It returns nil if the lock is held or awaited.
-func (l *Locks) Try(node, action string) *Ticket {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.queues[node]) > 0 {
-		return nil
+// enqueue joins a node's queue: directly behind another ticket or, if that one is nil or released, in its
+// turn. The empty name has no queue.
+func (l *Locks) enqueue(node string, c *Claim, behind *ticket) *ticket {
+	t := &ticket{claim: c, node: node, granted: make(chan struct{})}
+	if node == "" {
+		close(t.granted)
+		return t
 	}
-	return l.insert(node, action, nil)
-}
-
-// Holder returns the id of the action that holds a node's lock, or "".
-func (l *Locks) Holder(node string) string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if queue := l.queues[node]; len(queue) > 0 {
-		return queue[0].action
-	}
-	return ""
-}
-
-func (l *Locks) insert(node, action string, behind *Ticket) *Ticket {
-	if l.queues == nil {
-		l.queues = map[string][]*Ticket{}
-	}
-	t := &Ticket{Granted: make(chan struct{}), locks: l, node: node, action: action}
-	queue := l.queues[node]
-	at := len(queue)
-	if i := slices.Index(queue, behind); i >= 0 {
+	at := l.placeFor(node, c)
+	if i := slices.Index(l.queues[node], behind); i >= 0 {
 		at = i + 1
 	}
-	if node != "" {
-		l.queues[node] = slices.Insert(queue, at, t)
-	}
-	if at == 0 {
-		close(t.Granted)
-	}
+	l.setQueue(node, slices.Insert(l.queues[node], at, t))
 	return t
 }
 
-// Release gives up the lock, or the place in its queue. A repeat does nothing.
-func (t *Ticket) Release() {
-	l := t.locks
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i := slices.Index(l.queues[t.node], t)
-	if i < 0 {
-		return
+// placeFor is the end of the queue, except that an action which has yet to take a node over holds up no earlier one.
+func (l *Locks) placeFor(node string, c *Claim) int {
+	queue := l.queues[node]
+	if i := slices.IndexFunc(queue, func(t *ticket) bool { return t.claim.willTakeOver() && c.before(t.claim) }); i >= 0 {
+		return i
 	}
-	queue := slices.Delete(l.queues[t.node], i, i+1)
+	return len(queue)
+}
+
+// release gives up the lock, or the place in its queue. It accepts nil, and a repeat.
+func (l *Locks) release(t *ticket) {
+	if t != nil {
+		l.setQueue(t.node, slices.DeleteFunc(l.queues[t.node], func(other *ticket) bool { return other == t }))
+	}
+}
+
+func (l *Locks) setQueue(node string, queue []*ticket) {
+	defer l.announce()
 	if len(queue) == 0 {
-		delete(l.queues, t.node)
+		delete(l.queues, node)
 		return
 	}
-	l.queues[t.node] = queue
-	if i == 0 {
-		close(queue[0].Granted)
+	if l.queues == nil {
+		l.queues = map[string][]*ticket{}
 	}
+	l.queues[node] = queue
+	select {
+	case <-queue[0].granted:
+	default:
+		close(queue[0].granted)
+	}
+}
+
+// holder returns the ticket that holds a node's lock, or nil.
+func (l *Locks) holder(node string) *ticket {
+	if queue := l.queues[node]; len(queue) > 0 {
+		return queue[0]
+	}
+	return nil
+}
+
+func (l *Locks) announce() {
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+// await lets go of l.mu until ready returns true. It fails if one of the channels, which may be nil, is closed first.
+func (l *Locks) await(ready func() bool, stop, alsoStop <-chan struct{}) bool {
+	for stopped := false; !ready(); {
+		if stopped {
+			return false
+		}
+		if l.changed == nil {
+			l.changed = make(chan struct{})
+		}
+		changed := l.changed
+		l.mu.Unlock()
+		select {
+		case <-changed:
+		case <-stop:
+			stopped = true
+		case <-alsoStop:
+			stopped = true
+		}
+		l.mu.Lock()
+	}
+	return true
 }

@@ -63,7 +63,7 @@ func (r *Runner) Create(_ context.Context, request *sluicev1.CreateActionRequest
 	if key == "" && !spec.ReadOnly(action.GetSpec()) {
 		key = poolLock
 	}
-	r.queued[action.GetId()] = job{action: action, claim: r.locks.Claim(action.GetId(), key, &sluicev1.Lease{Spec: action.GetSpec()}, nil)}
+	r.queued[action.GetId()] = job{action: action, claim: r.locks.Claim(action.GetId(), key, &sluicev1.Lease{Spec: action.GetSpec()}, now, nil)}
 	return action, nil
 }
 
@@ -79,11 +79,18 @@ func (r *Runner) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 		return nil, fmt.Errorf("action %s is not queued", id)
 	}
 	defer job.claim.Release()
-	s := &session{claim: job.claim, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
+	s := &session{Takeovers: job.claim, claim: job.claim, canceled: ctx.Done(), changed: make(chan struct{}, 1), action: job.action}
 	go func() {
-		final := awaitTurn(job, s)
-		if final == nil {
-			final = r.handle(ctx, job.action, s)
+		// Only a takeover ends the lease.
+		lease, end := context.WithCancelCause(context.WithoutCancel(ctx))
+		defer end(nil)
+		job.claim.Begin(end)
+		final := awaitTurn(lease, job, s)
+		if final == nil && lease.Err() == nil {
+			final = r.handle(lease, job.action, s)
+		}
+		if superseded := job.claim.End(); superseded != nil {
+			final = superseded.Status(s.snapshot().GetStatus())
 		}
 		s.Report(final)
 	}()
@@ -97,8 +104,8 @@ func (r *Runner) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 	}
 }
 
-// awaitTurn returns nil once the action may run, or else its final status.
-func awaitTurn(j job, s *session) *sluicev1.Status {
+// awaitTurn returns nil once the action may run or its lease has ended, or else its final status.
+func awaitTurn(lease context.Context, j job, s *session) *sluicev1.Status {
 	expired := time.After(time.Until(j.action.GetExpireTime().AsTime()))
 	for {
 		select {
@@ -111,6 +118,8 @@ func awaitTurn(j job, s *session) *sluicev1.Status {
 		select {
 		case <-j.claim.Granted():
 			return nil
+		case <-lease.Done():
+			return nil
 		case <-expired:
 			return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "not started in time: it waited for " + holder}
 		case <-time.After(time.Second): // The turn may have passed to another.
@@ -118,10 +127,10 @@ func awaitTurn(j job, s *session) *sluicev1.Status {
 	}
 }
 
-func (r *Runner) handle(ctx context.Context, action *sluicev1.Action, s *session) (final *sluicev1.Status) {
+func (r *Runner) handle(lease context.Context, action *sluicev1.Action, s *session) (final *sluicev1.Status) {
 	startWithin := time.Until(action.GetExpireTime().AsTime())
 	switch {
-	case ctx.Err() != nil:
+	case s.isCanceled():
 		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "canceled before it started"}
 	case startWithin <= 0:
 		return &sluicev1.Status{State: sluicev1.State_STATE_EXPIRED, Message: "not started in time"}
@@ -136,7 +145,7 @@ func (r *Runner) handle(ctx context.Context, action *sluicev1.Action, s *session
 			}
 		}
 	}()
-	return r.handler.Handle(context.WithoutCancel(ctx), &sluicev1.Lease{
+	return r.handler.Handle(lease, &sluicev1.Lease{
 		ActionId:    action.GetId(),
 		Spec:        action.GetSpec(),
 		Age:         durationpb.New(time.Since(action.GetCreateTime().AsTime())),
@@ -147,6 +156,8 @@ func (r *Runner) handle(ctx context.Context, action *sluicev1.Action, s *session
 var errCanceled = errors.New("the action was canceled")
 
 type session struct {
+	nodelock.Takeovers
+
 	claim    *nodelock.Claim
 	canceled <-chan struct{}
 	changed  chan struct{}
@@ -182,12 +193,21 @@ func (s *session) snapshot() *sluicev1.Action {
 }
 
 func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
-	select {
-	case <-s.canceled:
-		return errCanceled
-	default:
+	return s.claim.Confirm(ctx, status, nil, func() error {
+		if s.isCanceled() {
+			return errCanceled
+		}
 		s.Report(status)
 		return ctx.Err()
+	})
+}
+
+func (s *session) isCanceled() bool {
+	select {
+	case <-s.canceled:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -152,7 +152,7 @@ func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, opti
 		return err
 	}
 	job := drain.Job{API: api, Action: a.ID, Node: a.Node, Start: start, Options: options, Confirm: a.Confirm, Report: a.Report, Events: a.Events, Log: a.Log}
-	if resuming {
+	if job.Check = a.NotSuperseded; resuming {
 		job.Last = a.Last
 		if report.WorkloadsLost(a.Last) {
 			return halt.Failed(sluicev1.Reason_REASON_WORKLOAD_NOT_READY,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,8 @@ type member struct {
 	unlock func()
 	// stopWatching is set once the node has been drained and other actions may have it.
 	stopWatching func()
+	// stopListening ends the wait for a later action to take the node over.
+	stopListening func()
 }
 
 // recalled takes a node's part out of the pool's last status.
@@ -90,7 +93,10 @@ func (m *member) release() {
 	if m.unlock != nil {
 		m.unlock()
 	}
-	m.ticket, m.unlock = nil, nil
+	if m.stopListening != nil {
+		m.stopListening()
+	}
+	m.ticket, m.unlock, m.stopListening = nil, nil, nil
 }
 
 // run drains the node as any single node is drained.
@@ -100,14 +106,36 @@ func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) (err
 	pool := m.round.attempt
 	attempt := pool.ForNode(action.Target{Name: m.node.Name, UID: string(m.node.UID)}, m.status, m.update)
 	attempt.Session = m.round.session
-	if m.unlock == nil { // The pool was resumed, and another action may have got to the node first.
-		if m.unlock, err = attempt.Lock(lease, m.node.Name); err != nil {
-			return err
+	// To the node's drain, a takeover is the end of the lease: it stops, and leaves everything as it is.
+	ownCtx, stop := context.WithCancelCause(ctx)
+	ownLease, endLease := context.WithCancelCause(lease)
+	m.stopListening = pool.OnTakeover(m.node.Name, func(cause error) {
+		endLease(cause)
+		stop(cause)
+	})
+	defer func() {
+		// A lock that is kept until the round ends does not hold up a takeover.
+		if m.unlock != nil {
+			m.unlock = sync.OnceFunc(m.unlock)
+			context.AfterFunc(ownLease, m.unlock)
 		}
+	}()
+	if m.unlock == nil { // The pool was resumed, and another action may have got to the node first.
+		m.unlock, err = attempt.Lock(ownLease, m.node.Name)
 	}
-	status := attempt.Run(ctx, lease, handler)
-	if status == nil {
+	var status *sluicev1.Status
+	if err == nil && ownLease.Err() == nil {
+		status = attempt.Run(ownCtx, ownLease, handler)
+	}
+	if cause := context.Cause(ownLease); status == nil && action.IsSuperseded(cause) {
+		// Stored first, so that no later attempt at the pool comes back to the node. A canceled pool cannot wait for that.
+		m.fail(cause)
+		_ = attempt.Session.Confirm(ctx, m.round.report())
+		m.release()
 		return nil
+	}
+	if status == nil {
+		return err
 	}
 	// Other actions get the node once its result is stored: a redelivered drain would otherwise undo their work.
 	summary := m.update(status)

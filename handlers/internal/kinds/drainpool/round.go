@@ -96,6 +96,9 @@ func (r *round) summary() *sluicev1.Status {
 		for _, warning := range m.status.GetWarnings() {
 			status.Warnings = append(status.Warnings, entry.GetName()+": "+warning)
 		}
+		if superseded(entry) {
+			status.Warnings = append(status.Warnings, entry.GetName()+": not drained by this round: "+entry.GetMessage())
+		}
 		if entry.GetState() != sluicev1.State_STATE_SKIPPED {
 			picked++
 		}
@@ -123,6 +126,10 @@ func (m *member) addWorkloads(status *sluicev1.Status) {
 	if own := m.status.GetUnschedulable(); own.GetCount() > status.GetUnschedulable().GetCount() {
 		status.Unschedulable = own
 	}
+}
+
+func superseded(entry *sluicev1.NodeReport) bool {
+	return entry.GetReason() == sluicev1.Reason_REASON_SUPERSEDED
 }
 
 func passedOver(entry *sluicev1.NodeReport) int {
@@ -156,11 +163,14 @@ func (r *round) conclude(ctx context.Context) error {
 	if failed := first(sluicev1.State_STATE_FAILED); failed != nil {
 		return halt.Failed(failed.GetReason(), "%s; %s: %s", a.Progress.GetMessage(), failed.GetName(), failed.GetMessage())
 	}
-	if first(sluicev1.State_STATE_CANCELED) != nil {
+	if first(sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_UNSPECIFIED) != nil {
 		return &halt.Error{State: sluicev1.State_STATE_CANCELED, Message: "canceled; nodes that were already drained stay cordoned, and the rest are restored"}
 	}
 	if first(sluicev1.State_STATE_SUCCEEDED) != nil {
 		return nil
+	}
+	if taken := first(sluicev1.State_STATE_CANCELED); taken != nil {
+		return &halt.Error{State: taken.GetState(), Reason: taken.GetReason(), Message: "no node was drained; " + taken.GetName() + ": " + taken.GetMessage()}
 	}
 	why := cmp.Or(
 		first(sluicev1.State_STATE_SKIPPED, sluicev1.Reason_REASON_NO_ROOM),
