@@ -83,7 +83,7 @@ func (s *session) set(status *sluicev1.Status) {
 }
 
 func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
-	return s.claim.Confirm(ctx, status, s.stopped, func() error { return s.awaitVerdict(ctx, status) })
+	return s.claim.Confirm(ctx, status, s.stopped, s.Report, func() error { return s.awaitVerdict(ctx, status) })
 }
 
 func (s *session) awaitVerdict(ctx context.Context, status *sluicev1.Status) error {

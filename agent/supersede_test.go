@@ -94,6 +94,9 @@ func TestTheOrderOfCreationDecidesAndNotThatOfDelivery(t *testing.T) {
 		if pass(10 * time.Second); closed(later.ended) || len(confirmed) > 0 {
 			t.Fatal("it did not wait for an action that was created after it")
 		}
+		if message := r.lastStatus("urgent").GetMessage(); !strings.Contains(message, "action later") {
+			t.Errorf("it says %q", message)
+		}
 		later.finish(&sluicev1.Status{State: succeeded})
 		if err := <-confirmed; err != nil {
 			t.Fatal(err)

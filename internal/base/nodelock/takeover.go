@@ -34,8 +34,8 @@ func (e *SupersededError) Status(last *sluicev1.Status) *sluicev1.Status {
 // Confirm calls confirm, which has the backend confirm the status. If that starts an action which supersedes,
 // Confirm then stops the earlier actions on its node, and returns when it holds the lock. No handler writes
 // before it is confirmed, so even one that knows nothing of this never works beside another.
-// Stopped, which may be nil, is closed when the action's lease ends.
-func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-chan struct{}, confirm func() error) error {
+// Stopped, which may be nil, is closed when the action's lease ends. Report must not block.
+func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-chan struct{}, report func(*sluicev1.Status), confirm func() error) error {
 	if !c.supersedes || status.GetNodeUid() == "" {
 		return confirm()
 	}
@@ -71,6 +71,11 @@ func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-
 	}
 	// A cancel does not end this wait: from here on, it is for this action to restore the node.
 	l.await(func() bool { return !l.stopping(own.node, c) }, nil, stopped)
+	if holder := l.holder(own.node); holder != nil && holder != own {
+		waiting := proto.CloneOf(status)
+		waiting.Message = "waiting for action " + holder.claim.action + ", which is at work on this node and cannot be superseded"
+		report(waiting)
+	}
 	if !l.await(func() bool { return l.holder(own.node) == own }, ctx.Done(), stopped) {
 		return errStopped
 	}

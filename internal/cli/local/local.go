@@ -193,7 +193,7 @@ func (s *session) snapshot() *sluicev1.Action {
 }
 
 func (s *session) Confirm(ctx context.Context, status *sluicev1.Status) error {
-	return s.claim.Confirm(ctx, status, nil, func() error {
+	return s.claim.Confirm(ctx, status, nil, s.Report, func() error {
 		if s.isCanceled() {
 			return errCanceled
 		}
