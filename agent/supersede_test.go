@@ -33,6 +33,15 @@ func onNode() *sluicev1.Status {
 	return &sluicev1.Status{NodeUid: "uid", NodeName: "n1", ProviderId: "aws:///i-1"}
 }
 
+func (r *rig) takeovers(c *call) nodelock.Takeovers {
+	r.t.Helper()
+	takeovers, ok := c.Session.(nodelock.Takeovers)
+	if !ok {
+		r.t.Fatal("the session offers handlers no takeovers")
+	}
+	return takeovers
+}
+
 func (r *rig) wantSuperseded(token, by string) {
 	r.t.Helper()
 	synctest.Wait()
@@ -156,7 +165,7 @@ func TestATakeoverReachesActionsThatNameTheNodeInTheOtherWay(t *testing.T) {
 func TestAnUncordonThatIsOnItsWayGetsItsResultStoredBeforeASuccessorStarts(t *testing.T) {
 	scenario(t, func(t *testing.T, r *rig) {
 		first := r.start(drainOf("first", "n1"))
-		done, err := first.Session.(nodelock.Takeovers).BeginRestore(t.Context(), "n1")
+		done, err := r.takeovers(first).BeginRestore(t.Context(), "n1")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -184,7 +193,7 @@ func TestAPoolLosesOneNodeAndGoesOn(t *testing.T) {
 
 		// The node's drain begins only now.
 		var cause error
-		defer pool.Session.(nodelock.Takeovers).OnTakeover("n1", func(err error) { cause = err })()
+		defer r.takeovers(pool).OnTakeover("n1", func(err error) { cause = err })()
 		if cause == nil || len(confirmed) > 0 {
 			t.Fatalf("the pool heard %v, and the successor has the node: %t", cause, len(confirmed) > 0)
 		}
