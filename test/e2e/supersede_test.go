@@ -253,7 +253,7 @@ func TestAPoolLosesANodeAndLeavesItAloneAfterARestartAndACancel(t *testing.T) {
 }
 
 func TestAPoolGoesOnWithoutANodeWhoseDrainHadNotBegun(t *testing.T) {
-	s := newSceneWith(t, harness.AgentOptions{Policy: "maxConcurrentDrains: 1"})
+	s := alone(t, "maxConcurrentDrains: 1")
 	s.blocker("db")
 	busy := s.startBlockedDrain(&v1.DrainNode{})
 	taken, kept := s.Node("taken"), s.Node("kept")
