@@ -30,6 +30,7 @@ import (
 	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/base/version"
 	"github.com/sluice/sluice/internal/kubeclient"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // program is the agent together with its policy, leader election and probes.
@@ -119,6 +120,8 @@ func newProgram(o *options, stderr io.Writer) (*program, error) {
 		Lead:       p.lead,
 		Log:        log,
 		Metrics:    p.registry,
+
+		PolicyState: func() *sluicev1.PolicyState { return currentPolicy().State(time.Now()) },
 	}
 	if o.leaderElect {
 		p.elector, err = leader.New(leader.Options{Config: config, Lease: lease, Identity: p.settings.ID, Duration: o.leaseDuration, Log: log})
