@@ -22,7 +22,7 @@ REAL_NODES := -tags=grpcnotrace,realnodes
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
+.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos rollout-faults predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -103,6 +103,10 @@ bench-spot: node-tools ## Count what a 30 s spot notice costs, with Sluice and w
 chaos: SEED ?= 1
 chaos: ## Send 300 actions through kills and broken links (SEED, WITHOUT; see docs/agent.md)
 	go test ./test/chaos -count=1 -v -timeout 15m -run TestChaos -args -seed=$(SEED) -actions=300 -rounds=3 -groups=8 -without=$(WITHOUT)
+
+rollout-faults: SEEDS ?= 1 2 3 4 5
+rollout-faults: ## Kill the server, the agent and the hook's runner during rollouts (SEEDS; see docs/rollouts.md)
+	for seed in $(SEEDS); do go test ./test/rollouts -count=1 -v -timeout 15m -run SurviveKills -args -seed=$$seed -nodes=6 -faults=30 || exit; done
 
 predictions: SEED ?= 1
 predictions: ## Compare 200 random plans with the real drains (SEED; see docs/predictions.md)

@@ -36,6 +36,8 @@ func scenarios() []scenario {
 		scenario{"fleet", measureFleet},
 		scenario{"idle", measureIdle},
 		scenario{"scale", measureScale},
+		scenario{"rollout", measureRollout},
+		scenario{"rollout-cost", measureRolloutCost},
 	)
 }
 

@@ -22,6 +22,7 @@ const (
 // publish saves the results, keeping the saved ones of scenarios that were not
 // run on this occasion if they come from the same machine.
 func publish(root string, r results) error {
+	r.rollouts = nil
 	saved, err := loadResults(root)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -17,6 +17,8 @@ type results struct {
 	Fleet   *fleetResult          `json:"fleet,omitempty"`
 	Idle    []idleResult          `json:"idle,omitempty"`
 	Scale   []scaleResult         `json:"scale,omitempty"`
+	// rollouts are printed, and not saved: docs/rollouts.md has their figures.
+	rollouts []verdict
 }
 
 // comparison holds one workload's runs by contender.

@@ -48,7 +48,7 @@ func (r results) verdicts() []verdict {
 			fmt.Sprintf("%.1f× (%.0f ms against %.0f ms)", many/few, many*1000, few*1000), "about 10×: at most 11×", many/few <= 11,
 		})
 	}
-	return all
+	return append(all, r.rollouts...)
 }
 
 func (w workload) verdicts(c comparison) []verdict {

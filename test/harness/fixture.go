@@ -58,6 +58,13 @@ func (f *Fixture) Create(object runtime.Object) {
 // Node adds a Ready node with ample capacity, and returns its full name.
 func (f *Fixture) Node(name string, edits ...func(*corev1.Node)) string {
 	f.t.Helper()
+	node := f.NewNode(name, edits...)
+	f.Create(node)
+	return node.Name
+}
+
+// NewNode returns such a node for the caller to create.
+func (f *Fixture) NewNode(name string, edits ...func(*corev1.Node)) *corev1.Node {
 	name = f.Namespace + "-" + name
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    resource.MustParse("1000"),
@@ -76,8 +83,7 @@ func (f *Fixture) Node(name string, edits ...func(*corev1.Node)) string {
 	for _, edit := range edits {
 		edit(node)
 	}
-	f.Create(node)
-	return node.Name
+	return node
 }
 
 // NodeLabel is an edit for Node.

@@ -19,7 +19,7 @@ import (
 const (
 	requestsPerSecond = 100
 	// maxRequests ends a load that nobody stops.
-	maxRequests = 90 * requestsPerSecond
+	maxRequests = 300 * requestsPerSecond
 	// requestTimeout is under the second after which TCP sends a SYN again. A
 	// dropped packet therefore counts as a lost request.
 	requestTimeout = 950 * time.Millisecond

@@ -6,12 +6,10 @@ package traffic
 
 import (
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sluice/sluice/test/harness"
 	"github.com/sluice/sluice/test/nodecluster"
@@ -55,9 +53,7 @@ func Deploy(t harness.TB, s *nodes.Installation, f *harness.Fixture) *WebServer 
 	t.Helper()
 	f.Service(app)
 	f.Deployment(app, "", 1, nodecluster.WebServer(), s.AwayFromHome())
-	service, err := s.Client.CoreV1().Services(f.Namespace).Get(t.Context(), app, metav1.GetOptions{})
-	harness.Check(t, err)
-	return &WebServer{sluice: s, fixture: f, url: "http://" + net.JoinHostPort(service.Spec.ClusterIP, "80")}
+	return &WebServer{sluice: s, fixture: f, url: URL(t, s, f.Namespace, app)}
 }
 
 // Move drains the web server's node under load, and then uncordons it.
