@@ -42,11 +42,15 @@ func examples(t *testing.T, page string) []string {
 	return commands
 }
 
-// runExamples runs a page's commands in order, on nodes n1 to n6 of the pool
-// "blue". Each must exit 0, or as a comment "# exit N" says.
-func runExamples(t *testing.T, page string) []string {
+// runExamples runs the pages' commands in order, on nodes n1 to n6 of the pool
+// "blue". Each must exit 0, or as a comment "# exit N" says. In them, ./hook is
+// examples/hook, and 3f2a9c1e is the id of the latest rollout.
+func runExamples(t *testing.T, pages ...string) []string {
 	t.Helper()
-	commands := examples(t, page)
+	var commands []string
+	for _, page := range pages {
+		commands = append(commands, examples(t, page)...)
+	}
 	s := harness.StartStack(t, harness.NewCluster(t), harness.AgentOptions{})
 	f := harness.NamedFixture(t, s.Cluster, "shop")
 	for i := 1; i <= 6; i++ {
@@ -62,14 +66,19 @@ func runExamples(t *testing.T, page string) []string {
 	f.DaemonSet("logs", "n1")
 
 	sh := shellFor(t, s.Server).with("KUBECONFIG="+s.Cluster.Admin.Kubeconfig, installed(t))
+	rollout := ""
 	for _, command := range commands {
 		code := 0
 		if comment := exitComment.FindStringSubmatch(command); comment != nil {
 			code, _ = strconv.Atoi(comment[1])
 		}
-		p := sh.command("sh", "-c", strings.ReplaceAll(command, "127.0.0.1:7443", s.Server.Addr))
-		p.cmd.Dir = t.TempDir()
-		p.start().expect(code)
+		p := sh.command("sh", "-c", strings.NewReplacer("127.0.0.1:7443", s.Server.Addr, "3f2a9c1e", rollout).Replace(command))
+		if p.cmd.Dir = t.TempDir(); strings.Contains(command, "./hook") {
+			harness.Check(t, os.Symlink(harness.Build(t, "./examples/hook"), filepath.Join(p.cmd.Dir, "hook")))
+		}
+		if id := rolloutID.FindStringSubmatch(p.start().expect(code).all()); id != nil {
+			rollout = id[1]
+		}
 		// grpcurl does not wait, and its exit code says only that the action was stored.
 		if id := regexp.MustCompile(`"id": "([^"]+)"`).FindStringSubmatch(p.line()); strings.Contains(command, "/CreateAction") {
 			if status := s.Operator.Wait(t, id[1]).GetStatus(); status.GetState() != sluicev1.State_STATE_SUCCEEDED {
@@ -106,5 +115,14 @@ func TestTheSpotGuidesExamples(t *testing.T) {
 	t.Parallel()
 	if commands := runExamples(t, "docs/spot-interruptions.md"); len(commands) < 4 {
 		t.Errorf("ran only %q", commands)
+	}
+}
+
+// The guides share a cluster, so the second reboots the nodes that the first has added.
+func TestTheRolloutGuidesExamples(t *testing.T) {
+	t.Parallel()
+	commands := strings.Join(runExamples(t, "docs/replace-a-node-pool.md", "docs/patch-and-reboot.md"), "\n")
+	if strings.Count(commands, "--hook ./hook") != 2 || !strings.Contains(commands, "rollout abort") {
+		t.Errorf("want a replacement, a reboot and an abort; ran:\n%s", commands)
 	}
 }

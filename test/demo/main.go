@@ -27,6 +27,8 @@ var tour = []struct{ why, command string }{
 	{"There is a better way for a single pod: start its replacement first.", "sluice drain n2 --replace-first"},
 	{"Everything now runs on n3, except for the DaemonSet's pod on n2.", showPods},
 	{"The server keeps the record.", "sluice list"},
+	{"Replace the pool's machines, adding each before its node is drained. The hook, examples/hook, stands in for a cloud.",
+		"sluice rollout start -l pool=blue --replace --max-surge 2 --max-unavailable 0 --canary 0 --replace-first --hook hook"},
 }
 
 const showPods = "kubectl get pods -n demo -o custom-columns=POD:.metadata.name,NODE:.spec.nodeName --sort-by .spec.nodeName"
@@ -50,6 +52,7 @@ type playground struct{ server, kubeconfig, path string }
 func start(t harness.TB, addr string) playground {
 	t.Logf("Starting etcd, the Kubernetes control plane, kwok, sluice-server and sluice-agent.")
 	path := []string{filepath.Dir(harness.Binary(t, "sluice")), filepath.Dir(harness.Tool(t, toolchain.Kubectl))}
+	harness.Build(t, "./examples/hook") // It goes next to sluice.
 	cluster := harness.NewCluster(t)
 	populate(harness.NamedFixture(t, cluster, "demo"))
 	server := harness.StartServer(t, harness.ServerOptions{Addr: addr})

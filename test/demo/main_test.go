@@ -13,9 +13,10 @@ func TestTheTourEndsAsItSays(t *testing.T) {
 	out := harness.Run(t, "", nil, harness.Build(t, "./test/demo"))
 	end := out[strings.LastIndex(out, showPods):]
 	for pattern, want := range map[string]int{
-		`(?m)^(web|legacy|shop)-\S+ +n3$`:    5,
-		`(?m)^(web|legacy|shop)-\S+ +n[12]$`: 0,
-		`(?i)\bsucceeded\b`:                  4,
+		`(?m)^(web|legacy|shop)-\S+ +n3$`:                  5,
+		`(?m)^(web|legacy|shop)-\S+ +n[12]$`:               0,
+		`(?i)\bsucceeded\b`:                                5,
+		`(?m)^rollout \w+ succeeded .* 2 of 2 nodes done$`: 1,
 	} {
 		if got := len(regexp.MustCompile(pattern).FindAllString(end, -1)); got != want {
 			t.Errorf("%d matches of %s, want %d, in:\n%s", got, pattern, want, end)

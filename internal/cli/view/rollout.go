@@ -183,7 +183,7 @@ func DescribeRollout(r *sluicev1.Rollout, now time.Time, width int, wide bool, c
 		label = ""
 	}
 	if r.GetState() == sluicev1.RolloutState_ROLLOUT_STATE_FAILED {
-		field("Remedy", "fix the cause, and start a new rollout whose selector matches the nodes that are not done")
+		field("Remedy", "fix the cause, and start a new rollout; it takes every node that matches, those that are done included")
 	}
 	field("Progress", rolloutTally(r))
 	field("Rollout", modeWord(s)+" "+s.GetNodeSelector()+" in "+clustersOf(s))
