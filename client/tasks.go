@@ -154,7 +154,7 @@ func (c *Client) runTask(ctx context.Context, task *sluicev1.Task, work func(con
 	request := &sluicev1.FinishTaskRequest{Id: task.GetId(), Attempt: task.GetAttempt()}
 	if err := work(leased, task); err != nil {
 		if leased.Err() != nil {
-			return nil //nolint:nilerr // It was cut short, so nobody knows what became of the machine.
+			return nil // It was cut short, so nobody knows what became of the machine.
 		}
 		// An empty failure would mean that the task is done.
 		request.Failure = cmp.Or(spec.Clip(err.Error(), maxFailure), "it gave no reason")
