@@ -85,13 +85,12 @@ func (l *activeLeases) add(d *delivery) {
 	l.setRunningLocked(d, true)
 }
 
-// admitQueued gives the free slots to the reads that wait for one.
+// admitQueued gives the free slots to the reads that wait for one. An ordinary slot is for the backend to fill,
+// or a stream of reads would keep an older change waiting for ever.
 func (l *activeLeases) admitQueued() {
-	for len(l.queued) > 0 && (l.taken[readOnly] < readOnlySlots || l.taken[ordinary] < l.slots) {
+	for len(l.queued) > 0 && l.taken[readOnly] < readOnlySlots {
 		d := l.queued[0]
-		if l.queued = l.queued[1:]; l.taken[readOnly] >= readOnlySlots {
-			d.lane = ordinary
-		}
+		l.queued = l.queued[1:]
 		l.setRunningLocked(d, true)
 		close(d.slot)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/sluice/sluice/internal/base/clock"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -25,6 +26,8 @@ const (
 	// An ack stream may be silent for a third of the lease, within these bounds,
 	// which leaves time to redial and save the lease.
 	minSilenceTimeout, maxSilenceTimeout = time.Second, 10 * time.Second
+	// maxOverrun is the longest that a drain with a deadline goes on after its lease. It hears no cancel meanwhile.
+	maxOverrun = 10 * time.Minute
 )
 
 // reporter sends the acks of one lease: it numbers the acks, acts on their verdicts and
@@ -41,6 +44,10 @@ type reporter struct {
 	// the lease after that, so the agent always stops before the backend gives up on it.
 	expiry  time.Time
 	runsOut *time.Timer
+	// deadline is when the action's machine goes, if it does. Overruns is set while the action has started, and
+	// is not known to be canceled.
+	deadline time.Time
+	overruns bool
 	// known is the last status that the backend is sure to have.
 	known *sluicev1.Status
 	// confirms are the session's Confirms that the next CONTINUE grants.
@@ -54,7 +61,7 @@ func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger)
 	if duration <= 0 {
 		duration = defaultLease
 	}
-	return &reporter{
+	r := &reporter{
 		acks:           acks,
 		log:            log,
 		token:          lease.GetToken(),
@@ -66,6 +73,19 @@ func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger)
 		// This may be later than the backend's clock, but nothing is changed before the first answer.
 		expiry: time.Now().Add(duration),
 	}
+	if notice := spec.Deadline(lease.GetSpec()); notice > 0 && !lease.GetSpec().GetDryRun() {
+		r.deadline = time.Now().Add(notice - lease.GetAge().AsDuration())
+	}
+	return r
+}
+
+// stopAt is when the work has to stop, unless the lease is renewed. A machine goes at its deadline whether or
+// not the backend can be reached, so its drain goes on until then.
+func (r *reporter) stopAt() time.Time {
+	if left := r.deadline.Sub(r.expiry); r.overruns && left > 0 && left <= maxOverrun {
+		return r.deadline
+	}
+	return r.expiry
 }
 
 // send takes over status, which must be a copy.
@@ -113,11 +133,12 @@ func (r *reporter) renew(ctx context.Context, s *session) (sent time.Time, err e
 	switch response.GetVerdict() {
 	case sluicev1.Verdict_VERDICT_CONTINUE, sluicev1.Verdict_VERDICT_CANCEL:
 		// After the process was frozen, an answer can get here ahead of the timer.
-		if time.Until(r.expiry) <= 0 {
+		if time.Until(r.stopAt()) <= 0 {
 			return sent, errLeaseRanOut
 		}
 		r.expiry, r.known = sent.Add(r.duration), status
-		r.runsOut.Reset(time.Until(r.expiry))
+		r.overruns = spec.Starts(status) && response.GetVerdict() == sluicev1.Verdict_VERDICT_CONTINUE
+		r.runsOut.Reset(time.Until(r.stopAt()))
 		if response.GetVerdict() == sluicev1.Verdict_VERDICT_CANCEL {
 			s.cancel()
 		}

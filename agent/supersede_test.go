@@ -280,3 +280,16 @@ func TestAChangeOfThePolicysStateIsSentAtOnceAndCutsNoPollShort(t *testing.T) {
 		o.PolicyState = func() *sluicev1.PolicyState { return &sluicev1.PolicyState{Paused: paused.Load()} }
 	})
 }
+
+func TestADeadlineWaitsForNoLaterActionThatHasItsNode(t *testing.T) {
+	scenario(t, func(t *testing.T, r *rig) {
+		r.start(drainOf("later", "n1"))
+		urgent := aged(drainOf("urgent", "n1"), time.Minute)
+		urgent.Spec.GetDrainNode().Deadline = durationpb.New(2 * time.Minute)
+		r.offer(urgent)
+		if err := r.called("urgent").Confirm(t.Context(), onNode()); err != nil {
+			t.Fatal(err)
+		}
+		r.wantSuperseded("later", "urgent")
+	})
+}

@@ -285,6 +285,8 @@ func TestHourlyCountsAreSharedFailClosedAndLapse(t *testing.T) {
 	o.waits(harness.Cordon(c), "maxNodesPerHour is 2", a+", "+b)
 	o.succeeds(harness.Drain(a, &v1.DrainNode{}))
 
+	o.restart()
+	o.waits(harness.Cordon(c), "maxNodesPerHour is 2") // It has now just read the counts.
 	o.setCounts("garbled")
 	o.want(fresh(harness.Drain(a, &v1.DrainNode{})), v1.Reason_REASON_POLICY, "counts cannot be stored")
 	o.waits(harness.Cordon(c), "maxNodesPerHour cannot be counted", "sluice-counts")
@@ -323,6 +325,7 @@ func TestOnlySoManyDeadlineDrainsPassAndOnlyThoseThatNeedTo(t *testing.T) {
 	o.succeeds(withDeadline(spot, time.Minute))
 	o.restart()
 	o.succeeds(withDeadline(spot, time.Minute))
+	o.want(fresh(withDeadline(spot, 2*time.Hour)), v1.Reason_REASON_POLICY, "maxFallback") // Passes cannot be saved up.
 	for _, s := range []*v1.ActionSpec{withDeadline(next, time.Minute), asDryRun(withDeadline(next, time.Minute))} {
 		o.want(fresh(s), v1.Reason_REASON_POLICY, "maxFallback", "deadlineDrainsPerHour is 1, and is used up until", spot)
 	}
@@ -370,4 +373,14 @@ func TestALongDeadNodeMayBeForcedUntilItIsHeardFrom(t *testing.T) {
 			t.Errorf("a pod is left after {%v}", status)
 		}
 	}
+}
+
+func TestADrainThatNeedsAPassWaitsWhileTheCountsCannotBeRead(t *testing.T) {
+	o := newOwned(t, "deadlineDrainsPerHour: 9", "maxFallback: none")
+	spot := o.node("spot", "web")
+	o.succeeds(withDeadline(spot, time.Minute))
+	o.setCounts("garbled")
+	o.restart()
+
+	o.waits(withDeadline(spot, time.Minute), "deadlineDrainsPerHour cannot be counted")
 }

@@ -3,7 +3,11 @@ package handlers_test
 import (
 	"net/http"
 	"testing"
+	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice/sluice/handlers"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
 )
@@ -24,6 +28,22 @@ func TestAResumedPoolThatCannotListNodesStillVerifiesItsSafeOnes(t *testing.T) {
 
 	if nodes := status.GetNodes(); len(nodes) != 2 || nodes[0].GetSafeToPowerOff() || nodes[0].GetReason() != v1.Reason_REASON_UNCORDONED ||
 		nodes[1].GetReason() != v1.Reason_REASON_KUBERNETES_ERROR || r.GetNode(untouched).Spec.Unschedulable {
+		t.Errorf("got {%v}", status)
+	}
+}
+
+func TestADrainThatIsResumedLongAfterItsDeadlineBypassesNoPDB(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, handlers.Options{})
+	r.StatefulSet("db", r.node, 1)
+	r.Budget("db", "db", harness.MinAvailable("1"))
+
+	status := r.Handle(t.Context(), &v1.Lease{
+		ActionId: "a", Age: durationpb.New(time.Hour), LastStatus: &v1.Status{NodeUid: string(r.GetNode(r.node).UID)},
+		Spec: harness.Drain(r.node, &v1.DrainNode{Deadline: durationpb.New(2 * time.Minute)}),
+	}, confirms(9))
+
+	if status.GetReason() != v1.Reason_REASON_DEADLINE || len(r.writes(t).Of("delete", "pods")) > 0 {
 		t.Errorf("got {%v}", status)
 	}
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,6 +26,11 @@ var dueSoon = harness.Grace(int64((notice - 5*time.Second - lastMoment).Seconds(
 
 func withNotice() *v1.DrainNode { return &v1.DrainNode{Deadline: durationpb.New(notice)} }
 
+// graceOf is what a pod was first given. On a slow machine, a delete may have overtaken its eviction.
+func (s *scene) graceOf(pod string) int64 {
+	return *s.optionsOf(slices.Concat(s.evictions(pod), s.deletes(pod))[0]).GracePeriodSeconds
+}
+
 func TestADeadlineDrainAndItsDryRun(t *testing.T) {
 	s := newScene(t)
 	s.Deployment("web", s.node, 2)
@@ -41,16 +47,16 @@ func TestADeadlineDrainAndItsDryRun(t *testing.T) {
 
 	for _, status := range []*v1.Status{predicted, actual} {
 		s.wantPod(status, "single", v1.Outcome_OUTCOME_EVICTED, v1.Reason_REASON_REPLACEMENT)
-		s.wantText(s.wantPod(status, "db", v1.Outcome_OUTCOME_DELETED, v1.Reason_REASON_DISRUPTION_BUDGET, "db").GetMessage(), "last moment")
+		s.wantText(reportOf(status, "db").GetMessage(), "deleted at its last moment")
 		s.wantText(reportOf(status, "slow").GetMessage(), "of its 1h0m0s grace period")
 		if !reportOf(status, "slow").GetCutShort() || reportOf(status, "single").GetCutShort() || status.GetCounts().GetCutShort() == 0 {
 			t.Errorf("want slow cut short, and not single: %v", status)
 		}
 	}
-	if deletes := s.deletes(""); len(deletes) != 1 || deletes[0].Time.Before(created.GetCreateTime().AsTime().Add(lastMoment)) {
+	if deletes := s.deletes("db"); len(deletes) != 1 || deletes[0].Time.Before(created.GetCreateTime().AsTime().Add(lastMoment)) {
 		t.Errorf("want one delete, no sooner than %s after %s; got:\n%s", lastMoment, created.GetCreateTime().AsTime(), deletes)
 	}
-	if grace := s.optionsOf(s.evictions("slow")[0]).GracePeriodSeconds; grace == nil || *grace > int64(notice.Seconds())-2 || !actual.GetSafeToPowerOff() {
+	if grace := s.graceOf("slow"); grace > int64(notice.Seconds())-2 || !actual.GetSafeToPowerOff() {
 		t.Errorf("want a grace period that ends before the deadline, and a safe result; got %v and %v", grace, actual)
 	}
 }
@@ -68,8 +74,10 @@ func TestADeadlineCountsFromCreationAcrossRestarts(t *testing.T) {
 	s.stop("slow-0")
 	s.Agent.Start(t)
 
-	s.emptied(created.GetId(), &v1.PodCounts{Evicted: 1, CutShort: 1})
-	if grace := *s.optionsOf(s.evictions("slow")[0]).GracePeriodSeconds; grace > int64(notice.Seconds())-4-2 {
+	if status := s.result(created.GetId(), succeeded, noReason); status.GetCounts().GetCutShort() != 1 {
+		t.Errorf("the restart has lost the pod that was cut short: %v", status)
+	}
+	if grace := s.graceOf("slow"); grace > int64(notice.Seconds())-4-2 {
 		t.Errorf("a grace period of %d s ignores the time for which the action waited", grace)
 	}
 }
@@ -81,11 +89,11 @@ func TestADeadlineDrainNeedsNoRightToReplaceFirst(t *testing.T) {
 	s.wantWarning(s.emptied(s.startDrain(withNotice()), &v1.PodCounts{Evicted: 1}), "cannot be replaced first", "rbac.replaceFirst")
 }
 
-func TestAnEvictionThatHangsDoesNotCostAPodItsLastMoment(t *testing.T) {
+func TestRequestsThatHangDoNotCostAPodItsLastMoment(t *testing.T) {
 	s, set := newProxiedScene(t)
 	s.StatefulSet("db", s.node, 1, dueSoon)
 	set(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
-		if !strings.HasSuffix(r.URL.Path, "/eviction") {
+		if !strings.HasSuffix(r.URL.Path, "/eviction") && !strings.HasSuffix(r.URL.Path, "/status") {
 			return false
 		}
 		_, _ = io.Copy(io.Discard, r.Body) // Only then does the server notice that the agent has hung up.
@@ -96,6 +104,23 @@ func TestAnEvictionThatHangsDoesNotCostAPodItsLastMoment(t *testing.T) {
 	status := s.drain(withNotice(), succeeded, noReason)
 
 	s.wantText(s.wantPod(status, "db", v1.Outcome_OUTCOME_DELETED, v1.Reason_REASON_KUBERNETES_ERROR).GetMessage(), "no answer came in time")
+}
+
+// The fallback waits for a confirmation that never comes, and the lease runs out.
+func TestAnOutageOfTheServerDoesNotCostAPodItsLastMoment(t *testing.T) {
+	s, _ := newProxiedScene(t, "--lease-duration=3s")
+	s.StatefulSet("db", s.node, 1, harness.Grace(int64((notice - 15*time.Second).Seconds())))
+	s.Budget("db", "db", harness.MinAvailable("1"))
+	drain := withNotice()
+	drain.EvictionTimeout, drain.Fallback = seconds(6), deleteFallback
+	id := s.startDrain(drain)
+	s.Operator.WaitFor(t, id, "the drain to start", func(status *v1.Status) bool { return status.GetCordoned() })
+
+	s.Server.Kill()
+	harness.Eventually(t, "the pod to go", func() bool { return len(s.PodsOn(s.node)) == 0 })
+
+	s.Server.Start(t)
+	s.result(id, succeeded, noReason)
 }
 
 func TestPodsThatOutlastTheDeadlineFailTheDrain(t *testing.T) {

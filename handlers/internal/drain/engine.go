@@ -237,8 +237,8 @@ func (e *engine) work(ctx, requests context.Context) error {
 	}
 	if e.unstored {
 		e.unstored = false
-		e.Report(e.status(ctx))
-		return e.Confirm(ctx)
+		_, err := e.confirm(ctx)
+		return err
 	}
 	e.send(ctx, requests)
 	e.listedAt = time.Time{}
@@ -260,10 +260,24 @@ func (e *engine) work(ctx, requests context.Context) error {
 	return nil
 }
 
+// confirm reports, and waits for the backend's confirmation until the plan is due.
+func (e *engine) confirm(ctx context.Context) (confirmed bool, err error) {
+	e.Report(e.status(ctx))
+	bounded := ctx
+	if !e.plan.Due.IsZero() {
+		var cancel func()
+		bounded, cancel = context.WithDeadline(ctx, e.plan.Due)
+		defer cancel()
+	}
+	if err = e.Confirm(bounded); err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // confirmFallback makes sure, just before each step of the fallback, that it is still wanted on this node.
 func (e *engine) confirmFallback(ctx context.Context) error {
-	e.Report(e.status(ctx))
-	if err := e.Confirm(ctx); err != nil {
+	if confirmed, err := e.confirm(ctx); !confirmed {
 		return err
 	}
 	if err := e.recheck(ctx); err != nil {

@@ -98,6 +98,9 @@ func (e *engine) carryOut(ctx context.Context, api *kube.Client, step plan.Step)
 	case plan.Evict:
 		return plan.Answer{}, api.Evict(ctx, step.Pod, step.Grace)
 	case plan.Delete, plan.Force:
+		if step.Urgent {
+			return plan.Answer{}, api.DeleteUrgently(ctx, step.Pod, step.Grace)
+		}
 		return plan.Answer{}, api.Delete(ctx, step.Pod, step.Grace)
 	case plan.Replace:
 		detachment, obstacle, err := replace.Evaluate(ctx, api, step)

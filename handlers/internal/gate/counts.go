@@ -13,9 +13,11 @@ import (
 )
 
 const (
-	// countsFreshFor is how long the counts, or a failure to read them, are judged by. A start never rests on
+	// countsFreshFor is how long the counts are judged by. A start never rests on
 	// that alone: it reads them again, and writes under their resourceVersion.
 	countsFreshFor = 5 * time.Second
+	// countsRetry is how soon they are read again after a failure. A spot notice may be waiting.
+	countsRetry = time.Second
 	// countsTimeout is how long an outage may hold up a judgement, or the end of an action.
 	countsTimeout = 5 * time.Second
 )
@@ -35,7 +37,7 @@ func (s *countStore) read(ctx context.Context, api *kube.Client) (record.Counts,
 		return record.Counts{}, err
 	}
 	defer s.turn.Release()
-	if time.Since(s.readAt) >= countsFreshFor {
+	if age := time.Since(s.readAt); age >= countsFreshFor || s.err != nil && age >= countsRetry {
 		text, err := api.WithoutRetries().WithRetryTimeout(countsTimeout).ConfigValue(ctx, s.name, record.CountsKey)
 		if ctx.Err() != nil {
 			return record.Counts{}, context.Cause(ctx)
@@ -55,7 +57,7 @@ func (s *countStore) edit(ctx context.Context, api *kube.Client, change func(rec
 	}
 	defer s.turn.Release()
 	var counts record.Counts
-	err := api.EditConfigValue(ctx, s.name, record.CountsKey, func(text string) (string, error) {
+	err := api.WithRetryTimeout(countsTimeout).EditConfigValue(ctx, s.name, record.CountsKey, func(text string) (string, error) {
 		stored, err := record.ParseCounts(text)
 		if err != nil {
 			return "", err

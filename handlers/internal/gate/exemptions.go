@@ -26,7 +26,7 @@ func (r Request) forNode(p policy.Policy) policy.Policy {
 func (r Request) hasDeadline() bool { return r.Drain != nil && !r.Drain.Deadline.IsZero() }
 
 func (r Request) mayPass(p policy.Policy) bool {
-	return r.Node != nil && r.hasDeadline() && p.DeadlineDrainsPerHour > 0
+	return r.Node != nil && r.hasDeadline() && mayPass(p, r.Drain.Deadline)
 }
 
 // evictsFor is how long it is from now until the deadline has the first pod deleted.

@@ -226,6 +226,7 @@ func (g *Gate) inherit(nodes []nodeState) {
 
 func (g *Gate) issue(t *tally, n need, pass bool) *Ticket {
 	ticket := &Ticket{gate: g, need: n, limits: limitsOf(t.policy), pass: pass, sharesCount: t.underWay[n.uid], sharesDrain: t.draining[n.node]}
+	ticket.passStored = n.resumed && !t.passes.counts[n.uid].Time.IsZero()
 	g.tickets[ticket] = true
 	t.add(ticket)
 	return ticket

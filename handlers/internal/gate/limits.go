@@ -47,7 +47,9 @@ func (t *tally) verdict(n need) verdict {
 	case t.hasPassFor(n):
 		return verdict{pass: true}
 	case !n.mayPass(t.policy):
-		return verdict{obstacle: o, err: n.refusal}
+		return verdict{obstacle: o} // Any refusal is from an earlier policy. The action is checked again once it is admitted.
+	case n.refusal != nil && t.countsErr != nil:
+		return verdict{obstacle: t.noPass()}
 	}
 	switch none := t.noPass(); {
 	case n.refusal != nil:
@@ -142,7 +144,7 @@ func (t *tally) usedUp(rule string, q quota) obstacle {
 }
 
 func (t *tally) noCounts(rule string) obstacle {
-	return obstacle{why: fmt.Sprintf("the policy's %s cannot be counted", rule), detail: ": " + t.countsErr.Error(), until: t.now.Add(countsFreshFor)}
+	return obstacle{why: fmt.Sprintf("the policy's %s cannot be counted", rule), detail: ": " + t.countsErr.Error(), until: t.now.Add(countsRetry)}
 }
 
 // exceedsUnavailable applies the limits on unavailable nodes. A node that is already unavailable needs no place under them.

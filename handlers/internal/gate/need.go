@@ -89,5 +89,11 @@ func (n need) within(granted need) bool {
 
 // mayPass reports whether the need could be given one of deadlineDrainsPerHour.
 func (n need) mayPass(p policy.Policy) bool {
-	return !n.deadline.IsZero() && p.DeadlineDrainsPerHour > 0
+	return mayPass(p, n.deadline)
+}
+
+// mayPass is false for a deadline that outlasts the pass's count. Otherwise the passes of many hours could all be
+// spent in the same moment.
+func mayPass(p policy.Policy, deadline time.Time) bool {
+	return p.DeadlineDrainsPerHour > 0 && !deadline.IsZero() && time.Until(deadline) <= record.CountsLast
 }

@@ -27,6 +27,8 @@ type Ticket struct {
 	// pass is set if it holds one of deadlineDrainsPerHour. SharesCount and sharesDrain are set if it has
 	// its place under maxNodesPerHour or maxPendingPods from an action that is at work on the same node.
 	pass, sharesCount, sharesDrain bool
+	// passStored is set for a resumed drain whose pass an earlier attempt has stored.
+	passStored bool
 	// used is set once the node may have been changed. It is written under the gate's mutex.
 	used bool
 
@@ -67,7 +69,7 @@ func (t *Ticket) Book(ctx context.Context, api *kube.Client) (ok bool, err error
 		}
 	}
 	hourly := countsHourly(*t.limits, t.need)
-	if !hourly && !t.pass || time.Since(t.bookedAt) < countsFreshFor {
+	if !hourly && (!t.pass || t.passStored) || time.Since(t.bookedAt) < countsFreshFor {
 		return true, nil
 	}
 	err = t.gate.counts.edit(ctx, api, func(counts record.Counts) { ok = t.addTo(counts, hourly) })

@@ -54,6 +54,16 @@ func (c *Client) Delete(ctx context.Context, pod *model.Pod, grace *int64) error
 	return once(ctx, deletePods, func(ctx context.Context) error { return c.deletePod(ctx, pod, grace) })
 }
 
+// DeleteUrgently is Delete for a pod whose machine is about to go. It does without the condition if that cannot be set at once.
+func (c *Client) DeleteUrgently(ctx context.Context, pod *model.Pod, grace *int64) error {
+	if !pod.Disrupted {
+		marking, cancel := context.WithTimeout(ctx, time.Second)
+		_ = c.markDisrupted(marking, pod, false)
+		cancel()
+	}
+	return once(ctx, deletePods, func(ctx context.Context) error { return c.deletePod(ctx, pod, grace) })
+}
+
 // Remove deletes, with zero grace, a pod whose node is gone. It retries until the pod is gone too.
 func (c *Client) Remove(ctx context.Context, pod *model.Pod) error {
 	return c.call(ctx, func(ctx context.Context, _ func()) error {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/handlers/internal/model"
@@ -13,11 +14,14 @@ const (
 	killMargin = 2 * time.Second
 	// lastEviction is how long the eviction at a pod's last moment may take, before the pod is deleted instead.
 	lastEviction = 1500 * time.Millisecond
+	// leastWait is how long the backend gets to answer while a pod is at its last moment.
+	leastWait = 500 * time.Millisecond
 	// minGrace still has the kubelet stop the containers, which zero would not wait for.
 	minGrace = time.Second
 )
 
-// Shortfall is how much of its grace period a pod has before the machine goes.
+// Shortfall is how much of its grace period a pod has before the machine goes. The zero value is for one
+// that only an earlier attempt knew the size of.
 type Shortfall struct{ Has, Of time.Duration }
 
 // HasDeadline reports whether the machine goes at a known time.
@@ -70,6 +74,22 @@ func (p *pass) judgeLastMoment(t *TrackedPod) Verdict {
 	}
 	verdict.PDBs, verdict.spent = pdbs, t.failures >= maxFailures || t.Last.Kind != 0 && p.passed(p.outOfTimeAt().Add(deadlineMargin))
 	return verdict
+}
+
+// putUrgentFirst keeps a wait for the backend's confirmation from costing any pod its last moment.
+func (p *pass) putUrgentFirst() {
+	for _, v := range p.Verdicts {
+		if p.Options.MeetsDeadline && v.Outcome != left && v.Pod.StoppingSince.IsZero() {
+			due := latest(p.lastMoment(v.Pod), p.now.Add(leastWait))
+			if p.Due.IsZero() || due.Before(p.Due) {
+				p.Due = due
+			}
+		}
+	}
+	urgent := slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return !s.Urgent })
+	if p.Phase == NeedsConfirmation && len(urgent) > 0 {
+		p.Phase, p.Steps = Working, urgent
+	}
 }
 
 // replaceAhead starts the replacement of a pod that still waits for earlier waves, if there is a deadline.

@@ -210,3 +210,21 @@ func TestATimeoutWaitsForTheAnswersThatExplainIt(t *testing.T) {
 		t.Errorf("want it to fail on the PDB: %v", report.Status(drain, p, now))
 	}
 }
+
+func TestAPodThatHasStoppedByTheNextAttemptIsStillCutShort(t *testing.T) {
+	options, err := plan.NewOptions(&v1.DrainNode{Deadline: durationpb.New(time.Minute)}, epoch)
+	if err != nil {
+		t.Fatal(err)
+	}
+	drain := plan.New(options, epoch, epoch, &v1.Status{
+		Counts: &v1.PodCounts{Remaining: 1},
+		Pods:   []*v1.PodReport{{Uid: "job", Outcome: v1.Outcome_OUTCOME_TERMINATING, CutShort: true}},
+	})
+
+	drain.Observe([]*model.Pod{podOf("job", 0, func(pod *model.Pod) { pod.Finished, pod.DueBy = true, epoch })}, epoch)
+	drain.Observe(nil, epoch)
+
+	if status := report.Status(drain, drain.Next(nil, epoch), epoch); status.GetCounts().GetCutShort() != 1 {
+		t.Errorf("%v", status)
+	}
+}

@@ -50,6 +50,8 @@ type Plan struct {
 	ToConfirm sluicev1.Fallback
 	// Wake is when time alone would change the plan.
 	Wake time.Time
+	// Due, if set, is when to stop waiting for the backend and plan again, because a pod's last moment has come.
+	Due time.Time
 
 	Verdicts  []Verdict
 	wave      int
@@ -270,7 +272,7 @@ func (p *pass) conclude() {
 	if p.Phase == Failed && p.remaining > 0 && p.HasDeadline() && !p.passed(p.outOfTimeAt()) {
 		p.Phase = Working
 	}
-	if p.Phase != Working {
+	if p.putUrgentFirst(); p.Phase != Working {
 		p.Steps = nil
 	}
 	slices.SortStableFunc(p.Steps, func(a, b Step) int { return cmp.Compare(a.rank(), b.rank()) })

@@ -62,6 +62,9 @@ func (d *Drain) inherit(t *TrackedPod, report *sluicev1.PodReport, now time.Time
 	if report.GetSince() != nil {
 		t.Verdict.Reason, t.Since = report.GetReason(), report.GetSince().AsTime()
 	}
+	if report.GetCutShort() && t.Terminating() {
+		t.Shortfall = cmp.Or(t.Shortfall, &Shortfall{})
+	}
 	if report.GetNextOutcome() == forceDeleted {
 		t.RemovedAs = forceDeleted
 	}

@@ -71,7 +71,7 @@ func loss(d *plan.Drain, t *plan.TrackedPod) (sluicev1.Reason, string) {
 }
 
 func newReport(t *plan.TrackedPod, outcome sluicev1.Outcome, reason sluicev1.Reason, w words) *sluicev1.PodReport {
-	if s := t.Shortfall; s != nil {
+	if s := t.Shortfall; s != nil && s.Of > 0 {
 		w.message = strings.TrimPrefix(fmt.Sprintf("%s; gets %s of its %s grace period", w.message, s.Has, s.Of), "; ")
 	}
 	return &sluicev1.PodReport{

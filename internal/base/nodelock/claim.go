@@ -13,6 +13,7 @@ type Claim struct {
 	locks                    *Locks
 	action, nodeUID          string
 	byProviderID, supersedes bool
+	hasDeadline              bool
 	order                    order
 
 	// turn is in the queue that the action waits in before it is handled.
@@ -45,7 +46,8 @@ func (l *Locks) Claim(action, key string, lease *sluicev1.Lease, received time.T
 	l.arrivals++
 	c := &Claim{
 		locks: l, action: action, nodeUID: cmp.Or(last.GetNodeUid(), s.GetNodeUid()), byProviderID: spec.ByProviderID(s), supersedes: spec.Supersedes(s),
-		order: order{created: received.Add(-lease.GetAge().AsDuration()), received: received, arrival: l.arrivals, resumed: started},
+		hasDeadline: spec.Deadline(s) > 0,
+		order:       order{created: received.Add(-lease.GetAge().AsDuration()), received: received, arrival: l.arrivals, resumed: started},
 	}
 	// The policy and the backend admitted it before, and the agent may have died before it had stopped anyone.
 	c.tookOver = c.supersedes && started

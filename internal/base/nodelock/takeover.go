@@ -85,7 +85,7 @@ func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-
 // stopping reports whether the holder of a node's lock has been told to stop for this successor.
 func (l *Locks) stopping(node string, successor *Claim) bool {
 	t := l.holder(node)
-	return t != nil && t.claim.before(successor) &&
+	return t != nil && (t.claim.before(successor) || t.claim != successor && t.claim.superseded != nil) &&
 		(!t.ofPool || slices.ContainsFunc(l.watchers[node], func(w *watcher) bool { return w.claim == t.claim }))
 }
 
@@ -120,7 +120,9 @@ func (c *Claim) takeOver(own *ticket) {
 		l.setQueue(own.node, slices.Insert(slices.Delete(queue, at, at+1), 1, own))
 	}
 	for _, t := range slices.Clone(l.queues[own.node]) {
-		if t.claim.before(c) && !t.ofPool {
+		// A later action can have got the lock first, if it names the node in the other way. A deadline cannot wait for it.
+		inTheWay := c.hasDeadline && l.holder(own.node) == t && !t.claim.supersedes && !t.restoring
+		if (t.claim.before(c) || inTheWay) && !t.ofPool {
 			c.supersede(t)
 		}
 	}

@@ -7,6 +7,9 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
+// DeadlineLapses is how long after its deadline a machine that is still there is taken to have been spared.
+const DeadlineLapses = time.Minute
+
 // Deadline is how long after the action's creation its machine goes, or zero if it has no deadline.
 func Deadline(s *sluicev1.ActionSpec) time.Duration {
 	return cmp.Or(s.GetDrainNode(), s.GetDeleteNode().GetDrain()).GetDeadline().AsDuration()

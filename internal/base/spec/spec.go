@@ -61,14 +61,13 @@ func DurationOr(d *durationpb.Duration, fallback time.Duration) time.Duration {
 	return d.AsDuration()
 }
 
-// DefaultTTL is how long an action has to start. A wait never starts, so its timeout has to come first. A
-// machine that is still there well after its deadline was not taken away after all, and its pods are left alone.
+// DefaultTTL is how long an action has to start. A wait never starts, so its timeout has to come first.
 func DefaultTTL(s *sluicev1.ActionSpec) time.Duration {
 	if wait := s.GetWaitForNodes(); wait != nil {
 		return min(DurationOr(wait.GetTimeout(), DefaultWaitTimeout)+time.Minute, maxDuration)
 	}
 	if deadline := Deadline(s); deadline > 0 {
-		return min(deadline+time.Minute, maxDuration)
+		return min(deadline+DeadlineLapses, maxDuration)
 	}
 	return DefaultStartWithin
 }

@@ -80,6 +80,10 @@ func (h Handler) Drain(ctx, lease context.Context, a *action.Attempt) (Outcome, 
 		return outcome, err
 	}
 	options.Agent = a.Self
+	if a.Resumed && options.MeetsDeadline && time.Since(options.Deadline) > spec.DeadlineLapses {
+		options.MeetsDeadline = false
+		a.Warn("the drain was resumed long after its deadline, so it bypasses no PDB and shortens no grace period")
+	}
 	pods, err := a.Admit(ctx, api, action.Intent{
 		Request: func() gate.Request {
 			return gate.Request{Drain: &options, Cordons: true, Kills: h.Kills, PoolLimit: h.PoolLimit}
