@@ -143,7 +143,7 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers/internal/action, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/kinds, desc: imports run downwards}
         handlers-engines:
-          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/workload/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "${config-path}/handlers/internal/removal/**", "!$test"]
+          files: ["${config-path}/handlers/internal/replace/**", "${config-path}/handlers/internal/workload/**", "${config-path}/handlers/internal/drain/**", "${config-path}/handlers/internal/gate/**", "${config-path}/handlers/internal/removal/**", "${config-path}/handlers/internal/nodestate/**", "!$test"]
           deny:
             - {pkg: github.com/sluice/sluice/handlers/internal/drain, desc: imports run downwards}
             - {pkg: github.com/sluice/sluice/handlers/internal/gate, desc: imports run downwards}

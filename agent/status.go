@@ -63,6 +63,12 @@ func essentials(status *sluicev1.Status) *sluicev1.Status {
 		NodeName:   status.GetNodeName(),
 		BootId:     status.GetBootId(),
 	}
+	// An entry with no kind says that a node's workloads are not listed. No entry would say that it had none.
+	for _, w := range status.GetWorkloads() {
+		if !slices.ContainsFunc(bare.GetWorkloads(), func(b *sluicev1.Workload) bool { return b.GetNodeName() == w.GetNodeName() }) {
+			bare.Workloads = append(bare.Workloads, &sluicev1.Workload{NodeName: w.GetNodeName()})
+		}
+	}
 	if !spec.Final(status.GetState()) {
 		// A pool's identity is its nodes: they start it, and the next delivery resumes from them.
 		for _, n := range status.GetNodes() {
@@ -107,12 +113,15 @@ func bounded(status *sluicev1.Status) *sluicev1.Status {
 			}
 		case len(status.GetNodes()) > 1:
 			status.Nodes = status.GetNodes()[:len(status.GetNodes())/2]
+		case len(status.GetNodeChanges().GetNodes()) > 1: // The caller asks again for the rest.
+			changes := status.GetNodeChanges()
+			changes.Nodes, changes.More = changes.GetNodes()[:len(changes.GetNodes())/2], true
 		case status.GetNodePage() != nil: // A page that was cut would pass for a whole one.
 			return &sluicev1.Status{
 				State: sluicev1.State_STATE_FAILED, Reason: sluicev1.Reason_REASON_INTERNAL,
 				Message: "The page of nodes is too large to send; ask for a smaller page_size.",
 			}
-		default: // Only fields from a later release, repeated from last_status, are left to be this large.
+		default: // Only workloads, and fields from a later release that last_status had, are left to be this large.
 			return essentials(status)
 		}
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
+	"github.com/sluice/sluice/handlers/internal/nodestate"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/handlers/policy"
@@ -65,7 +66,8 @@ type Options struct {
 // Handlers runs actions, any number at once. The caller must not run two on the same node at once.
 type Handlers struct{ services action.Services }
 
-// New makes no request to the cluster, and Handlers watch nothing while no action runs.
+// New makes no request to the cluster, and Handlers watch nothing while no action runs, but for a few seconds
+// after a wait for changes.
 func New(options Options) (*Handlers, error) {
 	if options.Config == nil {
 		return nil, errors.New("handlers need a Kubernetes client configuration")
@@ -94,7 +96,7 @@ func New(options Options) (*Handlers, error) {
 	}
 	return &Handlers{action.Services{
 		API: api, Gate: gate.New(api, options.Policy, counts, drainer.Unscheduled()), Drainer: drainer, Snapshots: snapshots,
-		Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
+		NodeStates: nodestate.NewWatches(api), Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
 	}}, nil
 }
 

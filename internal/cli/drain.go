@@ -81,7 +81,7 @@ type drainOptions struct {
 
 	force, deleteEmptyDirData, disableEviction     bool
 	replaceFirst, restoreOnFailure, skipVolumeWait bool
-	waitForWorkloads                               bool
+	waitForWorkloads, listWorkloads                bool
 }
 
 var fallbacks = map[string]sluicev1.Fallback{
@@ -109,6 +109,7 @@ func addDrainOptions(command *cobra.Command) *drainOptions {
 		flags.DurationVar(&o.connectionDrain, "connection-drain", 0, "with --replace-first, take the old pod out of its Services this long before evicting it")
 		flags.BoolVar(&o.waitForWorkloads, "wait-for-workloads", false, "succeed only once the moved pods' controllers are as ready as before")
 		flags.DurationVar(&o.workloadTimeout, "workload-timeout", spec.DefaultWorkloadTimeout, "how long --wait-for-workloads waits, once the node is empty")
+		flags.BoolVar(&o.listWorkloads, "list-workloads", false, "list the moved pods' controllers in the status (see -o json), without waiting for them")
 		flags.BoolVar(&o.restoreOnFailure, "restore-on-failure", false, "undo the cordon if the drain fails")
 		flags.DurationVar(&o.volumeTimeout, "volume-timeout", spec.DefaultVolumeTimeout, "how long to wait for volumes to detach; unless given, 8m on an unreachable node")
 		flags.BoolVar(&o.skipVolumeWait, "skip-volume-wait", false, "do not wait for volumes to detach")
@@ -149,6 +150,7 @@ func (o *drainOptions) drainNode() (*sluicev1.DrainNode, error) {
 		ConnectionDrain:          o.ifSet("connection-drain", o.connectionDrain),
 		WaitForWorkloads:         o.waitForWorkloads,
 		WorkloadTimeout:          o.ifSet("workload-timeout", o.workloadTimeout),
+		ListWorkloads:            o.listWorkloads,
 		RestoreOnFailure:         o.restoreOnFailure,
 		VolumeTimeout:            o.ifSet("volume-timeout", o.volumeTimeout),
 		SkipVolumeWait:           o.skipVolumeWait,

@@ -25,6 +25,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/halt"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
+	"github.com/sluice/sluice/handlers/internal/nodestate"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/internal/base/spec"
@@ -53,8 +54,10 @@ type Services struct {
 	Drainer   *drain.Drainer
 	Sweeper   *replace.Sweeper
 	Snapshots *snapshot.Shared
-	Metrics   *metrics.Metrics
-	Log       logrus.FieldLogger
+	// NodeStates is for the waits for changes.
+	NodeStates *nodestate.Watches
+	Metrics    *metrics.Metrics
+	Log        logrus.FieldLogger
 	// Self is the pod that this program runs in, if any.
 	Self types.NamespacedName
 }

@@ -63,9 +63,11 @@ type engine struct {
 
 func newEngine(d *Drainer, job Job) *engine {
 	changed := wake.New()
+	state := plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last)
+	state.Workloads.Awaited = job.Last.GetWorkloads() // For the result of an attempt that ends before its first plan.
 	return &engine{
 		Drainer: d, Job: job, changed: changed,
-		state:           plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
+		state:           state,
 		answers:         make(chan answered, maxInFlight+urgentInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
@@ -186,7 +188,7 @@ func (e *engine) observe(ctx context.Context) error {
 }
 
 func (e *engine) observeWorkloads(ctx context.Context, pods []*model.Pod) error {
-	if options := e.state.Options; options.WorkloadTimeout > 0 {
+	if options := e.state.Options; options.ListWorkloads {
 		news, err := e.workloads.Await(ctx, e.api(), model.Where(pods, options.Stops))
 		if err != nil {
 			return err

@@ -115,7 +115,7 @@ func (s *SharedWatch[T, V]) Open(ctx context.Context, api *Client) (*WatchCache[
 // OpenCurrent is Open for a holder that cannot act on an old view. It also lists if the watch has failed.
 func (s *SharedWatch[T, V]) OpenCurrent(ctx context.Context, api *Client) (*WatchCache[T, V], error) {
 	s.mu.Lock()
-	if s.cache != nil && !s.cache.current() && time.Since(s.listedAt) > listIsCurrentFor {
+	if s.cache != nil && !s.cache.Current() && time.Since(s.listedAt) > listIsCurrentFor {
 		s.doubts++
 	}
 	s.mu.Unlock()

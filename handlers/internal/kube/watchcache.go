@@ -159,8 +159,8 @@ func (w *WatchCache[T, V]) Forbidden() error {
 	return nil
 }
 
-// current reports whether the view is being kept current, as far as can be told.
-func (w *WatchCache[T, V]) current() bool {
+// Current reports whether the view is being kept current, as far as can be told.
+func (w *WatchCache[T, V]) Current() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.err == nil && !w.adrift

@@ -291,7 +291,7 @@ func (p *pass) concludeClear() {
 		}
 	case !p.passed(p.start.Add(p.Options.Hold)):
 		p.AfterPods = sluicev1.Reason_REASON_LOAD_BALANCER_HOLD
-	case len(p.Workloads.Unready()) > 0:
+	case p.Options.WorkloadTimeout > 0 && len(p.Workloads.Unready()) > 0:
 		p.awaitWorkloads(clearSince)
 	case p.passed(p.start.Add(Settle)):
 		p.Phase = Drained

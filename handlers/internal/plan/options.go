@@ -35,6 +35,8 @@ type Options struct {
 	Hold                     time.Duration
 	SkipOverdue              time.Duration
 	WorkloadTimeout          time.Duration
+	// ListWorkloads is set if the moved pods' controllers are counted, whether or not they are waited for.
+	ListWorkloads bool
 
 	// Deadline is when the machine goes, or zero.
 	Deadline time.Time
@@ -70,6 +72,7 @@ func NewOptions(d *sluicev1.DrainNode, created time.Time) (Options, error) {
 		SkipOverdue:     d.GetSkipWaitForDeleteTimeout().AsDuration(),
 	}
 	o.UnreachableVolumeTimeout = spec.DurationOr(d.GetVolumeTimeout(), unreachableVolumeTimeout)
+	o.ListWorkloads = d.GetListWorkloads() || d.GetWaitForWorkloads()
 	if d.GetWaitForWorkloads() {
 		o.WorkloadTimeout = spec.DurationOr(d.GetWorkloadTimeout(), spec.DefaultWorkloadTimeout)
 	}

@@ -23,7 +23,7 @@ type Stall struct {
 type Workloads struct {
 	// Stalls has those with pods that cannot start.
 	Stalls map[model.Controller]Stall
-	// Awaited has those that wait_for_workloads waits for, Ready or not.
+	// Awaited has those that wait_for_workloads waits for, or list_workloads lists, Ready or not.
 	Awaited []*sluicev1.Workload
 }
 

@@ -66,7 +66,7 @@ func Status(d *plan.Drain, p plan.Plan, listedAt time.Time) *sluicev1.Status {
 	status.Pods = Shortlist(status.GetPods())
 	status.Warnings = warnings(d, p, status.GetCounts())
 	status.Reason, status.Message = headline(d, p, holding, status.GetCounts())
-	status.Unschedulable, status.Workloads = unschedulable(d.Workloads), AppendWorkloads(nil, d.Workloads.Awaited)
+	status.Unschedulable, status.Workloads = Unschedulable(d.Workloads), AppendWorkloads(nil, d.Workloads.Awaited)
 	if p.Phase == plan.Drained {
 		check.Apply(status)
 	}

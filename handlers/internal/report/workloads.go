@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/handlers/internal/plan"
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 const (
-	maxWorkloads = 500
+	maxWorkloads = spec.MaxWorkloads
 	stallRemedy  = "add a node that the new pod fits on, or remove what Kubernetes names"
 )
 
@@ -29,8 +31,8 @@ func WorkloadsLost(status *sluicev1.Status) bool {
 	return slices.ContainsFunc(status.GetWorkloads(), func(w *sluicev1.Workload) bool { return w.GetKind() == "" })
 }
 
-// unschedulable sums up the stalls, or is nil.
-func unschedulable(w plan.Workloads) *sluicev1.Unschedulable {
+// Unschedulable sums up the stalls, or is nil.
+func Unschedulable(w plan.Workloads) *sluicev1.Unschedulable {
 	stalls := slices.SortedFunc(maps.Values(w.Stalls), func(a, b plan.Stall) int { return cmp.Compare(a.Example, b.Example) })
 	if len(stalls) == 0 {
 		return nil
@@ -49,17 +51,35 @@ func stallText(stall plan.Stall) string {
 	return fmt.Sprintf("%d replacements cannot start (%s: %s)", stall.Count, stall.Example, stall.Message)
 }
 
-// workloadsText explains a wait for workloads by one of them: one that is stalled, if there is any.
+// Shortfall names the first few workloads that are short of Ready pods, those that are stalled first. The text is
+// empty if there are none.
+func Shortfall(w plan.Workloads) (reason sluicev1.Reason, text string) {
+	const shown = 3
+	var stalled, others []string
+	for _, workload := range w.Unready() {
+		c := plan.ControllerOf(workload)
+		line := fmt.Sprintf("%s has %d of %d pods Ready", c, workload.GetReady(), workload.GetReadyWanted())
+		switch stall, found := w.Stalls[c]; {
+		case !found:
+			others = append(others, line)
+		case len(stalled) == 0:
+			stalled = append(stalled, line+", and "+stallText(stall))
+		default: // A message has no room for all that Kubernetes says of each.
+			stalled = append(stalled, line+", and its replacements cannot start either")
+		}
+	}
+	lines := slices.Concat(stalled, others)
+	if len(lines) > shown {
+		lines = append(lines[:shown], fmt.Sprintf("%d more are short of Ready pods", len(lines)-shown))
+	}
+	if len(stalled) > 0 {
+		return sluicev1.Reason_REASON_UNSCHEDULABLE, strings.Join(lines, "; ")
+	}
+	return sluicev1.Reason_REASON_WORKLOAD_NOT_READY, strings.Join(lines, "; ")
+}
+
 func workloadsText(d *plan.Drain, p plan.Plan) string {
-	unready := d.Workloads.Unready()
-	chief := unready[max(slices.IndexFunc(unready, func(w *sluicev1.Workload) bool { return d.Workloads.Stalls[plan.ControllerOf(w)].Count > 0 }), 0)]
-	text := fmt.Sprintf("%s has %d of %d pods Ready", plan.ControllerOf(chief), chief.GetReady(), chief.GetReadyWanted())
-	if stall, stalled := d.Workloads.Stalls[plan.ControllerOf(chief)]; stalled {
-		text += ", and " + stallText(stall)
-	}
-	if others := len(unready) - 1; others > 0 {
-		text += fmt.Sprintf("; %d more are short of Ready pods", others)
-	}
+	_, text := Shortfall(d.Workloads)
 	if p.Phase == plan.Failed {
 		return fmt.Sprintf("the node is empty, but after %s %s", d.Options.WorkloadTimeout, text)
 	}

@@ -54,15 +54,17 @@ func (t *Tracker) followUnscheduled(ctx context.Context) {
 		return
 	}
 	t.following = true
-	t.stops = append(t.stops, t.unscheduled.Listen(t.changed), wake.Go(ctx, func(ctx context.Context) {
-		// A failure here is one of listing pods, which the drain itself reports.
-		if cache, err := t.unscheduled.Open(ctx, t.api); err == nil {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.pending = cache
-			t.changed.Raise()
-		}
-	}))
+	t.stops = append(t.stops, t.unscheduled.Listen(t.changed), wake.Go(ctx, func(ctx context.Context) { t.openUnscheduled(ctx, t.api) }))
+}
+
+func (t *Tracker) openUnscheduled(ctx context.Context, api *kube.Client) {
+	// A failure here is one of listing pods, which the action itself reports.
+	if cache, err := t.unscheduled.Open(ctx, api); err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.pending = cache
+		t.changed.Raise()
+	}
 }
 
 // stallOf needs t.mu.

@@ -1,5 +1,5 @@
-// Package workload follows the controllers whose pods a drain moves: whether their new pods can start, and for
-// wait_for_workloads whether those are Ready.
+// Package workload follows the controllers whose pods a drain moves: whether their new pods can start, and
+// whether those are Ready.
 package workload
 
 import (
@@ -20,7 +20,7 @@ import (
 // A controller is read once the drain has waited this long for one of its pods, and then now and again.
 const firstRead, readEvery = 3 * time.Second, 15 * time.Second
 
-// Tracker is one drain's view of its workloads. It belongs to one goroutine.
+// Tracker is one action's view of its workloads. It belongs to one goroutine.
 type Tracker struct {
 	api         *kube.Client
 	node        string
@@ -41,8 +41,8 @@ type Tracker struct {
 	states  map[model.Controller]state
 }
 
-// NewTracker makes no request. Last has the workloads that an earlier attempt waited for. It raises changed
-// whenever Observe has news.
+// NewTracker makes no request. Last has the workloads that an earlier attempt waited for. Pods on the node,
+// which may be "", do not count. It raises changed whenever Observe has news.
 func NewTracker(api *kube.Client, unscheduled *Unscheduled, node string, last []*sluicev1.Workload, changed wake.Signal) *Tracker {
 	return &Tracker{
 		api: api, node: node, changed: changed, unscheduled: unscheduled, awaited: last,
@@ -85,16 +85,18 @@ func (t *Tracker) readIfDue(ctx context.Context, c model.Controller, waitsSince,
 		return due
 	}
 	t.readAt[c] = now
-	t.stops = append(t.stops, wake.Go(ctx, func(ctx context.Context) {
-		// If this fails, the drain only goes on waiting, and says less about why.
-		if found, err := read(ctx, t.api.WithoutRetries(), c); err == nil {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.states[c] = found
-			t.changed.Raise()
-		}
-	}))
+	t.stops = append(t.stops, wake.Go(ctx, func(ctx context.Context) { t.readState(ctx, c) }))
 	return now.Add(readEvery)
+}
+
+func (t *Tracker) readState(ctx context.Context, c model.Controller) {
+	// If this fails, the action only goes on waiting, and says less about why.
+	if found, err := read(ctx, t.api.WithoutRetries(), c); err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.states[c] = found
+		t.changed.Raise()
+	}
 }
 
 // Stop ends every watch and read.

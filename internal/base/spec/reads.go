@@ -46,38 +46,17 @@ func validatePlan(q *sluicev1.PlanRemoval) error {
 	)
 }
 
-func validateWait(w *sluicev1.WaitForNodes) error {
-	condition, selects := w.GetCondition(), w.GetNodeSelector() != ""
-	rebooted := condition == sluicev1.NodeCondition_NODE_CONDITION_REBOOTED
-	switch {
-	case condition == sluicev1.NodeCondition_NODE_CONDITION_UNSPECIFIED:
-		return invalid("wait_for_nodes.condition", "is required")
-	case selects && strings.TrimSpace(w.GetNodeSelector()) == "":
-		return invalid("wait_for_nodes.node_selector", "is blank; kubernetes.io/hostname selects every node")
-	case selects && rebooted:
-		return invalid("wait_for_nodes.node_selector", "cannot go with NODE_CONDITION_REBOOTED: name the node")
-	case w.GetCount() < 0:
-		return invalid("wait_for_nodes.count", "must not be negative")
-	case w.GetCount() > 0 && (!selects || condition != sluicev1.NodeCondition_NODE_CONDITION_READY):
-		return invalid("wait_for_nodes.count", "needs node_selector and NODE_CONDITION_READY")
-	case w.GetBootId() != "" && !rebooted:
-		return invalid("wait_for_nodes.boot_id", "needs NODE_CONDITION_REBOOTED")
-	}
-	return cmp.Or(
-		validateSelector("wait_for_nodes.node_selector", w.GetNodeSelector()),
-		validateText("wait_for_nodes.boot_id", w.GetBootId(), maxTextBytes),
-		validateDuration("wait_for_nodes.timeout", w.GetTimeout(), "to look only once, use 1ms"),
-	)
-}
-
 // QueryTimeout is how long an agent gets to answer InspectNodes or PlanRemoval, when they are called as RPCs.
 const QueryTimeout = 2 * time.Minute
 
-// Answers reports whether the final status of an inspect_nodes or plan_removal action is an answer to it. A plan
-// that would fail is one. A status that only says why the agent could not look is not.
+// Answers reports whether the final status of an inspect_nodes, a plan_removal or a wait for changes is an answer
+// to it. A plan that would fail is one. A status that only says why the agent could not look is not.
 func Answers(s *sluicev1.ActionSpec, status *sluicev1.Status) bool {
 	if s.GetInspectNodes() != nil {
 		return status.GetState() == sluicev1.State_STATE_SUCCEEDED && status.GetNodePage() != nil
+	}
+	if s.GetWaitForNodes().GetCondition() == sluicev1.NodeCondition_NODE_CONDITION_CHANGED {
+		return status.GetState() == sluicev1.State_STATE_SUCCEEDED && status.GetNodeChanges() != nil
 	}
 	return status.GetPlan() != nil || len(status.GetNodes()) > 0 || status.GetState() == sluicev1.State_STATE_SKIPPED
 }

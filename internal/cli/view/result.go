@@ -68,6 +68,8 @@ func outcome(action *sluicev1.Action) string {
 			return line + "; cordoned"
 		}
 		return line
+	case status.GetNodeChanges() != nil && len(status.GetNodeChanges().GetNodes())+len(status.GetNodeChanges().GetOutdated()) == 0:
+		return subject + " unchanged"
 	case s.GetDrainPool() != nil:
 		return subject + " round done: " + poolTally(status)
 	case keptOthersCordon(action):

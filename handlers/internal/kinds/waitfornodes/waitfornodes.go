@@ -1,4 +1,5 @@
-// Package waitfornodes carries out WaitForNodes: it watches nodes until they are ready, rebooted or gone.
+// Package waitfornodes carries out WaitForNodes: it watches nodes until they are ready, rebooted, gone or
+// changed, or the workloads that a drain has moved until they are Ready.
 //
 // A wait never starts, in the protocol's sense, because it has nothing to restore. So a backend cancels it at once.
 package waitfornodes
@@ -55,11 +56,16 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 		goal:    goal{WaitForNodes: h.WaitForNodes, target: a.Target, oldBootID: cmp.Or(h.GetBootId(), a.Last.GetBootId())},
 		attempt: a, timeout: timeout, deadline: a.Created().Add(timeout), changed: wake.New(),
 	}
-	w.api = a.API.WithRetryTimeout(max(time.Until(w.deadline), minRetryTimeout))
+	w.api = w.client()
 	a.Progress = &sluicev1.Status{BootId: w.oldBootID}
 	err := a.Gate.Check(gate.Request{Kind: a.Kind})
+	var changes *sluicev1.NodeChanges
 	switch {
 	case err != nil:
+	case h.GetCondition() == sluicev1.NodeCondition_NODE_CONDITION_CHANGED:
+		changes, err = w.awaitChanges(ctx)
+	case h.GetCondition() == sluicev1.NodeCondition_NODE_CONDITION_WORKLOADS_READY:
+		err = w.awaitWorkloads(ctx)
 	case h.GetNodeSelector() != "":
 		err = w.follow(ctx, w.api.Nodes(h.GetNodeSelector()))
 	case a.Target.Name != "":
@@ -70,7 +76,33 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 	if errors.Is(err, errWouldWait) {
 		err = nil
 	}
-	return a.Result(lease, err)
+	status := a.Result(lease, err)
+	if status != nil {
+		status.NodeChanges = changes
+	}
+	return status
+}
+
+// client gives up on an outage when the wait's time is up.
+func (w *wait) client() *kube.Client {
+	return w.attempt.API.WithRetryTimeout(max(time.Until(w.deadline), minRetryTimeout))
+}
+
+// say reports only news, since each report costs the backend a commit.
+func (w *wait) say(reason sluicev1.Reason, message string) {
+	if p := w.attempt.Progress; p.GetReason() != reason || p.GetMessage() != message {
+		w.attempt.Say(reason, message)
+	}
+}
+
+// sleep returns nil when a watch has news, and at the given time at the latest.
+func (w *wait) sleep(ctx context.Context, until time.Time) error {
+	select {
+	case <-w.changed:
+	case <-time.After(time.Until(until)):
+	case <-ctx.Done():
+	}
+	return context.Cause(ctx)
 }
 
 // follow watches the nodes until they meet the goal.
