@@ -89,6 +89,7 @@ func (r *rig) follow(ctx context.Context, t *testing.T, running *sync.WaitGroup)
 			}
 			known = slices.DeleteFunc(known, func(n *v1.NodeState) bool { return slices.Contains(changes.GetOutdated(), n.GetFingerprint()) })
 			latest.Store(new(append(known, changes.GetNodes()...)))
+			time.Sleep(20 * time.Millisecond) // The way to the backend and back, during which no wait is open.
 		}
 	})
 	return func(name string) *v1.NodeState {

@@ -43,6 +43,7 @@ var specs = map[string]string{
 	"delete node n1 --node-uid u --provider-id p:1": `{"nodeName": "n1", "nodeUid": "u", "providerId": "p:1", "deleteNode": {}}`,
 	"delete n1 --allow-running-pods":                `{"nodeName": "n1", "deleteNode": {"allowRunningPods": true}}`,
 	"delete n1 --drain --timeout 1m":                `{"nodeName": "n1", "deleteNode": {"drain": {"evictionTimeout": "60s", ` + protections + `}}}`,
+	"drain n1 --list-workloads":                     `{"nodeName": "n1", "drainNode": {"listWorkloads": true, ` + protections + `}}`,
 	"drain aws:///a/i-1 --wait-for-workloads --workload-timeout 1m": `{"providerId": "aws:///a/i-1",
 		"drainNode": {"waitForWorkloads": true, "workloadTimeout": "60s", ` + protections + `}}`,
 	"drain -l a --max-unavailable 1 --include-unavailable": `{"drainPool": {"nodeSelector": "a", "maxUnavailable": "1", "includeUnavailable": true,
@@ -79,6 +80,8 @@ func TestFlagsBecomeTheSpec(t *testing.T) {
 func TestEveryFieldOfASpecHasAFlag(t *testing.T) {
 	var all strings.Builder
 	all.WriteString(`"dryRunWith" "pageSize" "pageToken"`) // The command sees to these by itself.
+	// Programs copy these from an earlier action's status.
+	all.WriteString(`"known" "workloads" "namespace" "kind" "name" "selector" "readyWanted" "ready"`)
 	for _, text := range specs {
 		all.WriteString(text)
 	}
