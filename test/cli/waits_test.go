@@ -27,22 +27,22 @@ func TestApplyWaitsForChangesAndForWorkloads(t *testing.T) {
 		return &action
 	}
 
-	const changed = `waitForNodes: {condition: changed, nodeSelector: "kubernetes.io/hostname=%s", known: [%s], timeout: 1ms}`
-	first := result(apply(changed, node, ""))
+	const changed = `waitForNodes: {condition: changed, nodeSelector: "kubernetes.io/hostname=%s", known: [%s], timeout: %s}`
+	first := result(apply(changed, node, "", "1h"))
 	nodes := first.GetStatus().GetNodeChanges().GetNodes()
 	if len(nodes) != 1 || first.GetStartTime() != nil {
 		t.Fatalf("got {%v}", first)
 	}
-	t.Log(sh.run("get "+first.GetId(), 0, "matching nodes: 1").all())
-	again := apply(changed, node, fmt.Sprint(nodes[0].GetFingerprint()))
-	t.Log(sh.run(again, 0, " unchanged").all())
+	sh.run("get "+first.GetId(), 0, "matching nodes: 1")
+	known := fmt.Sprint(nodes[0].GetFingerprint())
+	sh.run(apply(changed, node, "-1", "1h"), 2, "known", "whole number")
+	sh.run(apply(changed, node, known, "1ms"), 0, " unchanged")
 
 	listed := result("drain " + node + " --list-workloads").GetStatus().GetWorkloads()
 	if len(listed) != 1 {
 		t.Fatalf("got %v", listed)
 	}
-	t.Log(sh.run(apply(`{nodeName: %s, waitForNodes: {condition: NODE_CONDITION_WORKLOADS_READY, workloads: [%s]}}`, node, protojson.MarshalOptions{}.Format(listed[0])),
-		0, "node/"+node+" workloads-ready").all())
-	t.Log(sh.run(again, 0, " changed").all())
-	t.Log(sh.run("list", 0).all())
+	sh.run(apply(`{nodeName: %s, waitForNodes: {condition: NODE_CONDITION_WORKLOADS_READY, workloads: [%s]}}`, node, protojson.MarshalOptions{}.Format(listed[0])),
+		0, "node/"+node+" workloads-ready")
+	sh.run(apply(changed, node, known, "1h"), 0, " changed")
 }

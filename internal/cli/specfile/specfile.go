@@ -161,6 +161,13 @@ func (s sources) read(field protoreflect.FieldDescriptor, empty protoreflect.Val
 			err = source.Errorf("%d is too large", count)
 		}
 		return protoreflect.ValueOfInt32(int32(count)), err
+	case protoreflect.Fixed64Kind:
+		text, err := source.Text()
+		number, notNumber := strconv.ParseUint(text, 10, 64)
+		if err == nil && notNumber != nil {
+			err = source.Errorf("expected a whole number, zero or more, that fits in 64 bits")
+		}
+		return protoreflect.ValueOfUint64(number), err
 	case protoreflect.EnumKind:
 		number, err := readEnum(field.Enum(), source)
 		return protoreflect.ValueOfEnum(number), err
