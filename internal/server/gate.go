@@ -48,6 +48,18 @@ var rules = map[string]rule{
 	sluicev1.OperatorService_CreateAction_FullMethodName: writers,
 	sluicev1.OperatorService_CancelAction_FullMethodName: writers,
 
+	sluicev1.RolloutService_GetRollout_FullMethodName:    readers,
+	sluicev1.RolloutService_ListRollouts_FullMethodName:  readers,
+	sluicev1.RolloutService_WatchRollout_FullMethodName:  readers,
+	sluicev1.RolloutService_PlanRollout_FullMethodName:   readers,
+	sluicev1.RolloutService_CreateRollout_FullMethodName: writers,
+	sluicev1.RolloutService_PauseRollout_FullMethodName:  writers,
+	sluicev1.RolloutService_ResumeRollout_FullMethodName: writers,
+	sluicev1.RolloutService_AbortRollout_FullMethodName:  writers,
+	sluicev1.RolloutService_PollTasks_FullMethodName:     writers,
+	sluicev1.RolloutService_RenewTask_FullMethodName:     writers,
+	sluicev1.RolloutService_FinishTask_FullMethodName:    writers,
+
 	sluicev1.AdminService_ListClusters_FullMethodName:  readers,
 	sluicev1.AdminService_CreateCluster_FullMethodName: admins,
 	sluicev1.AdminService_DeleteCluster_FullMethodName: admins,

@@ -26,6 +26,7 @@ type metrics struct {
 	lapsed    prometheus.Counter
 	requests  *prometheus.CounterVec
 	openCalls *prometheus.GaugeVec
+	rollouts  rolloutMetrics
 }
 
 func newMetrics(registry prometheus.Registerer, store *sqlstore.Store) *metrics {
@@ -55,6 +56,7 @@ func newMetrics(registry prometheus.Registerer, store *sqlstore.Store) *metrics 
 		openCalls: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "sluice_server_open_calls", Help: "gRPC calls under way, polls and streams included.",
 		}, []string{"method"}),
+		rollouts: newRolloutMetrics(with),
 	}
 	// increase() misses the first event of a series that does not start at zero.
 	for _, kind := range spec.Kinds() {
@@ -114,7 +116,7 @@ var (
 type storeCollector struct{ store *sqlstore.Store }
 
 func (storeCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{databaseUp, queueDepth, queueAge, agentSeen} {
+	for _, desc := range []*prometheus.Desc{databaseUp, queueDepth, queueAge, agentSeen, rolloutsUnfinished, rolloutsFailing} {
 		out <- desc
 	}
 }
@@ -130,11 +132,16 @@ func (c storeCollector) Collect(out chan<- prometheus.Metric) {
 	if err == nil {
 		clusters, err = c.store.Clusters(ctx, nil, "", math.MaxInt32)
 	}
+	var rollouts map[sluicev1.RolloutState]sqlstore.RolloutCount
+	if err == nil {
+		rollouts, err = c.store.CountRollouts(ctx)
+	}
 	if err != nil {
 		gauge(databaseUp, 0)
 		return
 	}
 	gauge(databaseUp, 1)
+	collectRollouts(rollouts, gauge)
 	for _, state := range []sluicev1.State{sluicev1.State_STATE_PENDING, sluicev1.State_STATE_RUNNING} {
 		gauge(queueDepth, float64(backlogs[state].Count), stateLabel(state))
 		gauge(queueAge, backlogs[state].Oldest.Seconds(), stateLabel(state))

@@ -35,7 +35,7 @@ func (s operatorService) PlanRemoval(ctx context.Context, request *sluicev1.Plan
 }
 
 // ask returns the agent's answer. Field is the spec's name for what the request calls query.
-func (s operatorService) ask(ctx context.Context, cluster, field string, query *sluicev1.ActionSpec) (*sluicev1.Status, error) {
+func (s *Server) ask(ctx context.Context, cluster, field string, query *sluicev1.ActionSpec) (*sluicev1.Status, error) {
 	if err := s.authorizeCluster(ctx, cluster); err != nil {
 		return nil, err
 	}
@@ -56,14 +56,12 @@ func (s operatorService) ask(ctx context.Context, cluster, field string, query *
 	defer done()
 	status, err := s.queue.Ask(ctx, cluster, query, callerOf(ctx).String())
 	switch {
-	case err != nil || spec.Answers(query, status):
+	case err != nil || spec.Answers(query, status), query.GetWaitForNodes() != nil && status.GetState() == sluicev1.State_STATE_SUCCEEDED:
 		return status, err
-	case status.GetReason() == sluicev1.Reason_REASON_UNSUPPORTED:
-		return nil, queue.Refuse(queue.Conflict, "the agent of cluster %q is too old for this request; upgrade it (%s)", cluster, status.GetMessage())
 	case status.GetReason() == sluicev1.Reason_REASON_INVALID_SPEC:
 		return nil, invalid(status.GetMessage())
 	default:
-		return nil, queue.Refuse(queue.Conflict, "the agent of cluster %q gave no answer: %s", cluster, status.GetMessage())
+		return nil, queue.NoAnswer(cluster, status)
 	}
 }
 

@@ -45,6 +45,7 @@ type rig struct {
 	sluicev1.ActionServiceClient
 	sluicev1.OperatorServiceClient
 	sluicev1.AdminServiceClient
+	sluicev1.RolloutServiceClient
 
 	t         *testing.T
 	server    *Server
@@ -95,6 +96,7 @@ func start(t *testing.T, database string, o Options) *rig {
 	r.ActionServiceClient = sluicev1.NewActionServiceClient(r.conn)
 	r.OperatorServiceClient = sluicev1.NewOperatorServiceClient(r.conn)
 	r.AdminServiceClient = sluicev1.NewAdminServiceClient(r.conn)
+	r.RolloutServiceClient = sluicev1.NewRolloutServiceClient(r.conn)
 	for _, name := range []string{"a", "b"} {
 		if _, err := r.CreateCluster(r.root(), &sluicev1.CreateClusterRequest{Name: name}); status.Code(err) != codes.AlreadyExists {
 			check(t, err)

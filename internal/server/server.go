@@ -1,5 +1,5 @@
 // Package server is the bundled control plane's gRPC layer. It says who is
-// calling and what they may do, and adapts the three services to the queue
+// calling and what they may do, and adapts the four services to the queue
 // and the store.
 package server
 
@@ -24,6 +24,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/clock"
 	"github.com/sluice/sluice/internal/base/transport"
+	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -75,6 +76,7 @@ type Options struct {
 type Server struct {
 	store     *sqlstore.Store
 	queue     *queue.Queue
+	driver    *driver.Driver
 	keyring   *keyring
 	presence  *presence
 	metrics   *metrics
@@ -106,6 +108,9 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 		Observe:       s.observe,
 		Log:           o.Log,
 	})
+	s.driver = driver.New(store, s.queue, driver.Options{
+		LeaseDuration: s.lease, Retention: cmp.Or(o.Retention, DefaultRetention), Observe: s.observeRollout, Log: o.Log,
+	})
 
 	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxMessageBytes),
@@ -127,6 +132,7 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 	sluicev1.RegisterActionServiceServer(gated, actionService{Server: s})
 	sluicev1.RegisterOperatorServiceServer(gated, operatorService{Server: s})
 	sluicev1.RegisterAdminServiceServer(gated, adminService{Server: s})
+	sluicev1.RegisterRolloutServiceServer(gated, rolloutService{Server: s})
 	grpc_health_v1.RegisterHealthServer(gated, s.health)
 	reflection.Register(gated)
 	return s, nil
@@ -140,6 +146,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { s.queue.Run(ctx) })
+	background.Go(func() { s.driver.Run(ctx) })
 	background.Go(func() { s.checkReads(ctx) })
 	background.Go(func() { s.checkWrites(ctx) })
 	background.Go(func() { s.recordPresence(ctx) })

@@ -36,6 +36,12 @@ func ValidNodeText(name string) bool {
 	return name != "" && CheckText("", name, maxNodeNameBytes) == nil
 }
 
+// ValidIDPrefix reports whether the id of an action or a rollout may start with this text, or be it.
+func ValidIDPrefix(text string) bool { return idPrefixPattern.MatchString(text) }
+
+// CheckRequestID refuses an idempotency key that is unfit to store.
+func CheckRequestID(id string) error { return CheckText("request_id", id, maxRequestIDBytes) }
+
 func validID(id string) bool { return len(id) == 36 && idPrefixPattern.MatchString(id) }
 
 // CheckText refuses text that is too long, or unfit for a database column or a line of a table.

@@ -20,7 +20,7 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 		return nil, Refuse(Invalid, "%v", err)
 	}
 	if err := cmp.Or(
-		CheckText("request_id", request.GetRequestId(), maxRequestIDBytes),
+		CheckRequestID(request.GetRequestId()),
 		CheckDuration("ttl", request.GetTtl(), time.Millisecond, maxTTL),
 	); err != nil {
 		return nil, err

@@ -62,6 +62,14 @@ func (q *Queue) Ask(ctx context.Context, cluster string, s *sluicev1.ActionSpec,
 	}
 }
 
+// NoAnswer explains a query's final status that is no answer.
+func NoAnswer(cluster string, status *sluicev1.Status) error {
+	if status.GetReason() == sluicev1.Reason_REASON_UNSUPPORTED {
+		return Refuse(Conflict, "the agent of cluster %q is too old for this request; upgrade it (%s)", cluster, status.GetMessage())
+	}
+	return Refuse(Conflict, "the agent of cluster %q gave no answer: %s", cluster, status.GetMessage())
+}
+
 // drop deletes a query. An agent that still works on it loses its lease at its next ack.
 func (q *Queue) drop(ctx context.Context, cluster, id string) {
 	ctx, cancel := context.WithTimeout(ctx, dropTimeout)

@@ -60,11 +60,16 @@ func (s *Store) Clusters(ctx context.Context, within []string, after string, lim
 		WHERE `+where+` ORDER BY name LIMIT $2`, args...)
 }
 
-// DeleteCluster removes a cluster with its actions, and revokes the tokens that name no other.
+// DeleteCluster removes a cluster with its actions and rollouts, and revokes the tokens that name no other.
 // A long history goes in many transactions, since one would hold up other clusters' leases.
 func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) error {
 	for gone := false; !gone; {
 		err := s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
+			if !force {
+				if err := tx.refuseIfRollingOut(ctx); err != nil {
+					return err
+				}
+			}
 			if tx.unfinished > 0 && !force {
 				return queue.Refuse(queue.Conflict, "cluster %q has %d unfinished actions; cancel them, or force the removal", name, tx.unfinished)
 			}
@@ -88,6 +93,9 @@ func (tx *clusterTx) dropCluster(ctx context.Context) error {
 	if err := tx.session.exec(ctx, revoke+`
 		AND id IN (SELECT token FROM token_clusters WHERE cluster = $2)
 		AND NOT EXISTS (SELECT 1 FROM token_clusters WHERE token = tokens.id AND cluster <> $2)`, tx.now.UnixMicro(), tx.cluster); err != nil {
+		return err
+	}
+	if err := tx.session.exec(ctx, `DELETE FROM rollouts WHERE id IN (SELECT rollout FROM rollout_clusters WHERE cluster = $1)`, tx.cluster); err != nil {
 		return err
 	}
 	return tx.session.exec(ctx, `DELETE FROM clusters WHERE name = $1`, tx.cluster)

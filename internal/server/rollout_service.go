@@ -1,0 +1,124 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice/sluice/internal/server/driver"
+	"github.com/sluice/sluice/internal/server/queue"
+	"github.com/sluice/sluice/internal/server/rollout"
+	"github.com/sluice/sluice/internal/server/sqlstore"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+type rolloutService struct {
+	sluicev1.UnimplementedRolloutServiceServer
+	*Server
+}
+
+// maySee answers for a rollout that reaches beyond the caller's clusters exactly as for one that does not exist.
+func (c *caller) maySee(r *sluicev1.Rollout) error {
+	if !c.manages(r.GetSpec().GetClusters()) {
+		return driver.NoRollout(r.GetId())
+	}
+	return nil
+}
+
+func (s rolloutService) GetRollout(ctx context.Context, request *sluicev1.GetRolloutRequest) (*sluicev1.GetRolloutResponse, error) {
+	r, err := s.driver.Get(ctx, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	if err := callerOf(ctx).maySee(r); err != nil {
+		return nil, err
+	}
+	return &sluicev1.GetRolloutResponse{Rollout: shown(r, r.GetNodes())}, nil
+}
+
+func (s rolloutService) ListRollouts(ctx context.Context, request *sluicev1.ListRolloutsRequest) (*sluicev1.ListRolloutsResponse, error) {
+	filter := sqlstore.RolloutFilter{Cluster: request.GetCluster(), IDPrefix: strings.ToLower(request.GetIdPrefix()), Within: callerOf(ctx).token.GetClusters()}
+	if filter.Cluster != "" {
+		if err := s.checkCluster(ctx, filter.Cluster); err != nil {
+			return nil, err
+		}
+	}
+	pages, response := newPager("rollouts", filter.Cluster, filter.IDPrefix), &sluicev1.ListRolloutsResponse{}
+	from, limit, err := pages.open(request)
+	if err != nil || !queue.ValidIDPrefix(filter.IDPrefix) {
+		return response, err
+	}
+	filter.BeforeMicros, filter.BeforeID, filter.Limit = from.number, from.text, limit+1
+	headers, err := s.store.Rollouts(ctx, filter)
+	bytes := 0
+	for i, header := range headers {
+		header = shown(header, nil)
+		if bytes += proto.Size(header); i == limit || i > 0 && bytes > queue.MaxPageBytes {
+			response.NextPageToken = pages.token(cursor{number: headers[i-1].GetCreateTime().AsTime().UnixMicro(), text: headers[i-1].GetId()})
+			break
+		}
+		response.Rollouts = append(response.Rollouts, header)
+	}
+	return response, err
+}
+
+// checkCluster makes sure that the caller may name a cluster, and that it exists.
+func (s *Server) checkCluster(ctx context.Context, cluster string) error {
+	if err := s.authorizeCluster(ctx, cluster); err != nil {
+		return err
+	}
+	_, err := s.store.Revisions(ctx, cluster)
+	return err
+}
+
+func (s rolloutService) WatchRollout(request *sluicev1.WatchRolloutRequest, stream sluicev1.RolloutService_WatchRolloutServer) error {
+	ctx := stream.Context()
+	return s.driver.Watch(ctx, request.GetId(), func(r *sluicev1.Rollout, changed []*sluicev1.RolloutNode) error {
+		if err := callerOf(ctx).maySee(r); err != nil {
+			return err
+		}
+		return stream.Send(&sluicev1.WatchRolloutResponse{Rollout: shown(r, changed)})
+	})
+}
+
+func (s rolloutService) PauseRollout(ctx context.Context, request *sluicev1.PauseRolloutRequest) (*sluicev1.PauseRolloutResponse, error) {
+	r, err := s.control(ctx, request.GetId(), "Rollout pause requested", func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
+		return rollout.Pause(r, callerOf(ctx).String(), now)
+	})
+	return &sluicev1.PauseRolloutResponse{Rollout: r}, err
+}
+
+func (s rolloutService) ResumeRollout(ctx context.Context, request *sluicev1.ResumeRolloutRequest) (*sluicev1.ResumeRolloutResponse, error) {
+	r, err := s.control(ctx, request.GetId(), "Rollout resume requested", func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
+		return rollout.Resume(r, request.GetSkipFailed(), now)
+	})
+	return &sluicev1.ResumeRolloutResponse{Rollout: r}, err
+}
+
+func (s rolloutService) AbortRollout(ctx context.Context, request *sluicev1.AbortRolloutRequest) (*sluicev1.AbortRolloutResponse, error) {
+	r, err := s.control(ctx, request.GetId(), "Rollout abort requested", func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
+		return rollout.Abort(r, callerOf(ctx).String(), now), nil
+	})
+	return &sluicev1.AbortRolloutResponse{Rollout: r}, err
+}
+
+// control applies an operator's request, and returns the rollout without its nodes.
+func (s rolloutService) control(ctx context.Context, id, what string, change driver.Change) (*sluicev1.Rollout, error) {
+	r, err := s.driver.Update(ctx, id, func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
+		if err := callerOf(ctx).maySee(r); err != nil {
+			return nil, err
+		}
+		return change(r, now)
+	})
+	if errors.Is(err, rollout.ErrOver) {
+		return nil, queue.Refuse(queue.Conflict, "%v", err)
+	} else if err != nil {
+		return nil, err
+	}
+	s.audit(ctx, what, logrus.Fields{"cluster": r.GetCluster(), "rollout": id})
+	return shown(r, nil), nil
+}

@@ -1,0 +1,67 @@
+package server
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice/sluice/internal/base/spec"
+	"github.com/sluice/sluice/internal/server/rollout"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+const (
+	maxUnrelatedShown = 100
+	// briefFailureBytes lets the most nodes that a rollout may have fit a response, with the longest names.
+	briefFailureBytes = 40
+	// framingBytes is more than a message needs to be a field of another.
+	framingBytes = 5
+)
+
+// shown returns what operators are sent of a rollout and of these of its nodes. If they would not fit a
+// response, each is there in brief, and in full as far as there is room, those that need attention first.
+func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout {
+	out := rollout.Header(r)
+	out.UnrelatedNodeUids = out.GetUnrelatedNodeUids()[:min(len(out.GetUnrelatedNodeUids()), maxUnrelatedShown)]
+	for _, n := range nodes {
+		if n.GetAction() != nil || len(n.GetWorkloads()) > 0 {
+			n = proto.CloneOf(n)
+			if n.Workloads = nil; n.GetAction() != nil {
+				n.Action.Spec = nil
+			}
+		}
+		out.Nodes = append(out.Nodes, n)
+	}
+	if proto.Size(out)+framingBytes <= maxMessageBytes {
+		return out
+	}
+	full, order := slices.Clone(out.GetNodes()), make([]int, len(nodes))
+	for i, n := range full {
+		order[i], out.Nodes[i] = i, &sluicev1.RolloutNode{
+			Position: n.GetPosition(), Cluster: n.GetCluster(), Name: n.GetName(), Stage: n.GetStage(), Since: n.GetSince(),
+			Failure: spec.Clip(n.GetFailure(), briefFailureBytes),
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(attention(full[b]), attention(full[a])) })
+	room := maxMessageBytes - framingBytes - proto.Size(out)
+	for _, i := range order {
+		if extra := proto.Size(full[i]) + framingBytes - proto.Size(out.GetNodes()[i]); extra <= room {
+			out.Nodes[i], room = full[i], room-extra
+		}
+	}
+	return out
+}
+
+func attention(n *sluicev1.RolloutNode) int {
+	switch {
+	case n.GetFailure() != "":
+		return 3
+	case n.GetMessage() != "":
+		return 2
+	case len(n.GetWarnings()) > 0:
+		return 1
+	default:
+		return 0
+	}
+}
