@@ -23,6 +23,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/metrics"
+	"github.com/sluice/sluice/handlers/internal/nodestate"
 	"github.com/sluice/sluice/handlers/internal/replace"
 	"github.com/sluice/sluice/handlers/internal/snapshot"
 	"github.com/sluice/sluice/handlers/policy"
@@ -66,7 +67,8 @@ type Options struct {
 // exception is an action that supersedes, if its first Confirm returns only when the others have stopped.
 type Handlers struct{ services action.Services }
 
-// New makes no request to the cluster, and Handlers watch nothing while no action runs.
+// New makes no request to the cluster, and Handlers watch nothing while no action runs, but for a few seconds
+// after a wait for changes.
 func New(options Options) (*Handlers, error) {
 	if options.Config == nil {
 		return nil, errors.New("handlers need a Kubernetes client configuration")
@@ -95,7 +97,7 @@ func New(options Options) (*Handlers, error) {
 	}
 	return &Handlers{action.Services{
 		API: api, Gate: gate.New(api, options.Policy, counts, drainer.Unscheduled()), Drainer: drainer, Snapshots: snapshots,
-		Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
+		NodeStates: nodestate.NewWatches(api), Sweeper: replace.NewSweeper(api, options.Log), Metrics: counters, Log: options.Log, Self: options.Self,
 	}}, nil
 }
 
