@@ -1,14 +1,19 @@
 package rollouts
 
 import (
+	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/sluice/sluice/internal/base/clock"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/cloud"
 	"github.com/sluice/sluice/test/harness"
@@ -40,6 +45,8 @@ func TestRolloutsSurviveKills(t *testing.T) {
 		p.id = s.start(p.Pool, p.flags)
 	}
 
+	go s.releaseCutOffEvictions(t.Context())
+
 	random, killed := rand.New(rand.NewPCG(*seed, 0)), map[string]int{}
 	victims := map[string]*harness.Program{"server": s.Server.Program, "agent": s.Agent.Program, "runner": runner}
 	var round []string
@@ -52,6 +59,7 @@ func TestRolloutsSurviveKills(t *testing.T) {
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(2 * time.Second))))
 		victim := victims[round[i%3]]
+		t.Log(time.Now().Format(time.TimeOnly), "kill -9 the", round[i%3])
 		victim.Kill()
 		killed[round[i%3]]++
 		time.Sleep(time.Duration(random.Int64N(int64(lease / 2))))
@@ -84,6 +92,24 @@ func (s *stack) awaitProgress(plans []*plan) {
 		now := stages()
 		return !slices.Equal(now, before) || slices.Min(now) >= v1.RolloutStage_ROLLOUT_STAGE_DONE
 	})
+}
+
+// releaseCutOffEvictions does after three seconds what Kubernetes does after two minutes. An eviction whose sender
+// is killed can use up its PDB's disruption, and still not delete its pod.
+func (s *stack) releaseCutOffEvictions(ctx context.Context) {
+	for clock.Sleep(ctx, time.Second) == nil {
+		pdbs, err := s.Cluster.Client.PolicyV1().PodDisruptionBudgets("").List(ctx, metav1.ListOptions{})
+		if err != nil {
+			continue
+		}
+		for _, pdb := range pdbs.Items {
+			before := len(pdb.Status.DisruptedPods)
+			maps.DeleteFunc(pdb.Status.DisruptedPods, func(_ string, at metav1.Time) bool { return time.Since(at.Time) > 3*time.Second })
+			if len(pdb.Status.DisruptedPods) < before {
+				_, _ = s.Cluster.Client.PolicyV1().PodDisruptionBudgets(pdb.Namespace).UpdateStatus(ctx, &pdb, metav1.UpdateOptions{}) // The next round tries again.
+			}
+		}
+	}
 }
 
 // A plan is one rollout, and what it may do.
