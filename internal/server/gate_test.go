@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"path"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -79,6 +81,7 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 		leases, err := r.poll(r.as(owner.GetSecret()), "uid")
 		check(t, err)
 		r.create("victim", "n2")
+		rolloutID := r.storeRollout("victim")
 		const denied, hidden = codes.PermissionDenied, codes.NotFound
 		const everyone, operators, writing = "agent read write admin", "read write admin", "write admin"
 		table := map[string]struct {
@@ -95,6 +98,17 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 			"WatchActions":         {&sluicev1.WatchActionsRequest{Target: &sluicev1.WatchActionsRequest_Id{Id: id}}, operators, hidden},
 			"InspectNodes":         {&sluicev1.InspectNodesRequest{Cluster: "victim"}, operators, denied},
 			"PlanRemoval":          {&sluicev1.PlanRemovalRequest{Cluster: "victim"}, operators, denied},
+			"CreateRollout":        {&sluicev1.CreateRolloutRequest{Spec: rolloutOf(reboot, "all", "victim"), RequestId: "key"}, writing, denied},
+			"PlanRollout":          {&sluicev1.PlanRolloutRequest{Spec: rolloutOf(reboot, "all", "victim")}, operators, denied},
+			"GetRollout":           {&sluicev1.GetRolloutRequest{Id: rolloutID}, operators, hidden},
+			"ListRollouts":         {&sluicev1.ListRolloutsRequest{}, operators, codes.OK},
+			"WatchRollout":         {&sluicev1.WatchRolloutRequest{Id: rolloutID}, operators, hidden},
+			"PauseRollout":         {&sluicev1.PauseRolloutRequest{Id: rolloutID}, writing, hidden},
+			"ResumeRollout":        {&sluicev1.ResumeRolloutRequest{Id: rolloutID}, writing, hidden},
+			"AbortRollout":         {&sluicev1.AbortRolloutRequest{Id: rolloutID}, writing, hidden},
+			"PollTasks":            {&sluicev1.PollTasksRequest{RolloutId: rolloutID, Wait: durationpb.New(0)}, writing, hidden},
+			"RenewTask":            {&sluicev1.RenewTaskRequest{Id: rolloutID + "-0-reboot", Attempt: 1}, writing, hidden},
+			"FinishTask":           {&sluicev1.FinishTaskRequest{Id: rolloutID + "-1-reboot", Attempt: 1}, writing, hidden},
 			"ListClusters":         {&sluicev1.ListClustersRequest{}, operators, codes.OK},
 			"CreateCluster":        {&sluicev1.CreateClusterRequest{Name: "victim"}, "admin", denied},
 			"DeleteCluster":        {&sluicev1.DeleteClusterRequest{Name: "victim", Force: true}, "admin", denied},
@@ -127,7 +141,9 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 			check(t, err)
 			tokens, err := r.call(r.root(), sluicev1.AdminService_ListTokens_FullMethodName, table["ListTokens"].request)
 			check(t, err)
-			return actions + tokens
+			// The driver may change the rollout's message meanwhile.
+			stored := r.rollout(rolloutID)
+			return actions + tokens + fmt.Sprint(stored.GetState(), stored.GetNodes()[0].GetTask(), stored.GetNodes()[1].GetTask())
 		}
 		before := state()
 
@@ -161,12 +177,12 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 		}
 		equal(t, "the victim is unchanged", state() == before, true)
 
-		// The same requests do work with the least role that may make them. The last two end the rest.
+		// The same requests do work with the least role that may make them. The last three end the rest.
 		order := slices.DeleteFunc(r.methods(), func(m string) bool {
-			return slices.Contains([]string{"Check", "CreateCluster", "RevokeToken", "DeleteCluster"}, path.Base(m)) ||
-				slices.Contains([]string{"InspectNodes", "PlanRemoval"}, path.Base(m)) // They need an agent; queries_test.go has one.
+			return slices.Contains([]string{"Check", "CreateCluster", "AbortRollout", "RevokeToken", "DeleteCluster"}, path.Base(m)) ||
+				slices.Contains([]string{"InspectNodes", "PlanRemoval", "PlanRollout"}, path.Base(m)) // They need an agent; their own tests have one.
 		})
-		for _, method := range append(order, sluicev1.AdminService_RevokeToken_FullMethodName, sluicev1.AdminService_DeleteCluster_FullMethodName) {
+		for _, method := range append(order, sluicev1.RolloutService_AbortRollout_FullMethodName, sluicev1.AdminService_RevokeToken_FullMethodName, sluicev1.AdminService_DeleteCluster_FullMethodName) {
 			row := table[path.Base(method)]
 			if _, err := r.call(insiders[strings.Fields(row.roles)[0]], method, row.request); err != nil {
 				t.Errorf("%s with a rightful token: %v", method, err)

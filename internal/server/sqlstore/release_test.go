@@ -26,8 +26,8 @@ var fixtureHash = sha256.Sum256([]byte("fixture"))
 
 // contents is what a saved database held, as the API shows it.
 type contents struct {
-	Actions, Clusters, Tokens json.RawMessage
-	LeaseToken                string
+	Actions, Clusters, Tokens, Rollouts json.RawMessage
+	LeaseToken                          string
 }
 
 func TestDatabasesOfEarlierReleasesStillWork(t *testing.T) {
@@ -61,7 +61,7 @@ func restore(t *testing.T, base string) string {
 }
 
 func resume(t *testing.T, base string) {
-	var want contents
+	want := contents{Rollouts: []byte("{}")} // Before schema 5 there were none.
 	text, err := os.ReadFile(base + ".json")
 	check(t, err)
 	check(t, json.Unmarshal(text, &want))
@@ -69,7 +69,7 @@ func resume(t *testing.T, base string) {
 	s, q := open(t, restore(t, base))
 	for i, got := range read(t, s) {
 		expected := got.ProtoReflect().New().Interface()
-		check(t, protojson.Unmarshal([]json.RawMessage{want.Actions, want.Clusters, want.Tokens}[i], expected))
+		check(t, protojson.Unmarshal([]json.RawMessage{want.Actions, want.Clusters, want.Tokens, want.Rollouts}[i], expected))
 		if diff := cmp.Diff(expected, got, protocmp.Transform()); diff != "" {
 			t.Errorf("%s: %s", base, diff)
 		}
@@ -83,6 +83,7 @@ func resume(t *testing.T, base string) {
 	}
 	_, err = q.Create(t.Context(), drain("new", ""), "tester")
 	check(t, err)
+	resumeRollouts(t, s, q)
 }
 
 func read(t *testing.T, s *Store) []proto.Message {
@@ -96,7 +97,7 @@ func read(t *testing.T, s *Store) []proto.Message {
 	check(t, err)
 	tokens, err := s.Tokens(t.Context(), TokenFilter{IncludeExpired: true, Limit: 100})
 	check(t, err)
-	return []proto.Message{actions, &sluicev1.ListClustersResponse{Clusters: clusters}, &sluicev1.ListTokensResponse{Tokens: tokens}}
+	return []proto.Message{actions, &sluicev1.ListClustersResponse{Clusters: clusters}, &sluicev1.ListTokensResponse{Tokens: tokens}, readRollouts(t, s)}
 }
 
 func report(t *testing.T, q *queue.Queue, token string, sequence int32, status *sluicev1.Status) sluicev1.Verdict {
@@ -128,6 +129,7 @@ func populate(t *testing.T, s *Store, q *queue.Queue) string {
 		Polled: true, PolicyState: &sluicev1.PolicyState{Paused: true, Closure: &sluicev1.Closure{Rule: "freezes"}},
 	}}))
 	check(t, only(q.Create(ctx, supersede("pending"), "tester")))
+	populateRollouts(t, s)
 	return leases[0].GetToken()
 }
 
@@ -137,7 +139,7 @@ func save(t *testing.T, database, base string) {
 	for i, message := range read(t, s) {
 		text, err := protojson.Marshal(message)
 		check(t, err)
-		*[]*json.RawMessage{&saved.Actions, &saved.Clusters, &saved.Tokens}[i] = text
+		*[]*json.RawMessage{&saved.Actions, &saved.Clusters, &saved.Tokens, &saved.Rollouts}[i] = text
 	}
 	text, err := json.MarshalIndent(saved, "", "  ")
 	check(t, err)
