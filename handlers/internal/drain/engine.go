@@ -63,9 +63,11 @@ type engine struct {
 
 func newEngine(d *Drainer, job Job) *engine {
 	changed := wake.New()
+	state := plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last)
+	state.Workloads.Awaited = job.Last.GetWorkloads() // For the result of an attempt that ends before its first plan.
 	return &engine{
 		Drainer: d, Job: job, changed: changed,
-		state:           plan.New(job.Options(job.Node), job.Start, time.Now(), job.Last),
+		state:           state,
 		answers:         make(chan answered, maxInFlight+urgentInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
@@ -186,7 +188,7 @@ func (e *engine) observe(ctx context.Context) error {
 }
 
 func (e *engine) observeWorkloads(ctx context.Context, pods []*model.Pod) error {
-	if options := e.state.Options; options.WorkloadTimeout > 0 {
+	if options := e.state.Options; options.ListWorkloads {
 		news, err := e.workloads.Await(ctx, e.api(), model.Where(pods, options.Stops))
 		if err != nil {
 			return err
@@ -237,8 +239,8 @@ func (e *engine) work(ctx, requests context.Context) error {
 	}
 	if e.unstored {
 		e.unstored = false
-		e.Report(e.status(ctx))
-		return e.Confirm(ctx)
+		_, err := e.confirm(ctx)
+		return err
 	}
 	e.send(ctx, requests)
 	e.listedAt = time.Time{}
@@ -260,10 +262,24 @@ func (e *engine) work(ctx, requests context.Context) error {
 	return nil
 }
 
+// confirm reports, and waits for the backend's confirmation until the plan is due.
+func (e *engine) confirm(ctx context.Context) (confirmed bool, err error) {
+	e.Report(e.status(ctx))
+	bounded := ctx
+	if !e.plan.Due.IsZero() {
+		var cancel func()
+		bounded, cancel = context.WithDeadline(ctx, e.plan.Due)
+		defer cancel()
+	}
+	if err = e.Confirm(bounded); err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // confirmFallback makes sure, just before each step of the fallback, that it is still wanted on this node.
 func (e *engine) confirmFallback(ctx context.Context) error {
-	e.Report(e.status(ctx))
-	if err := e.Confirm(ctx); err != nil {
+	if confirmed, err := e.confirm(ctx); !confirmed {
 		return err
 	}
 	if err := e.recheck(ctx); err != nil {
