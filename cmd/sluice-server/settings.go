@@ -35,7 +35,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.plaintext, "plaintext", false, "serve without TLS, as behind a proxy that ends it; tokens are still required")
 	flags.StringVar(&o.AdminTokenFile, "admin-token-file", "", "`file` that holds the first admin token")
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", server.DefaultLeaseDuration, "how long an agent may be silent before its action is delivered again")
-	flags.DurationVar(&o.Retention, "retention", server.DefaultRetention, "how long finished actions are kept")
+	flags.DurationVar(&o.Retention, "retention", server.DefaultRetention, "how long finished actions and rollouts are kept")
 	flags.IntVar(&o.MaxUnfinishedActions, "max-unfinished-actions", server.DefaultMaxUnfinishedActions, "most pending and running actions per cluster")
 	flags.IntVar(&o.MaxOpenCalls, "max-open-calls", server.DefaultMaxOpenCalls, "most watches and other open calls per operator token")
 	flags.IntVar(&o.MaxRequestRate, "max-request-rate", server.DefaultMaxRequestRate, "most calls a second per token")

@@ -46,6 +46,13 @@ groups:
     annotations:
       summary: 'An action has been waiting for {{ $value | humanizeDuration }}.'
       description: Its agent is silent or has no free slot, or an earlier action on the same node has not finished.
+  - alert: SluiceRolloutPaused
+    expr: max(sluice_server_rollouts_paused_with_failures) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value }} rollouts are paused, with nodes that have failed.'
+      description: '"sluice rollout list" shows which, and "sluice rollout status ID" why.'
   - alert: SluiceDatabaseDown
     expr: sluice_server_database_up == 0
     for: 2m

@@ -137,13 +137,13 @@ func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
 			insiders[roleName(role)], outsiders[roleName(role)] = r.with(role, "victim"), r.with(role, "b")
 		}
 		state := func() string {
-			actions, err := r.call(r.root(), sluicev1.OperatorService_ListActions_FullMethodName, table["ListActions"].request)
+			actions, err := r.ListActions(r.root(), &sluicev1.ListActionsRequest{Cluster: "victim"})
 			check(t, err)
 			tokens, err := r.call(r.root(), sluicev1.AdminService_ListTokens_FullMethodName, table["ListTokens"].request)
 			check(t, err)
-			// The driver may change the rollout's message meanwhile.
+			// The rollout's driver changes its message meanwhile, and the cluster's revision.
 			stored := r.rollout(rolloutID)
-			return actions + tokens + fmt.Sprint(stored.GetState(), stored.GetNodes()[0].GetTask(), stored.GetNodes()[1].GetTask())
+			return tokens + fmt.Sprint(actions.GetActions(), stored.GetState(), stored.GetNodes()[0].GetTask(), stored.GetNodes()[1].GetTask())
 		}
 		before := state()
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -84,16 +85,19 @@ func TestARolloutAndItsLeasedTaskSurviveARestart(t *testing.T) {
 
 func TestARolloutWaitsOutADatabaseOutageQuietly(t *testing.T) {
 	t.Parallel()
-	db, database := ownDatabase(t)
+	db, err := postgres.Start(t.Context(), "fsync=off")
+	check(t, err)
+	t.Cleanup(db.Stop)
+	database, err := db.NewDatabase(t.Context())
+	check(t, err)
 	r, p := start(t, database, Options{}), newPool(t, "a", 2)
 	p.connect(r)
 	id := r.roll(rolloutOf(reboot, "all", "a"))
 	task := r.takeTask(id)
-	check(t, db.Stop())
+	db.Stop()
 	p.edit(func() { p.doTask(task) })
-	eventually(t, "the driver to notice", func() bool {
-		return strings.Contains(r.log(), "rollouts; still trying") || strings.Contains(r.log(), "rollout's")
-	})
+	faults := func() int { return len(regexp.MustCompile(`Cannot [^"]*rollout`).FindAllString(r.log(), -1)) }
+	eventually(t, "the server to notice", func() bool { return faults() > 0 && r.server.Ready(t.Context()) != nil })
 	fails(t, errorOf(r.FinishTask(r.root(), &sluicev1.FinishTaskRequest{Id: task.GetId(), Attempt: 1})), codes.Unavailable, "database")
 
 	check(t, db.Restart(t.Context()))
@@ -105,6 +109,7 @@ func TestARolloutWaitsOutADatabaseOutageQuietly(t *testing.T) {
 	r.awaitState(id, succeeded)
 	_, _, tasks := p.counts()
 	eachOnce(t, tasks, 2)
+	equal(t, "faults in the log", faults(), 1)
 }
 
 func TestATaskThatLapsesIsDeliveredAgainOnlyAfterAnotherDrain(t *testing.T) {

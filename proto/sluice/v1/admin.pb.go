@@ -518,7 +518,7 @@ type DeleteClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Cluster.name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Remove it even if it has unfinished actions, whose nodes then stay as they are.
+	// Remove it even if it has unfinished actions or rollouts, whose nodes then stay as they are.
 	// Without this, such a cluster is FAILED_PRECONDITION.
 	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -498,14 +498,15 @@ type Rollout struct {
 	Cluster string `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Of all its nodes, in all its clusters.
 	Counts *RolloutCounts `protobuf:"bytes,6,opt,name=counts,proto3" json:"counts,omitempty"`
-	// By position.
+	// By position. If they would not fit a response of 4 MiB, some have only position, cluster, name, stage,
+	// since and the start of failure.
 	Nodes []*RolloutNode `protobuf:"bytes,7,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// While it is STOPPING: the state that it ends in.
 	NextState RolloutState `protobuf:"varint,8,opt,name=next_state,json=nextState,proto3,enum=sluice.v1.RolloutState" json:"next_state,omitempty"`
 	// How many nodes have failed since it was started or resumed.
 	RecentFailures int32 `protobuf:"varint,9,opt,name=recent_failures,json=recentFailures,proto3" json:"recent_failures,omitempty"`
 	// The UIDs of matching nodes that joined the current cluster while the rollout expected none, and that are
-	// therefore not taken for replacements.
+	// therefore not taken for replacements. Operators are sent the first 100.
 	UnrelatedNodeUids []string `protobuf:"bytes,10,rep,name=unrelated_node_uids,json=unrelatedNodeUids,proto3" json:"unrelated_node_uids,omitempty"`
 	// Rises with each change.
 	Revision int64 `protobuf:"varint,11,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -770,7 +771,7 @@ type RolloutNode struct {
 	DrainIds []string `protobuf:"bytes,18,rep,name=drain_ids,json=drainIds,proto3" json:"drain_ids,omitempty"`
 	// When the server recorded a drain's safe_to_power_off that no task has been handed out on yet.
 	SafeTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=safe_time,json=safeTime,proto3" json:"safe_time,omitempty"`
-	// The controllers of the pods that were moved off it, until they are Ready again.
+	// The controllers of the pods that were moved off it, until they are Ready again. Operators are not sent them.
 	Workloads []*Workload `protobuf:"bytes,20,rep,name=workloads,proto3" json:"workloads,omitempty"`
 	// For a reboot: the boot id from before it.
 	BootId string `protobuf:"bytes,21,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
@@ -996,7 +997,7 @@ type RolloutAction struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The key that it is created with, so that any replica of the server can create it, once.
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// What to do.
+	// What to do. Operators are not sent it; GetAction has it.
 	Spec *ActionSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Action.id, once it has been created.
 	Id string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
