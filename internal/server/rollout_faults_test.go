@@ -149,6 +149,23 @@ func TestAFullQueueOnlySlowsARollout(t *testing.T) {
 	r.awaitState(id, succeeded)
 }
 
+func TestAnActionThatTheServerRefusesFailsItsNode(t *testing.T) {
+	t.Parallel()
+	r, p := start(t, "", Options{}), newPool(t, "a", 1)
+	p.connect(r)
+	id := r.roll(rolloutOf(reboot, "all", "a"))
+	task, other := r.takeTask(id), drain("a", "x")
+	other.RequestId = fmt.Sprintf("rollout/%s/0/%d", id, r.rollout(id).GetNodes()[0].GetActionCount()+1)
+	check(t, errorOf(r.CreateAction(r.root(), other)))
+	p.edit(func() { p.doTask(task) })
+	r.finishTask(task, "")
+	if failure := r.awaitState(id, paused).GetNodes()[0].GetFailure(); !strings.Contains(failure, "the server refused it: request_id") {
+		t.Errorf("the node failed with %q", failure)
+	}
+	check(t, errorOf(r.ResumeRollout(r.root(), &sluicev1.ResumeRolloutRequest{Id: id})))
+	r.awaitState(id, succeeded)
+}
+
 func TestARolloutSaysWhyItCannotSeeItsNodesAndGoesOnWhenItCan(t *testing.T) {
 	t.Parallel()
 	r, p := start(t, "", Options{}), newPool(t, "a", 1)
