@@ -4,7 +4,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BINDIR ?= $(or $(shell go env GOBIN),$(firstword $(subst :, ,$(shell go env GOPATH)))/bin)
 DIST ?= dist
-PKG ?= ./...
 
 # The same flags everywhere, so that every target shares one build cache. gRPC's
 # unused trace pages bring in html/template, whose reflection keeps the linker from
@@ -39,12 +38,18 @@ dev: ## Leave that cluster, the server and the agent running, to try things
 	@echo "Building the demo; the first time takes some minutes."
 	@go build -o bin/test/ ./test/demo && exec bin/test/demo -stay
 
-# One package at a time, because many start a control plane. Their tests mostly
-# wait, so several run at once. Go's result cache cannot see the programs that
-# the tests build, hence -count=1.
+# The packages under test/ run whole stacks, so they take turns. Tests mostly wait,
+# so several of a package run at once. Go's result cache cannot see the programs
+# that the tests build, hence -count=1.
+race = CGO_ENABLED=1 go test -race -count=1 -parallel 8 -timeout 20m $(ARGS)
 test: tools ## Run every test with the race detector (PKG and ARGS narrow it)
 	CGO_ENABLED=1 go build -race ./...
-	CGO_ENABLED=1 go test -race -count=1 -p 1 -parallel 8 -timeout 20m $(ARGS) $(PKG)
+ifdef PKG
+	$(race) -p 1 $(PKG)
+else
+	$(race) -p 2 $$(go list ./... | grep -v /sluice/test/)
+	$(race) -p 1 ./test/...
+endif
 
 # No race detector: what runs here is the image, and the tests count milliseconds.
 test-nodes: node-tools ## Run the image and the charts on real kubelets (Linux and root; ARGS narrows it)

@@ -99,7 +99,7 @@ sluice cluster remove staging`),
 		Args: needs("the cluster", 1, 1),
 	}
 	// Not --force: SLUICE_FORCE, exported for drains, must not reach this.
-	abandon := command.Flags().Bool("abandon-actions", false, "remove it even with unfinished actions, whose nodes stay as they are")
+	abandon := command.Flags().Bool("abandon-actions", false, "remove it even with unfinished actions or rollouts, whose nodes stay as they are")
 	r := addRemote(command)
 	command.ValidArgsFunction = complete(r.knownClusters)
 

@@ -81,7 +81,6 @@ func (s rolloutService) start(ctx context.Context, request *sluicev1.CreateRollo
 		return nil, err
 	}
 	r := rollout.New(uuid.NewString(), spec, pools, callerOf(ctx).String(), now)
-	r.Revision = 1 // Zero stands for a rollout that has not been read.
 	created, err := s.store.CreateRollout(ctx, r, request.GetRequestId(), maxUnfinishedRollouts)
 	switch taken, isTaken := errors.AsType[*driver.TakenError](err); {
 	case isTaken:

@@ -53,7 +53,6 @@ func (r *rig) storeRollout(cluster string) string {
 			Kind: sluicev1.TaskKind_TASK_KIND_REBOOT, Attempts: 1, StartTime: timestamppb.Now(), LeaseExpireTime: timestamppb.New(time.Now().Add(time.Hour)),
 		}
 	}
-	stored.Revision = 1
 	check(r.t, errorOf(r.server.store.CreateRollout(r.t.Context(), stored, "key", 1)))
 	return stored.GetId()
 }

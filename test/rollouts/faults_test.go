@@ -63,9 +63,7 @@ func TestRolloutsSurviveKills(t *testing.T) {
 		victim.Kill()
 		killed[round[i%3]]++
 		time.Sleep(time.Duration(random.Int64N(int64(lease / 2))))
-		if victim.Launch(t); victim.HTTPAddr != "" {
-			victim.AwaitOK(t, "/healthz")
-		}
+		s.launch(victim)
 	}
 
 	for _, p := range plans {

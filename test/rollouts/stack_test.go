@@ -48,8 +48,20 @@ func (s *stack) start(pool *cloud.Pool, flags string) (id string) {
 func (s *stack) serve(hook string) *harness.Program {
 	s.t.Helper()
 	runner := harness.NewProgram(s.t, harness.Binary(s.t, "sluice"), []string{"rollout", "serve", "--hook", hook}, s.env)
-	runner.Launch(s.t)
+	s.launch(runner)
 	return runner
+}
+
+// launch waits until the program is at work. A runner exits if it finds no server at its start.
+func (s *stack) launch(p *harness.Program) {
+	s.t.Helper()
+	if p.HTTPAddr != "" {
+		p.Start(s.t)
+		return
+	}
+	before := len(p.Log())
+	p.Launch(s.t)
+	harness.Eventually(s.t, "the runner to start", func() bool { return strings.Contains(p.Log()[before:], "Waiting for") })
 }
 
 func (s *stack) get(id string) (r *v1.Rollout) {

@@ -106,7 +106,7 @@ func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
 	if !over {
 		return false
 	}
-	n.DrainIds = append(n.GetDrainIds()[max(len(n.GetDrainIds())+1-maxDrainIDs, 0):], r.GetId())
+	n.DrainIds = appendLatest(n.GetDrainIds(), r.GetId(), maxDrainIDs)
 	addWorkloads(n, r.GetStatus().GetWorkloads())
 	switch {
 	case r.succeeded() && r.GetStatus().GetSafeToPowerOff():

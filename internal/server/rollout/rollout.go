@@ -31,7 +31,7 @@ const (
 
 // New returns a rollout of a valid spec over these nodes, which are given by cluster.
 func New(id string, s *sluicev1.RolloutSpec, pools map[string]View, creator string, now time.Time) *sluicev1.Rollout {
-	r := &sluicev1.Rollout{Id: id, Spec: s, State: running, Cluster: s.GetClusters()[0], CreatedBy: creator, CreateTime: timestamppb.New(now)}
+	r := &sluicev1.Rollout{Id: id, Spec: s, State: running, Revision: 1, Cluster: s.GetClusters()[0], CreatedBy: creator, CreateTime: timestamppb.New(now)}
 	for _, cluster := range s.GetClusters() {
 		for _, state := range pools[cluster].InOrder() {
 			r.Nodes = append(r.Nodes, &sluicev1.RolloutNode{
@@ -49,11 +49,13 @@ func Final(state sluicev1.RolloutState) bool { return state >= succeeded }
 
 // Header returns a copy of the rollout without its nodes.
 func Header(r *sluicev1.Rollout) *sluicev1.Rollout {
-	return &sluicev1.Rollout{
+	header := &sluicev1.Rollout{
 		Id: r.GetId(), Spec: r.GetSpec(), State: r.GetState(), Message: r.GetMessage(), Cluster: r.GetCluster(), Counts: r.GetCounts(),
 		NextState: r.GetNextState(), RecentFailures: r.GetRecentFailures(), UnrelatedNodeUids: r.GetUnrelatedNodeUids(),
 		Revision: r.GetRevision(), CreatedBy: r.GetCreatedBy(), CreateTime: r.GetCreateTime(), FinishTime: r.GetFinishTime(),
 	}
+	header.ProtoReflect().SetUnknown(r.ProtoReflect().GetUnknown()) // A replica of a later release may have stored more.
+	return header
 }
 
 // draft is a rollout that is being changed.

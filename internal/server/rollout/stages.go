@@ -148,9 +148,14 @@ func (p *pass) fail(n *sluicev1.RolloutNode, format string, args ...any) {
 
 func warn(n *sluicev1.RolloutNode, format string, args ...any) {
 	if text := clip(fmt.Sprintf(format, args...)); text != n.GetFailure() && !slices.Contains(n.GetWarnings(), text) {
-		n.Warnings = append(n.Warnings, text)
-		n.Warnings = n.GetWarnings()[max(len(n.GetWarnings())-maxWarnings, 0):]
+		n.Warnings = appendLatest(n.GetWarnings(), text, maxWarnings)
 	}
+}
+
+// appendLatest drops the oldest entries of a list that would grow too long.
+func appendLatest(list []string, entry string, most int) []string {
+	list = append(list, entry)
+	return list[max(len(list)-most, 0):]
 }
 
 func clip(text string) string { return spec.Clip(text, maxMessage) }
