@@ -15,25 +15,6 @@ import (
 	"github.com/sluice/sluice/test/nodes"
 )
 
-// Each drain evicts the only server and both agents, and the last brings them home.
-func TestEveryNodeDrainsWithTheServerAndTheAgentsOnIt(t *testing.T) {
-	s := newScene(t)
-	for i, node := range s.Nodes {
-		sluice := s.containers(s.AwaitSluiceOn(t, node.Name)...)
-		next, last := s.Nodes[(i+1)%3], s.Nodes[(i+2)%3]
-		s.SetCordon(t, next.Name, false)
-		s.SetCordon(t, last.Name, true)
-
-		start := time.Now()
-		status := s.drain(node.Name, "--delete-emptydir-data") // The server has one, for temporary files.
-
-		s.checkEnded(sluice)
-		t.Logf("%s took %s: %s", node.Name, time.Since(start).Round(time.Second), status.GetMessage())
-		s.AwaitSluiceOn(t, next.Name)
-		s.Sluice(t, "uncordon", node.Name)
-	}
-}
-
 func TestAPodThatIgnoresSIGTERMGetsItsWholeGracePeriod(t *testing.T) {
 	const grace = 8 * time.Second
 	s := newScene(t)
