@@ -30,7 +30,7 @@ install: ## Install them, and the kubectl plugin, into BINDIR (by default Go's)
 	go build -ldflags "$(LDFLAGS)" -o "$(BINDIR)/" ./cmd/...
 	ln -sf sluice "$(BINDIR)/kubectl-sluice"
 
-demo: ## Taint, drain and delete a node of a local cluster
+demo: ## Drain and delete a node of a local cluster, and roll a pool
 	@echo "Building the demo; the first time takes some minutes."
 	@go build -o bin/test/ ./test/demo && exec bin/test/demo
 

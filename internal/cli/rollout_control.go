@@ -39,7 +39,7 @@ func (a *app) rolloutResumeCommand() *cobra.Command {
 sluice rollout resume 3f2a
 sluice rollout resume 3f2a --skip-failed --watch`),
 	}
-	skipFailed := command.Flags().Bool("skip-failed", false, "leave the failed nodes as they are; the rollout then ends as failed")
+	skipFailed := command.Flags().Bool("skip-failed", false, "restore the failed nodes and do the rest; the rollout then ends as failed")
 	watch := command.Flags().BoolP("watch", "w", false, "follow it, and exit as 'rollout start' does")
 	c := a.addRolloutByID(command)
 	c.addHook(command, "follow it, and run its tasks with the program at this `path`")

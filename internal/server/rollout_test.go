@@ -300,6 +300,16 @@ func TestRolloutsAreListedPrunedAndDeletedWithTheirCluster(t *testing.T) {
 	})
 }
 
+func TestNoForceRemovesAClusterWhoseRolloutIsAtWorkInAnother(t *testing.T) {
+	t.Parallel()
+	r := start(t, "", Options{})
+	newPool(t, "a", 1).connect(r)
+	newPool(t, "b", 1).connect(r)
+	r.roll(rolloutOf(reboot, "all", "a", "b"))
+
+	fails(t, errorOf(r.DeleteCluster(r.root(), &sluicev1.DeleteClusterRequest{Name: "b", Force: true})), codes.FailedPrecondition, "abort it first")
+}
+
 func TestATaskPollEndsWithItsTokenOrItsServer(t *testing.T) {
 	t.Parallel()
 	r := start(t, "", Options{})

@@ -35,11 +35,12 @@ func Of(node *corev1.Node) *sluicev1.NodeState {
 		BootId: spec.Clip(node.Status.NodeInfo.BootID, maxText), CreateTime: timestamppb.New(node.CreationTimestamp.Time),
 	}
 	if s.GetCordoned() {
-		s.ActionId = spec.Clip(record.OfNode(node).Action, maxText)
+		r := record.OfNode(node)
+		s.ActionId, s.CordonAction = spec.Clip(r.Action, maxText), spec.Clip(r.Cordon, maxText)
 	}
 	// Not a hash of the protobuf encoding, which may differ between builds.
-	sum := sha256.Sum256(fmt.Appendf(nil, "%x,%x,%x,%x,%t,%t,%t,%x,%x,%d", s.GetName(), s.GetUid(), s.GetProviderId(), s.GetZone(),
-		s.GetReady(), s.GetCordoned(), s.GetUnavailable(), s.GetBootId(), s.GetActionId(), s.GetCreateTime().GetSeconds()))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%x,%x,%x,%x,%t,%t,%t,%x,%x,%x,%d", s.GetName(), s.GetUid(), s.GetProviderId(), s.GetZone(),
+		s.GetReady(), s.GetCordoned(), s.GetUnavailable(), s.GetBootId(), s.GetActionId(), s.GetCordonAction(), s.GetCreateTime().GetSeconds()))
 	s.Fingerprint = binary.BigEndian.Uint64(sum[:])
 	return s
 }

@@ -43,6 +43,9 @@ func readChanges(ask Ask, selector string, view rollout.View, wait bool, most in
 			return nil, false, err
 		}
 		changes := status.GetNodeChanges()
+		if changes == nil { // Taken for an empty answer, it would have every node vanish.
+			return nil, false, queue.Refuse(queue.Conflict, "the agent's answer lacks the nodes")
+		}
 		for _, state := range changes.GetNodes() {
 			if !queue.ValidNodeText(state.GetName()) || !queue.ValidNodeText(state.GetUid()) {
 				return nil, false, queue.Refuse(queue.Conflict, "the agent has listed a node without a valid name and UID")

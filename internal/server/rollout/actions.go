@@ -13,7 +13,7 @@ const (
 	// TaintKey is that of the PreferNoSchedule taint on the nodes that a rollout has yet to do. Its value is the rollout's id.
 	TaintKey = "sluice/rollout"
 
-	maxDrainIDs, maxWorkloads = 5, 500
+	maxDrainIDs, maxWorkloads = 20, spec.MaxWorkloads
 )
 
 // result is how an action ended.
@@ -72,7 +72,7 @@ func (p *pass) changeTaint(n *sluicev1.RolloutNode) {
 		p.proceed(n)
 	default:
 		// A taint that never started is not there, and a stopping rollout tries to remove one only once.
-		n.Tainted = adds && r.GetStartTime() != nil || !adds && p.GetState() != stopping
+		n.Tainted = adds && r.GetStartTime() != nil || !adds && !p.givesUp(n)
 		p.fail(n, "%s", r)
 	}
 }
@@ -88,6 +88,15 @@ func (p *pass) drain(n *sluicev1.RolloutNode) {
 		return
 	case n.GetAction() == nil && p.seen.Nodes == nil:
 		return
+	case n.GetAction() == nil && n.GetSurge() && p.seen.Nodes[n.GetReplacementUid()] == nil:
+		warn(n, "its replacement %s went before it was drained", n.GetReplacementName())
+		n.ReplacementName, n.ReplacementUid = "", ""
+		p.enter(n, joining)
+		return
+	case n.GetAction() == nil && n.GetSurge() && !p.seen.Nodes.serves(n.GetReplacementUid()):
+		n.Message = "waiting, because its replacement " + n.GetReplacementName() + " is cordoned or not Ready"
+		p.hold("node %s is %s", n.GetName(), n.GetMessage())
+		return
 	case action != nil && action.GetStartTime() == nil && closed != "":
 		n.Action.Cancel = true // It waits for the policy, and would otherwise start at any time.
 	}
@@ -98,8 +107,9 @@ func (p *pass) drain(n *sluicev1.RolloutNode) {
 
 // verify drains the node, and reports whether that has just made it safe to power off.
 func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
-	if n.GetAction() == nil {
-		p.noteOthersCordon(n)
+	// This drain is about to wipe the only trace of another's that has run under the rollout's cordon.
+	if state := p.seen.Nodes[n.GetUid()]; n.GetAction() == nil && slices.Contains(n.GetDrainIds(), state.GetCordonAction()) {
+		n.KeepsCordon = n.GetKeepsCordon() || isOthers(n, state.GetActionId())
 	}
 	n.Cordoned = true
 	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
@@ -113,7 +123,7 @@ func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
 		n.SafeTime = r.GetFinishTime()
 		return true
 	case r.GetStatus().GetReason() == sluicev1.Reason_REASON_SUPERSEDED:
-		n.KeepsCordon, p.wake = true, p.now
+		p.wake = p.now
 		warn(n, "another action took it over while it was being drained")
 	case r.withdrawn, r.foundNoNode() && n.GetStage() != draining:
 		p.wake = p.now
@@ -125,11 +135,8 @@ func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
 	return false
 }
 
-// noteOthersCordon looks for another of Sluice's actions, whose cordon an uncordon would lift like the rollout's own.
-func (p *pass) noteOthersCordon(n *sluicev1.RolloutNode) {
-	if by := p.seen.Nodes[n.GetUid()].GetActionId(); by != "" && !slices.Contains(n.GetDrainIds(), by) {
-		n.KeepsCordon = true
-	}
+func isOthers(n *sluicev1.RolloutNode, action string) bool {
+	return action != "" && !slices.Contains(n.GetDrainIds(), action)
 }
 
 // addWorkloads keeps those of earlier drains, whose pods a later one no longer finds on the node.
@@ -164,7 +171,9 @@ func (p *pass) uncordon(n *sluicev1.RolloutNode) {
 		if n.GetCordoned() && p.seen.Nodes == nil {
 			return
 		}
-		if p.noteOthersCordon(n); n.GetCordoned() && n.GetKeepsCordon() {
+		// An uncordon lifts the cordon of any of Sluice's actions, whose sender may be about to switch the machine off.
+		state := p.seen.Nodes[n.GetUid()]
+		if n.GetCordoned() && (n.GetKeepsCordon() || isOthers(n, state.GetCordonAction()) || isOthers(n, state.GetActionId())) {
 			n.Cordoned = false
 			warn(n, kept)
 		}
@@ -182,7 +191,7 @@ func (p *pass) uncordon(n *sluicev1.RolloutNode) {
 		}
 		p.proceed(n)
 	default:
-		n.Cordoned = p.GetState() != stopping
+		n.Cordoned = !p.givesUp(n)
 		p.fail(n, "%s", r)
 	}
 }

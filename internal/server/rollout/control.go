@@ -25,7 +25,7 @@ func Pause(r *sluicev1.Rollout, by string, now time.Time) (*sluicev1.Rollout, er
 	return d.result(), nil
 }
 
-// Resume goes on, and unless skipFailed is set tries each failed node's stage again.
+// Resume goes on, and either tries each failed node's stage again or gives up on it.
 func Resume(r *sluicev1.Rollout, skipFailed bool, now time.Time) (*sluicev1.Rollout, error) {
 	if r.GetState() != running && r.GetState() != paused {
 		return r, ErrOver
@@ -33,7 +33,11 @@ func Resume(r *sluicev1.Rollout, skipFailed bool, now time.Time) (*sluicev1.Roll
 	d := newDraft(r, now)
 	d.State, d.Message, d.RecentFailures = running, "", 0
 	for _, n := range r.GetNodes() {
-		if n.GetFailure() != "" && !skipFailed {
+		switch {
+		case n.GetFailure() == "" || n.GetSkipped():
+		case skipFailed:
+			d.edit(n, func(n *sluicev1.RolloutNode) { n.Skipped = true })
+		default:
 			d.edit(n, d.retry)
 		}
 	}
@@ -46,7 +50,7 @@ func (d *draft) retry(n *sluicev1.RolloutNode) {
 		d.enter(n, waiting)
 	}
 	if t := n.GetTask(); t != nil && (t.GetFailure() != "" || !t.GetReported()) {
-		t.Reported, t.Failure, t.Wanted = false, "", n.GetStage() != adding
+		t.Reported, t.Failure, t.Wanted, t.Retried = false, "", n.GetStage() != adding, t.GetAttempts() > 0
 	}
 	n.Failure, n.Since = "", timestamppb.New(d.now)
 }
@@ -60,7 +64,7 @@ func Abort(r *sluicev1.Rollout, by string, now time.Time) *sluicev1.Rollout {
 	return d.result()
 }
 
-// interrupt is for a rollout that is stopping. It cancels what should not go on, and reports whether the node can leave its stage now.
+// interrupt is for a node that is to be restored. It cancels what should not go on, and reports whether the node can leave its stage now.
 func (p *pass) interrupt(n *sluicev1.RolloutNode) bool {
 	switch stage := n.GetStage(); {
 	case stage == booting || stage == uncordoning || stage == untainting || stage == deleting && n.GetMachineDone():
@@ -73,10 +77,12 @@ func (p *pass) interrupt(n *sluicev1.RolloutNode) bool {
 	}
 }
 
-// windDown picks the next stage of a node whose rollout is stopping.
+// windDown picks the next stage of a node that is to be restored.
 func (p *pass) windDown(n *sluicev1.RolloutNode) {
 	stage := n.GetStage()
-	if stage != adding && !n.GetMachineDone() && mayHaveActed(n.GetTask()) {
+	// A task that has failed may also have got as far as the machine, if that has stopped reporting.
+	down := n.GetTask().GetAttempts() > 0 && p.seen.Nodes != nil && !p.seen.Nodes[n.GetUid()].GetReady()
+	if stage != adding && !n.GetMachineDone() && (mayHaveActed(n.GetTask()) || down) {
 		n.Cordoned = false
 		warn(n, "it stays cordoned, because its %s task may still take effect", taskName(n.GetTask()))
 	}

@@ -117,7 +117,7 @@ func (p *pass) taint(most int) {
 func (p *pass) pick(t tally) (best *sluicev1.RolloutNode) {
 	for _, n := range p.pool {
 		switch {
-		case n.GetStage() != waiting:
+		case n.GetStage() != waiting || p.gone(n):
 		case !p.seen.Nodes.serves(n.GetUid()):
 			return n
 		case best == nil || t.byZone[n.GetZone()] < t.byZone[best.GetZone()]:
@@ -170,7 +170,7 @@ func (p *pass) replacementFor(n *sluicev1.RolloutNode) (best *sluicev1.NodeState
 	for _, state := range p.strangers() {
 		_, unrelated := slices.BinarySearch(p.GetUnrelatedNodeUids(), state.GetUid())
 		switch {
-		case unrelated || p.seen.Foreign[state.GetUid()] || !p.seen.Nodes.serves(state.GetUid()):
+		case unrelated || p.seen.Foreign[state.GetUid()] || !p.seen.Nodes.serves(state.GetUid()) || p.isOldMachine(state):
 		case state.GetZone() == n.GetZone():
 			return state
 		case best == nil:
@@ -178,4 +178,11 @@ func (p *pass) replacementFor(n *sluicev1.RolloutNode) (best *sluicev1.NodeState
 		}
 	}
 	return best
+}
+
+// isOldMachine catches a kubelet that has registered again, under a new UID, after its Node was deleted.
+func (p *pass) isOldMachine(state *sluicev1.NodeState) bool {
+	return state.GetBootId() != "" && slices.ContainsFunc(p.pool, func(n *sluicev1.RolloutNode) bool {
+		return n.GetBootId() == state.GetBootId() && n.GetName() == state.GetName()
+	})
 }

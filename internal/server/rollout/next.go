@@ -12,6 +12,8 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
+const blindText = "waiting, because the cluster's nodes cannot be read: "
+
 // Observed is what is known of the world outside a rollout.
 type Observed struct {
 	Now time.Time
@@ -44,9 +46,18 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 	p := &pass{draft: newDraft(r, seen.Now), seen: seen}
 	p.pool = nodesOf(p.GetNodes(), r.GetCluster())
 	p.Settings, _ = SettingsOf(r.GetSpec(), len(p.pool)) // It was validated before it was stored.
+	room := taintsAtOnce
+	for _, n := range p.pool {
+		if n.GetStage() == untainting {
+			room--
+		}
+	}
 	for _, n := range p.GetNodes() {
-		if p.needsALook(n) {
-			p.edit(n, p.advance)
+		// A node that only waits goes on to have its taint removed.
+		if idle := n.GetStage() == waiting; p.needsALook(n) && (!idle || room > 0) {
+			if p.edit(n, p.advance); idle {
+				room--
+			}
 		}
 	}
 	if p.seen.Nodes != nil && p.GetState() != stopping {
@@ -62,13 +73,18 @@ func (p *pass) needsALook(n *sluicev1.RolloutNode) bool {
 	switch {
 	case ended(n):
 		return false
-	case p.GetState() == stopping:
+	case p.givesUp(n):
 		return true
 	case n.GetStage() == waiting:
 		return p.gone(n)
 	default:
 		return n.GetStage() != pending && n.GetFailure() == ""
 	}
+}
+
+// givesUp reports whether the node is only to be restored.
+func (p *pass) givesUp(n *sluicev1.RolloutNode) bool {
+	return p.GetState() == stopping || n.GetSkipped()
 }
 
 // passed reports whether a moment has come, and if it has not, makes sure of another pass when it does.
@@ -106,21 +122,27 @@ func (p *pass) closed() string {
 // conclude decides about the rollout as a whole. A change of its state or cluster asks for another pass at once.
 func (p *pass) conclude() {
 	unfinished := slices.IndexFunc(p.GetNodes(), func(n *sluicev1.RolloutNode) bool { return !ended(n) })
-	onlyFailures := !slices.ContainsFunc(p.pool, func(n *sluicev1.RolloutNode) bool { return !ended(n) && n.GetFailure() == "" })
+	hasFailed := func(n *sluicev1.RolloutNode) bool { return n.GetFailure() != "" }
+	atWork := slices.ContainsFunc(p.pool, func(n *sluicev1.RolloutNode) bool { return !ended(n) && !hasFailed(n) })
+	cause, _, _ := strings.Cut(p.GetMessage(), "; "+blindText)
 	switch {
-	case unfinished < 0 && p.GetState() == stopping:
-		p.State, p.NextState, p.FinishTime = p.GetNextState(), 0, timestamppb.New(p.now)
+	case p.GetState() == stopping && unfinished < 0:
+		p.State, p.NextState, p.Message, p.FinishTime = p.GetNextState(), 0, cause, timestamppb.New(p.now)
+	case p.GetState() == stopping && p.seen.Problem != "":
+		p.Message = cause + "; " + blindText + clip(p.seen.Problem)
+	case p.GetState() == stopping:
+		p.Message = cause
+	case !atWork && slices.ContainsFunc(p.pool, hasFailed):
+		if p.GetState() == running {
+			p.State, p.NextState, p.Message, p.wake = stopping, failed, "the rollout failed on "+names(p.pool, hasFailed), p.now
+		}
 	case unfinished < 0:
 		p.State, p.Message, p.FinishTime = succeeded, "", timestamppb.New(p.now)
-	case p.GetState() == stopping:
-	case p.GetNodes()[unfinished].GetCluster() != p.GetCluster():
+	case !atWork:
 		p.Cluster, p.UnrelatedNodeUids, p.wake = p.GetNodes()[unfinished].GetCluster(), nil, p.now
 	case p.GetState() == paused:
-	case onlyFailures:
-		p.State, p.NextState, p.wake = stopping, failed, p.now
-		p.Message = "the rollout failed on " + names(p.pool, func(n *sluicev1.RolloutNode) bool { return n.GetFailure() != "" })
 	case p.seen.Problem != "":
-		p.Message = "waiting, because the cluster's nodes cannot be read: " + clip(p.seen.Problem)
+		p.Message = blindText + clip(p.seen.Problem)
 	default:
 		p.Message = p.held
 	}

@@ -36,7 +36,7 @@ func New(id string, s *sluicev1.RolloutSpec, pools map[string]View, creator stri
 		for _, state := range pools[cluster].InOrder() {
 			r.Nodes = append(r.Nodes, &sluicev1.RolloutNode{
 				Position: int32(len(r.GetNodes())), Cluster: cluster, Stage: pending, Since: r.GetCreateTime(),
-				Name: state.GetName(), Uid: state.GetUid(), ProviderId: state.GetProviderId(), Zone: state.GetZone(),
+				Name: state.GetName(), Uid: state.GetUid(), ProviderId: state.GetProviderId(), Zone: state.GetZone(), BootId: state.GetBootId(),
 			})
 		}
 	}

@@ -130,7 +130,7 @@ func TestAFailurePausesAndAResumeTriesAgainOrSkips(t *testing.T) {
 	w.runToEnd(habits{})
 
 	w.want(failed, "failed on a0")
-	w.wantStory("drain a1, reboot a1, uncordon a1, wait a1, uncordon a0")
+	w.wantStory("uncordon a0, drain a1, reboot a1, uncordon a1, wait a1")
 	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.tainted || !m.serves() }) {
 		t.Errorf("a taint or a cordon is left")
 	}
@@ -160,7 +160,10 @@ func TestATaskThatIsNotServedHangsOrFailsIsNamedAndNeverSkipped(t *testing.T) {
 	w.drop(first)
 
 	w.resume(false)
-	w.run(habits{hook: func(task *v1.Task) bool {
+	if w.run(habits{hook: hangs}); len(w.tasks) > 0 {
+		t.Error("the task was delivered again while its first runner might still be at it")
+	}
+	w.runToEnd(habits{hook: func(task *v1.Task) bool {
 		if task.GetId() != first.GetId() || task.GetAttempt() != 2 {
 			t.Errorf("want the same id again: %v", task)
 		}
@@ -276,6 +279,129 @@ func TestANodeThatDoesNotLastItsSoakFails(t *testing.T) {
 	w.runToEnd(habits{})
 
 	w.want(paused, "node new2 did not stay Ready")
+}
+
+func TestASecondDrainDoesNotHideTheWorkloadsOfTheFirst(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: replace, MaxSurge: "1", MaxUnavailable: "0"}, "x")
+	w.runToEnd(habits{fails: drainOf("a0")})
+	w.machine("a0").hasPods = false // They had moved, and were not Ready in time.
+
+	w.resume(false)
+	w.runToEnd(habits{})
+
+	w.wantStory("add a0, drain a0, wait a0, remove a0, delete a0")
+}
+
+func TestAnUncordonStopsATaskThatIsRunning(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: reboot}, "x")
+	w.run(habits{hook: hangs})
+	w.machine("a0").cordonedBy = ""
+
+	w.runToEnd(habits{hook: hangs})
+
+	w.want(paused, "its reboot task was stopped, because someone uncordoned")
+}
+
+func TestARebootThatWasRunTwiceKeepsItsCordonForAWhile(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: reboot}, "x")
+	w.run(habits{hook: hangs})
+	w.perform(w.tasks[0])
+	w.tasks, w.now = nil, w.now.Add(lease)
+	w.run(habits{hook: hangs, noBoots: true})
+	w.run(habits{hook: hangs})
+
+	w.run(habits{})
+
+	w.wantStory("drain a0, reboot a0, drain a0")
+	w.runToEnd(habits{})
+	w.wantStory("uncordon a0, wait a0")
+}
+
+func TestARemoveThatFailedIsNotDoneOnceItsNodeIsGone(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: replace}, "x")
+	w.run(habits{hook: hangs})
+	w.finish(w.tasks[0], "exit status 1")
+	w.run(habits{})
+	w.machine("a0").deleted = true
+
+	w.resume(false)
+	w.runToEnd(habits{})
+
+	w.want(paused, "cannot be tried again")
+}
+
+func TestAKubeletThatRegistersAgainIsNoReplacement(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: replace, Managed: true}, "x")
+	w.run(habits{noBoots: true})
+	again := w.join("a", "x")
+	again.name, again.down = "a0", false
+
+	w.runToEnd(habits{noBoots: true})
+
+	w.want(paused, "no new node")
+}
+
+func TestASurgeDrainNeedsItsReplacementInService(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: replace, MaxSurge: "1", MaxUnavailable: "0"}, "x")
+	w.run(habits{noBoots: true})
+	w.r, _ = rollout.Pause(w.r, "ops", w.now)
+	w.run(habits{})
+	w.machine("new1").off = true
+
+	w.resume(false)
+	w.runToEnd(habits{})
+	w.want(running, "its replacement new1 is cordoned or not Ready")
+	w.machine("new1").deleted = true
+	w.runToEnd(habits{})
+
+	w.want(paused, "no new node")
+	w.wantStory("add a0")
+}
+
+func TestTheWorkloadsOfANodeThatVanishesAreStillWaitedFor(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: reboot}, "x")
+	w.run(habits{unserved: true})
+	w.machine("a0").deleted = true
+
+	w.runToEnd(habits{unserved: true})
+
+	w.wantStory("drain a0, wait a0")
+}
+
+func TestACordonThatCameJustBeforeTheDrainIsKept(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: reboot}, "x")
+	w.run(habits{stalls: drainOf("a0")})
+	w.machine("a0").cordonedBy = "someone else's drain"
+
+	w.runToEnd(habits{})
+
+	w.wantStory("drain a0, reboot a0, wait a0")
+}
+
+func TestASkippedNodeGivesUpItsPlace(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: replace, MaxSurge: "1", MaxUnavailable: "0"}, "xx")
+	w.runToEnd(habits{fails: drainOf("a0")})
+
+	w.resume(true)
+	w.runToEnd(habits{})
+
+	w.want(failed, "a0")
+	w.wantStory("add a0, uncordon a0, add a1, drain a1, remove a1, delete a1")
+}
+
+func TestAnAbortRemovesTaintsAFewAtATimeAndSaysWhatItWaitsFor(t *testing.T) {
+	w := newWorld(t, &v1.RolloutSpec{Mode: reboot}, strings.Repeat("x", 120))
+	w.run(habits{unserved: true})
+
+	r, _ := rollout.Next(rollout.Abort(w.r, "ops", w.now), rollout.Observed{Now: w.now, Problem: "no agent"})
+
+	if w.r = r; r.GetCounts().GetInFlight() > 51 {
+		t.Errorf("%v", r.GetCounts())
+	}
+	w.want(v1.RolloutState_ROLLOUT_STATE_STOPPING, "aborted by ops; waiting, because the cluster's nodes cannot be read: no agent")
+	if w.runToEnd(habits{}); w.r.GetState() != aborted || w.r.GetMessage() != "aborted by ops" {
+		t.Errorf("%s: %s", w.r.GetState(), w.r.GetMessage())
+	}
 }
 
 func TestABadSpecIsRefusedByItsField(t *testing.T) {

@@ -34,7 +34,7 @@ const (
 
 // The stages that a node goes through once it has its turn.
 var (
-	surgeFlow   = []sluicev1.RolloutStage{adding, joining, draining, removing, deleting, soaking, done}
+	surgeFlow   = []sluicev1.RolloutStage{adding, joining, draining, recovering, removing, deleting, soaking, done}
 	replaceFlow = []sluicev1.RolloutStage{draining, removing, deleting, adding, joining, recovering, soaking, done}
 	managedFlow = []sluicev1.RolloutStage{draining, deleting, joining, recovering, soaking, done}
 	rebootFlow  = []sluicev1.RolloutStage{draining, rebooting, booting, uncordoning, untainting, recovering, soaking, done}
@@ -61,7 +61,7 @@ func ended(n *sluicev1.RolloutNode) bool { return n.GetStage() >= done }
 // advance takes a node through as many stages as what has been observed allows.
 func (p *pass) advance(n *sluicev1.RolloutNode) {
 	for before := sluicev1.RolloutStage(0); n.GetStage() != before && !ended(n); {
-		if before = n.GetStage(); p.GetState() == stopping && p.interrupt(n) {
+		if before = n.GetStage(); p.givesUp(n) && p.interrupt(n) {
 			p.windDown(n)
 		} else {
 			p.work(n)
@@ -107,30 +107,35 @@ func (d *draft) enter(n *sluicev1.RolloutNode, stage sluicev1.RolloutStage) {
 // proceed moves a node on from a stage that has ended well.
 func (p *pass) proceed(n *sluicev1.RolloutNode) {
 	switch stage := n.GetStage(); {
-	case p.GetState() == stopping:
+	case p.givesUp(n):
 		p.windDown(n)
 	case stage == tainting:
 		p.enter(n, waiting)
 	case stage == uncordoning && !n.GetMachineDone():
 		p.enter(n, untainting)
 	case stage == untainting && !n.GetMachineDone():
+		p.enter(n, recovering)
+	case stage == recovering && !n.GetMachineDone() && !n.GetTainted():
 		p.enter(n, vanished)
+	case stage == draining && n.GetSurge() && len(n.GetDrainIds()) == 1:
+		p.enter(n, removing) // The drain has waited for the workloads. A second one would not know the first's.
 	default:
 		flow := p.flow(n)
 		p.enter(n, flow[slices.Index(flow, stage)+1])
 	}
 }
 
-// lose gives up on a node that has gone. It may only have stopped matching, so it is still restored.
+// lose gives up on a node that has gone. It may only have stopped matching, so it is still restored. The
+// workloads that were moved off it are still waited for.
 func (p *pass) lose(n *sluicev1.RolloutNode) {
 	warn(n, "it was deleted, or stopped matching the selector, so its machine was left alone")
 	p.enter(n, uncordoning)
 }
 
-// fail leaves a node at its stage until the rollout is resumed. A rollout that is stopping goes on all the same.
+// fail leaves a node at its stage until the rollout is resumed. One that is being restored goes on all the same.
 func (p *pass) fail(n *sluicev1.RolloutNode, format string, args ...any) {
 	why := clip(fmt.Sprintf(format, args...))
-	if p.GetState() == stopping {
+	if p.givesUp(n) {
 		warn(n, "%s", why)
 		p.windDown(n)
 		return

@@ -17,6 +17,8 @@ import (
 const (
 	// Fresh is for how long a safe_to_power_off lets a remove or a reboot be handed out.
 	Fresh = 10 * time.Second
+	// secondReboot is how long a reboot that a runner has asked for may take to begin.
+	secondReboot = 30 * time.Second
 	// unservedAfter is how long a task may wait for a runner before that is the rollout's message.
 	unservedAfter = 5 * time.Second
 )
@@ -70,12 +72,15 @@ func (p *pass) runTask(n *sluicev1.RolloutNode) {
 	case t.GetReported():
 		p.fail(n, "its %s task failed: %s", taskName(t), t.GetFailure())
 	case leased(t, p.now) && p.passed(t.GetStartTime().AsTime().Add(p.TaskTimeout)):
-		t.LeaseExpireTime = nil
-		p.fail(n, "its %s task was still running after %s", taskName(t), p.TaskTimeout)
+		p.revoke(n, "was still running after "+p.TaskTimeout.String())
+	case leased(t, p.now) && stage != adding && p.schedulable(n) && p.passed(t.GetStartTime().AsTime().Add(viewLag)):
+		p.revoke(n, "was stopped, because someone uncordoned the node")
 	case !p.passed(t.GetLeaseExpireTime().AsTime()):
 		n.Message = fmt.Sprintf("its %s task is running", taskName(t))
-	case p.GetState() == stopping:
+	case p.givesUp(n):
 		p.windDown(n)
+	case !p.passed(n.GetHoldTime().AsTime()):
+		n.Message = fmt.Sprintf("waiting for the last runner of its %s task to stop", taskName(t))
 	case stage == adding:
 		p.offer(n)
 	case p.seen.Nodes != nil:
@@ -83,7 +88,22 @@ func (p *pass) runTask(n *sluicev1.RolloutNode) {
 	}
 }
 
+func (p *pass) schedulable(n *sluicev1.RolloutNode) bool {
+	state := p.seen.Nodes[n.GetUid()]
+	return state != nil && !state.GetCordoned()
+}
+
+// revoke fails a task that is running. Its runner stops it on hearing of that, or else when the lease runs out.
+func (p *pass) revoke(n *sluicev1.RolloutNode, why string) {
+	n.HoldTime, n.Task.LeaseExpireTime = n.GetTask().GetLeaseExpireTime(), nil
+	p.fail(n, "its %s task %s", taskName(n.GetTask()), why)
+}
+
 func (p *pass) taskDone(n *sluicev1.RolloutNode) {
+	// A new boot id may be the work of an earlier delivery, with this one's reboot still to come.
+	if t := n.GetTask(); n.GetStage() == rebooting && t.GetAttempts() > 1 && t.GetReported() && p.seen.Nodes.find(n).GetBootId() != n.GetBootId() {
+		n.HoldTime = timestamppb.New(p.now.Add(secondReboot))
+	}
 	if n.GetStage() != adding {
 		n.MachineDone = true
 	}
@@ -97,14 +117,17 @@ func (p *pass) taskDone(n *sluicev1.RolloutNode) {
 // waited is sent only once a runner has asked.
 func (p *pass) offerIfSafe(n *sluicev1.RolloutNode) {
 	t, state := n.GetTask(), p.seen.Nodes[n.GetUid()]
-	if t.GetAttempts() == 0 && state != nil {
+	silent := t.GetAttempts() > 0 && !t.GetRetried()
+	if !silent && state != nil {
 		n.BootId = state.GetBootId()
 	}
 	switch {
-	case t.GetAttempts() > 0 && state == nil:
+	case t.GetRetried() && state == nil:
+		p.fail(n, "its %s task cannot be tried again, because its Node has gone; see to machine %q yourself, and skip the node", taskName(t), n.GetProviderId())
+	case silent && state == nil:
 		warn(n, "its Node went before any runner had confirmed the %s task; check machine %q", taskName(t), n.GetProviderId())
 		p.taskDone(n)
-	case t.GetAttempts() > 0 && n.GetStage() == rebooting && state.GetBootId() != n.GetBootId():
+	case silent && n.GetStage() == rebooting && state.GetBootId() != n.GetBootId():
 		p.taskDone(n)
 	case state == nil:
 		p.lose(n)
@@ -162,6 +185,7 @@ func ClaimTasks(r *sluicev1.Rollout, cluster string, most int, lease time.Durati
 				return
 			}
 			t.Attempts++
+			t.Retried = false
 			t.StartTime, t.LeaseExpireTime, n.SafeTime = timestamppb.New(now), timestamppb.New(now.Add(lease)), nil
 			tasks = append(tasks, &sluicev1.Task{
 				Id: taskID(r, n), Attempt: t.GetAttempts(), Kind: t.GetKind(), RolloutId: r.GetId(), LeaseDuration: durationpb.New(lease),

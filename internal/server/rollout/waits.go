@@ -31,6 +31,8 @@ func (p *pass) awaitBoot(n *sluicev1.RolloutNode) {
 	state := p.seen.Nodes.find(n)
 	rebooted := state != nil && state.GetBootId() != n.GetBootId()
 	switch {
+	case rebooted && !p.passed(n.GetHoldTime().AsTime()):
+		n.Message = "waiting, because its reboot task was run twice and may reboot it again"
 	case rebooted && state.GetReady():
 		if state.GetUid() != n.GetUid() && !p.seen.Foreign[state.GetUid()] {
 			n.ReplacementName, n.ReplacementUid = state.GetName(), state.GetUid()

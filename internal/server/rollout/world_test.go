@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -41,7 +42,7 @@ type machine struct {
 	removals, reboots, addedFors int
 }
 
-func (m *machine) uid() string  { return "uid-" + m.cluster + m.name }
+func (m *machine) uid() string  { return fmt.Sprint("uid-", m.cluster, m.name, m.old) }
 func (m *machine) ready() bool  { return !m.off && !m.down }
 func (m *machine) serves() bool { return !m.deleted && m.ready() && m.cordonedBy == "" }
 
@@ -113,6 +114,7 @@ func (w *world) list(cluster string) rollout.View {
 			state := &v1.NodeState{
 				Name: m.name, Uid: m.uid(), Zone: m.zone, Ready: m.ready(), Cordoned: m.cordonedBy != "", Unavailable: !m.serves(),
 				BootId: fmt.Sprint(m.boots), ActionId: m.lastAction, CreateTime: timestamppb.New(m.created),
+				CordonAction: strings.TrimPrefix(m.cordonedBy, "kubectl"),
 			}
 			hash := fnv.New64a()
 			fmt.Fprint(hash, m.uid(), m.ready(), m.cordonedBy, m.boots, m.lastAction)
@@ -183,6 +185,9 @@ func (w *world) work(request string, fails bool) {
 	action := w.actions[request]
 	s, m := action.GetSpec(), w.machine(action.GetSpec().GetNodeName())
 	drain, status := s.GetDrainNode(), &v1.Status{State: v1.State_STATE_SUCCEEDED}
+	if drain != nil && m.hasPods {
+		status.Workloads = []*v1.Workload{{Namespace: "ns", Kind: "Deployment", Name: "web", ReadyWanted: 1}}
+	}
 	switch {
 	case m.deleted && s.GetWaitForNodes() == nil:
 		status = &v1.Status{State: v1.State_STATE_SKIPPED, Reason: v1.Reason_REASON_NODE_NOT_FOUND}
@@ -199,9 +204,6 @@ func (w *world) work(request string, fails bool) {
 			m.cordonedBy, m.lastAction = "", ""
 		}
 	case drain != nil:
-		if m.hasPods {
-			status.Workloads = []*v1.Workload{{Namespace: "ns", Kind: "Deployment", Name: "web", ReadyWanted: 1}}
-		}
 		m.hasPods, status.SafeToPowerOff = false, true
 		w.tell("drain", m)
 	case s.GetTaintNode() != nil:

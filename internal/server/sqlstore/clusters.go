@@ -65,10 +65,8 @@ func (s *Store) Clusters(ctx context.Context, within []string, after string, lim
 func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) error {
 	for gone := false; !gone; {
 		err := s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
-			if !force {
-				if err := tx.refuseIfRollingOut(ctx); err != nil {
-					return err
-				}
+			if err := tx.refuseIfRollingOut(ctx, force); err != nil {
+				return err
 			}
 			if tx.unfinished > 0 && !force {
 				return queue.Refuse(queue.Conflict, "cluster %q has %d unfinished actions; cancel them, or force the removal", name, tx.unfinished)

@@ -1,10 +1,7 @@
 package sqlstore
 
 import (
-	"cmp"
 	"context"
-
-	"google.golang.org/protobuf/proto"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -37,11 +34,7 @@ func (s *Store) Rollouts(ctx context.Context, f RolloutFilter) ([]*sluicev1.Roll
 		where += ` AND id IN (SELECT rollout FROM rollout_clusters WHERE cluster IN ` + within + `)
 			AND NOT EXISTS (SELECT 1 FROM rollout_clusters WHERE rollout = id AND cluster NOT IN ` + within + `)`
 	}
-	return all(ctx, s.engine, func(r row) (*sluicev1.Rollout, error) {
-		var encoded []byte
-		header, err := &sluicev1.Rollout{}, r.Scan(&encoded)
-		return header, cmp.Or(err, proto.Unmarshal(encoded, header))
-	}, `SELECT header FROM rollouts WHERE `+where+` ORDER BY created_at DESC, id DESC LIMIT $1`, args...)
+	return all(ctx, s.engine, scanHeader, `SELECT header FROM rollouts WHERE `+where+` ORDER BY created_at DESC, id DESC LIMIT $1`, args...)
 }
 
 // RolloutByRequest returns the id of the rollout that has this request id, or "".

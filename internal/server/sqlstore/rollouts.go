@@ -65,16 +65,27 @@ func (s *Store) addToCluster(ctx context.Context, db session, id, cluster string
 	return db.exec(ctx, `INSERT INTO rollout_clusters (rollout, cluster) VALUES ($1, $2)`, id, cluster)
 }
 
-func (tx *clusterTx) unfinishedRollouts(ctx context.Context) ([]string, error) {
-	return all(ctx, tx.session, scanText,
-		`SELECT id FROM rollouts WHERE finished_at IS NULL AND EXISTS (SELECT 1 FROM rollout_clusters WHERE rollout = id AND cluster = $1)`, tx.cluster)
+func (tx *clusterTx) unfinishedRollouts(ctx context.Context) ([]*sluicev1.Rollout, error) {
+	return all(ctx, tx.session, scanHeader,
+		`SELECT header FROM rollouts WHERE finished_at IS NULL AND EXISTS (SELECT 1 FROM rollout_clusters WHERE rollout = id AND cluster = $1)`, tx.cluster)
 }
 
-// refuseIfRollingOut is for the deletion of a cluster.
-func (tx *clusterTx) refuseIfRollingOut(ctx context.Context) error {
+func scanHeader(r row) (*sluicev1.Rollout, error) {
+	var encoded []byte
+	header, err := &sluicev1.Rollout{}, r.Scan(&encoded)
+	return header, cmp.Or(err, proto.Unmarshal(encoded, header))
+}
+
+// refuseIfRollingOut is for the deletion of a cluster. Not even force may drop a rollout that has another cluster's nodes to restore.
+func (tx *clusterTx) refuseIfRollingOut(ctx context.Context, force bool) error {
 	unfinished, err := tx.unfinishedRollouts(ctx)
-	if err == nil && len(unfinished) > 0 {
-		return queue.Refuse(queue.Conflict, "cluster %q is part of the unfinished rollout %s; abort it, or force the removal", tx.cluster, unfinished[0])
+	for _, r := range unfinished {
+		if r.GetCluster() != tx.cluster {
+			return queue.Refuse(queue.Conflict, "cluster %q is part of the rollout %s, which is at work in another cluster; abort it first", tx.cluster, r.GetId())
+		}
+		if !force {
+			return queue.Refuse(queue.Conflict, "cluster %q is part of the unfinished rollout %s; abort it, or force the removal", tx.cluster, r.GetId())
+		}
 	}
 	return err
 }

@@ -773,16 +773,20 @@ type RolloutNode struct {
 	SafeTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=safe_time,json=safeTime,proto3" json:"safe_time,omitempty"`
 	// The controllers of the pods that were moved off it, until they are Ready again. Operators are not sent them.
 	Workloads []*Workload `protobuf:"bytes,20,rep,name=workloads,proto3" json:"workloads,omitempty"`
-	// For a reboot: the boot id from before it.
+	// Its boot id from before its machine was touched.
 	BootId string `protobuf:"bytes,21,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	// Whether it may have the rollout's taint.
 	Tainted bool `protobuf:"varint,22,opt,name=tainted,proto3" json:"tainted,omitempty"`
 	// Whether it may have a cordon of the rollout's.
 	Cordoned bool `protobuf:"varint,23,opt,name=cordoned,proto3" json:"cordoned,omitempty"`
-	// Whether someone else has cordoned or drained it, so that the rollout leaves it cordoned.
+	// Whether someone else has drained it under the rollout's cordon, which therefore stays.
 	KeepsCordon bool `protobuf:"varint,24,opt,name=keeps_cordon,json=keepsCordon,proto3" json:"keeps_cordon,omitempty"`
 	// Whether its machine has been removed or rebooted.
-	MachineDone   bool `protobuf:"varint,25,opt,name=machine_done,json=machineDone,proto3" json:"machine_done,omitempty"`
+	MachineDone bool `protobuf:"varint,25,opt,name=machine_done,json=machineDone,proto3" json:"machine_done,omitempty"`
+	// Until then, an earlier delivery of its task may still act. The task is not offered again, nor the node uncordoned.
+	HoldTime *timestamppb.Timestamp `protobuf:"bytes,26,opt,name=hold_time,json=holdTime,proto3" json:"hold_time,omitempty"`
+	// Whether it has failed and was skipped. It is then restored, as by an abort.
+	Skipped       bool `protobuf:"varint,27,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -988,6 +992,20 @@ func (x *RolloutNode) GetKeepsCordon() bool {
 func (x *RolloutNode) GetMachineDone() bool {
 	if x != nil {
 		return x.MachineDone
+	}
+	return false
+}
+
+func (x *RolloutNode) GetHoldTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.HoldTime
+	}
+	return nil
+}
+
+func (x *RolloutNode) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
 	}
 	return false
 }
@@ -1210,7 +1228,9 @@ type TaskProgress struct {
 	// What it reported. Empty: it is done.
 	Failure string `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
 	// Whether a runner may take it. A remove or a reboot also needs a recent RolloutNode.safe_time.
-	Offered       bool `protobuf:"varint,8,opt,name=offered,proto3" json:"offered,omitempty"`
+	Offered bool `protobuf:"varint,8,opt,name=offered,proto3" json:"offered,omitempty"`
+	// Whether the latest delivery failed, and the rollout has been resumed since.
+	Retried       bool `protobuf:"varint,9,opt,name=retried,proto3" json:"retried,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1297,6 +1317,13 @@ func (x *TaskProgress) GetFailure() string {
 func (x *TaskProgress) GetOffered() bool {
 	if x != nil {
 		return x.Offered
+	}
+	return false
+}
+
+func (x *TaskProgress) GetRetried() bool {
+	if x != nil {
+		return x.Retried
 	}
 	return false
 }
@@ -1522,7 +1549,7 @@ const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"\x04done\x18\x02 \x01(\x05R\x04done\x12\x1b\n" +
 	"\tin_flight\x18\x03 \x01(\x05R\binFlight\x12\x16\n" +
 	"\x06failed\x18\x04 \x01(\x05R\x06failed\x12\x1a\n" +
-	"\bvanished\x18\x05 \x01(\x05R\bvanished\"\xd9\x06\n" +
+	"\bvanished\x18\x05 \x01(\x05R\bvanished\"\xac\a\n" +
 	"\vRolloutNode\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x05R\bposition\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
@@ -1550,7 +1577,9 @@ const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"\atainted\x18\x16 \x01(\bR\atainted\x12\x1a\n" +
 	"\bcordoned\x18\x17 \x01(\bR\bcordoned\x12!\n" +
 	"\fkeeps_cordon\x18\x18 \x01(\bR\vkeepsCordon\x12!\n" +
-	"\fmachine_done\x18\x19 \x01(\bR\vmachineDone\"\x81\x01\n" +
+	"\fmachine_done\x18\x19 \x01(\bR\vmachineDone\x127\n" +
+	"\thold_time\x18\x1a \x01(\v2\x1a.google.protobuf.TimestampR\bholdTime\x12\x18\n" +
+	"\askipped\x18\x1b \x01(\bR\askipped\"\x81\x01\n" +
 	"\rRolloutAction\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12)\n" +
@@ -1570,7 +1599,7 @@ const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"providerId\x12\x12\n" +
 	"\x04zone\x18\t \x01(\tR\x04zone\x12@\n" +
 	"\x0elease_duration\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\rleaseDuration\"\xbe\x02\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\rleaseDuration\"\xd8\x02\n" +
 	"\fTaskProgress\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.sluice.v1.TaskKindR\x04kind\x12\x1a\n" +
 	"\battempts\x18\x02 \x01(\x05R\battempts\x129\n" +
@@ -1580,7 +1609,8 @@ const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"\x06wanted\x18\x05 \x01(\bR\x06wanted\x12\x1a\n" +
 	"\breported\x18\x06 \x01(\bR\breported\x12\x18\n" +
 	"\afailure\x18\a \x01(\tR\afailure\x12\x18\n" +
-	"\aoffered\x18\b \x01(\bR\aoffered\"\xc0\x01\n" +
+	"\aoffered\x18\b \x01(\bR\aoffered\x12\x18\n" +
+	"\aretried\x18\t \x01(\bR\aretried\"\xc0\x01\n" +
 	"\vRolloutPlan\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12,\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x16.sluice.v1.PlannedNodeR\x05nodes\x12\x14\n" +
@@ -1687,19 +1717,20 @@ var file_sluice_v1_rollout_proto_depIdxs = []int32{
 	10, // 15: sluice.v1.RolloutNode.task:type_name -> sluice.v1.TaskProgress
 	15, // 16: sluice.v1.RolloutNode.safe_time:type_name -> google.protobuf.Timestamp
 	16, // 17: sluice.v1.RolloutNode.workloads:type_name -> sluice.v1.Workload
-	17, // 18: sluice.v1.RolloutAction.spec:type_name -> sluice.v1.ActionSpec
-	3,  // 19: sluice.v1.Task.kind:type_name -> sluice.v1.TaskKind
-	13, // 20: sluice.v1.Task.lease_duration:type_name -> google.protobuf.Duration
-	3,  // 21: sluice.v1.TaskProgress.kind:type_name -> sluice.v1.TaskKind
-	15, // 22: sluice.v1.TaskProgress.start_time:type_name -> google.protobuf.Timestamp
-	15, // 23: sluice.v1.TaskProgress.lease_expire_time:type_name -> google.protobuf.Timestamp
-	12, // 24: sluice.v1.RolloutPlan.nodes:type_name -> sluice.v1.PlannedNode
-	18, // 25: sluice.v1.PlannedNode.reason:type_name -> sluice.v1.Reason
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	15, // 18: sluice.v1.RolloutNode.hold_time:type_name -> google.protobuf.Timestamp
+	17, // 19: sluice.v1.RolloutAction.spec:type_name -> sluice.v1.ActionSpec
+	3,  // 20: sluice.v1.Task.kind:type_name -> sluice.v1.TaskKind
+	13, // 21: sluice.v1.Task.lease_duration:type_name -> google.protobuf.Duration
+	3,  // 22: sluice.v1.TaskProgress.kind:type_name -> sluice.v1.TaskKind
+	15, // 23: sluice.v1.TaskProgress.start_time:type_name -> google.protobuf.Timestamp
+	15, // 24: sluice.v1.TaskProgress.lease_expire_time:type_name -> google.protobuf.Timestamp
+	12, // 25: sluice.v1.RolloutPlan.nodes:type_name -> sluice.v1.PlannedNode
+	18, // 26: sluice.v1.PlannedNode.reason:type_name -> sluice.v1.Reason
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_rollout_proto_init() }

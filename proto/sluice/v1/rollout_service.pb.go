@@ -625,7 +625,7 @@ type ResumeRolloutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Rollout.id.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Leave the failed nodes as they are, and go on with the others. The rollout then ends as FAILED.
+	// Restore the failed nodes as an abort would, and go on with the others. The rollout then ends as FAILED.
 	SkipFailed    bool `protobuf:"varint,2,opt,name=skip_failed,json=skipFailed,proto3" json:"skip_failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

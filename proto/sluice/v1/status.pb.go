@@ -1176,7 +1176,9 @@ type NodeState struct {
 	// When the Node was created.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Opaque. It changes when any other field does.
-	Fingerprint   uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Fingerprint uint64 `protobuf:"fixed64,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// As Node.cordon_action.
+	CordonAction  string `protobuf:"bytes,12,opt,name=cordon_action,json=cordonAction,proto3" json:"cordon_action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1286,6 +1288,13 @@ func (x *NodeState) GetFingerprint() uint64 {
 		return x.Fingerprint
 	}
 	return 0
+}
+
+func (x *NodeState) GetCordonAction() string {
+	if x != nil {
+		return x.CordonAction
+	}
+	return ""
 }
 
 // A node, without its annotations, addresses or pod specs.
@@ -2192,7 +2201,7 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\vNodeChanges\x12*\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x14.sluice.v1.NodeStateR\x05nodes\x12\x1a\n" +
 	"\boutdated\x18\x02 \x03(\x06R\boutdated\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\"\xcf\x02\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\xf4\x02\n" +
 	"\tNodeState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
@@ -2207,7 +2216,8 @@ const file_sluice_v1_status_proto_rawDesc = "" +
 	"\vcreate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12 \n" +
-	"\vfingerprint\x18\v \x01(\x06R\vfingerprint\"\x99\a\n" +
+	"\vfingerprint\x18\v \x01(\x06R\vfingerprint\x12#\n" +
+	"\rcordon_action\x18\f \x01(\tR\fcordonAction\"\x99\a\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
