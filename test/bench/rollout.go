@@ -21,11 +21,18 @@ type rolloutRuns struct{ seconds, moves, fewestReady samples }
 
 // measureRollout replaces a pool. Each run has a cluster of its own.
 func measureRollout(t harness.TB, o options, r *results) {
-	ours, theirs := &rolloutRuns{}, &rolloutRuns{}
+	var ours, batches, sliding rolloutRuns
 	for range o.runs {
-		harness.Scope(t, func(t harness.TB) { ours.measure(t, o, sluice) })
+		harness.Scope(t, func(t harness.TB) {
+			ours.measure(t, o, sluice, func(a *arena, pool *cloud.Pool) {
+				a.rollOut(pool, fmt.Sprint("--replace --max-unavailable 0 --canary 0 --max-surge ", rolloutSurge))
+			})
+		})
 		if o.rivals {
-			harness.Scope(t, func(t harness.TB) { theirs.measure(t, o, kubectl) })
+			harness.Scope(t, func(t harness.TB) { batches.measure(t, o, kubectl, (*arena).kubectlInBatches) })
+			harness.Scope(t, func(t harness.TB) {
+				sliding.measure(t, o, kubectl, func(a *arena, pool *cloud.Pool) { a.kubectlReplace(pool, pool.Old) })
+			})
 		}
 	}
 	r.rollouts = append(r.rollouts,
@@ -33,16 +40,18 @@ func measureRollout(t harness.TB, o options, r *results) {
 		verdict{"rollout: moves for each pod, in the worst run", fmt.Sprintf("%.2f", ours.moves.max()), "at most 1.05", ours.moves.max() <= 1.05},
 		verdict{"rollout: a Deployment's fewest Ready pods", fmt.Sprint(ours.fewestReady.min()), "at least 5, as its PDB requires", ours.fewestReady.min() >= rolloutReplicas-1},
 	)
-	if o.rivals {
+	against := func(what, target string, theirs rolloutRuns) verdict {
 		ratio := theirs.seconds.median() / ours.seconds.median()
-		r.rollouts = append(r.rollouts, verdict{
-			"rollout: speed against a loop of kubectl drain",
-			fmt.Sprintf("%.1f× (%.1f s, and %.2f moves)", ratio, theirs.seconds.median(), theirs.moves.median()), "at least 2.5×", ratio >= 2.5,
-		})
+		return verdict{what, fmt.Sprintf("%.2f× (%.1f s, and %.2f moves)", ratio, theirs.seconds.median(), theirs.moves.median()), target, ratio >= 2.5}
+	}
+	if o.rivals {
+		r.rollouts = append(r.rollouts,
+			against("rollout: speed against a loop of kubectl drain, three at a time", "at least 2.5×", batches),
+			against("rollout: the same if that starts a node as soon as one is done", "", sliding))
 	}
 }
 
-func (r *rolloutRuns) measure(t harness.TB, o options, contender string) {
+func (r *rolloutRuns) measure(t harness.TB, o options, contender string, replace func(*arena, *cloud.Pool)) {
 	a := newArena(t, o, harness.AgentOptions{})
 	pool := cloud.NewPool(t, a.Cluster, rolloutNodes, 2*time.Second)
 	deployOn(pool, rolloutDeployments, harness.StartsIn(time.Second), harness.StopsIn(500*time.Millisecond))
@@ -50,11 +59,7 @@ func (r *rolloutRuns) measure(t harness.TB, o options, contender string) {
 	awaitIdle(t, a.Cluster)
 
 	start := time.Now()
-	if contender == sluice {
-		a.rollOut(pool, fmt.Sprint("--replace --max-unavailable 0 --canary 0 --max-surge ", rolloutSurge))
-	} else {
-		a.loopKubectl(pool)
-	}
+	replace(a, pool)
 	r.seconds.add(time.Since(start).Seconds())
 
 	granted := a.requests(contender, start).Of("create", "pods/eviction").Where(func(r localcluster.Request) bool { return r.Code == http.StatusCreated })
@@ -88,11 +93,17 @@ func (a *arena) rollOut(pool *cloud.Pool, flags string) {
 	}
 }
 
-// loopKubectl starts on the next node as soon as one is done. It waits for no workload.
-func (a *arena) loopKubectl(pool *cloud.Pool) {
+func (a *arena) kubectlInBatches(pool *cloud.Pool) {
+	for batch := range slices.Chunk(pool.Old, rolloutSurge) {
+		a.kubectlReplace(pool, batch)
+	}
+}
+
+// kubectlReplace starts on the next node as soon as one is done. It waits for no workload.
+func (a *arena) kubectlReplace(pool *cloud.Pool, nodes []string) {
 	var group errgroup.Group
 	group.SetLimit(rolloutSurge)
-	for _, node := range pool.Old {
+	for _, node := range nodes {
 		group.Go(func() error {
 			if err := pool.Perform(cloud.Task{Kind: "add", ID: node, Node: node}); err != nil {
 				return err

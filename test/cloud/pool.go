@@ -32,12 +32,12 @@ type Pool struct {
 	machines, most int
 }
 
-// NewPool adds the nodes, in three zones. A machine takes bootTime to join or to reboot.
+// NewPool adds the nodes. A machine takes bootTime to join or to reboot.
 func NewPool(t harness.TB, c *harness.Cluster, size int, bootTime time.Duration) *Pool {
 	t.Helper()
 	p := &Pool{Fixture: harness.NewFixture(t, c), t: t, cluster: c, bootTime: bootTime, tasks: map[string]func() error{}, counts: map[string]int{}, machines: size, most: size}
 	for i := range size {
-		p.Old = append(p.Old, p.Node(fmt.Sprint("n", i), harness.NodeLabel(corev1.LabelTopologyZone, fmt.Sprint("z", i%3))))
+		p.Old = append(p.Old, p.Node(fmt.Sprint("n", i)))
 	}
 	return p
 }

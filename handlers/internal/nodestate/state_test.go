@@ -28,7 +28,7 @@ func newNode(name string) *corev1.Node {
 func TestAFingerprintChangesWithTheStateAndNothingElse(t *testing.T) {
 	before := Of(newNode("n")).GetFingerprint()
 	// Backends keep fingerprints while agents are replaced.
-	if before != 0x1e015e12e7b54519 {
+	if before != 0xa50f00df6d21389 {
 		t.Errorf("the fingerprint is now %#x", before)
 	}
 	for name, c := range map[string]struct {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sluice/sluice/handlers/internal/action"
 	"github.com/sluice/sluice/handlers/internal/gate"
 	"github.com/sluice/sluice/handlers/internal/halt"
@@ -89,9 +91,17 @@ func (h handler) cordon(ctx, lease context.Context, a *action.Attempt) ([]*model
 	if err != nil || a.DryRun {
 		return pods, err
 	}
-	start, err := a.Cordon(lease, a.API, nil)
+	var earlier record.Node
+	start, err := a.Cordon(lease, a.API, func(*corev1.Node, *record.Node) error {
+		earlier = record.OfNode(a.Node)
+		return nil
+	})
 	if err != nil {
 		return nil, err
+	}
+	// After a drain, they have had their time. Its own clock began a moment before its cordon landed.
+	if landed := earlier.Started.Add(plan.Settle); earlier.Cordon != "" && !earlier.Started.IsZero() && landed.Before(start) {
+		start = landed
 	}
 	a.Say(sluicev1.Reason_REASON_UNSPECIFIED, "cordoned; making sure that the node is empty")
 	return nil, clock.Sleep(ctx, time.Until(start.Add(plan.Settle)))
