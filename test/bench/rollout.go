@@ -105,10 +105,13 @@ func (a *arena) kubectlReplace(pool *cloud.Pool, nodes []string) {
 	group.SetLimit(rolloutSurge)
 	for _, node := range nodes {
 		group.Go(func() error {
-			if err := pool.Perform(cloud.Task{Kind: "add", ID: node, Node: node}); err != nil {
+			if err := pool.Perform(cloud.Task{Kind: "add", ID: "add " + node, Node: node}); err != nil {
 				return err
 			}
 			if err := a.kubectlDrain(node); err != nil {
+				return err
+			}
+			if err := pool.Perform(cloud.Task{Kind: "remove", ID: "remove " + node, Node: node}); err != nil {
 				return err
 			}
 			return a.Cluster.Client.CoreV1().Nodes().Delete(a.t.Context(), node, metav1.DeleteOptions{})
