@@ -1,6 +1,6 @@
 // Package hook runs the user's program for a rollout's tasks.
 //
-// Its main duty is that nothing of a hook runs on after its task has ended: the node may be
+// Its main duty is that nothing of a hook runs on after its task has failed or been lost: the node may be
 // back in service by then, and a late reboot would take its pods down.
 package hook
 
@@ -40,7 +40,7 @@ func Find(path string) (Hook, error) {
 }
 
 // Run runs the hook for a task, and returns nil if it exits 0. Show gets each line of its output, unescaped, and
-// from two goroutines. The hook's process group is killed when the hook exits, or the context ends.
+// from two goroutines. The hook's process group is killed if the hook fails, or the context ends first.
 func (h Hook) Run(ctx context.Context, task *sluicev1.Task, show func(line string)) error {
 	argument, known := arguments[task.GetKind()]
 	if !known {
@@ -62,17 +62,16 @@ func (h Hook) Run(ctx context.Context, task *sluicev1.Task, show func(line strin
 	}
 	defer guard(ctx, cmd.Process.Pid)()
 	err := cmd.Wait()
-	_ = cmd.Cancel() // It fails if the hook left nothing running.
 	stdout.flush()
 	stderr.flush()
-	switch reason := stderr.end(); {
-	case cmd.ProcessState != nil && cmd.ProcessState.Success():
-		return nil
-	case reason == "":
-		return err
-	default:
+	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
+		return nil // It may have left the reboot or the new machine to a child, and the rollout waits for those.
+	}
+	_ = cmd.Cancel() // It fails if the hook left nothing running.
+	if reason := stderr.end(); reason != "" {
 		return fmt.Errorf("%w: %s", err, reason)
 	}
+	return err
 }
 
 // guard has a process group killed if this process dies, which closes the guard's stdin. The kernel would kill

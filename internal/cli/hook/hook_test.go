@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/cli/hook"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/harness"
 )
 
 var reboot = &sluicev1.Task{Id: "t1", Kind: sluicev1.TaskKind_TASK_KIND_REBOOT, Cluster: "prod", NodeName: "n1", ProviderId: "$(exit 1); a b"}
@@ -122,12 +123,31 @@ func withChild(t *testing.T, rest string) (_ hook.Hook, started func() (gone fun
 	}
 }
 
-func TestAChildThatKeepsThePipesOpenIsKilled(t *testing.T) {
-	h, started := withChild(t, "exit 0")
+func TestTheChildOfAHookThatSucceedsGoesOnAndHoldsNothingUp(t *testing.T) {
+	fifo := filepath.Join(t.TempDir(), "fifo")
+	check(t, syscall.Mkfifo(fifo, 0o600))
+	pipe, err := os.OpenFile(fifo, os.O_RDWR, 0)
+	check(t, err)
+	defer pipe.Close()
+
+	// The child cannot end before the test has written to it, which is after Run.
+	check(t, script(t, "exec 3<'"+fifo+"'\n(read -r _ <&3; touch '"+fifo+".done') &").Run(t.Context(), reboot, func(string) {}))
+	_, err = pipe.WriteString("\n")
+	check(t, err)
+
+	harness.Await(t, func() error {
+		_, err := os.Stat(fifo + ".done")
+		return err
+	})
+}
+
+func TestTheChildOfAHookThatFailsIsKilled(t *testing.T) {
+	h, started := withChild(t, "exit 1")
 	result := make(chan error)
 	go func() { result <- h.Run(t.Context(), reboot, func(string) {}) }()
-	started()()
-	check(t, <-result)
+	if started()(); <-result == nil {
+		t.Error("a hook that failed counts as done")
+	}
 }
 
 func TestTheEndOfTheContextKillsTheWholeGroup(t *testing.T) {
