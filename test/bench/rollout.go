@@ -56,6 +56,7 @@ func (r *rolloutRuns) measure(t harness.TB, o options, contender string, replace
 	pool := cloud.NewPool(t, a.Cluster, rolloutNodes, 2*time.Second)
 	deployOn(pool, rolloutDeployments, harness.StartsIn(time.Second), harness.StopsIn(500*time.Millisecond))
 	fewestReady := pool.FewestPods()
+	harness.Binary(t, "sluice") // Built before the clock starts.
 	awaitIdle(t, a.Cluster)
 
 	start := time.Now()
@@ -82,7 +83,14 @@ func deployOn(pool *cloud.Pool, deployments int, options ...harness.PodOption) {
 // rollOut runs the CLI as a user would, and checks that no old node is left.
 func (a *arena) rollOut(pool *cloud.Pool, flags string) {
 	env := []string{"SLUICE_SERVER=" + a.Server.Addr, "SLUICE_PLAINTEXT=true", "XDG_CONFIG_HOME=" + a.t.TempDir()}
-	args := append([]string{"rollout", "start", "-l", pool.NodeSelector, "--hook", cloud.Hook(a.t, pool.Perform)}, strings.Fields(flags)...)
+	// As in the loop of kubectl, a machine takes no time to switch off.
+	hook := cloud.Hook(a.t, func(task cloud.Task) error {
+		if task.Kind == "remove" {
+			return nil
+		}
+		return pool.Perform(task)
+	})
+	args := append([]string{"rollout", "start", "-l", pool.NodeSelector, "--hook", hook}, strings.Fields(flags)...)
 	harness.Run(a.t, "", env, harness.Binary(a.t, "sluice"), args...)
 	nodes, err := a.Cluster.Client.CoreV1().Nodes().List(a.t.Context(), metav1.ListOptions{LabelSelector: pool.NodeSelector})
 	harness.Check(a.t, err)
@@ -105,13 +113,10 @@ func (a *arena) kubectlReplace(pool *cloud.Pool, nodes []string) {
 	group.SetLimit(rolloutSurge)
 	for _, node := range nodes {
 		group.Go(func() error {
-			if err := pool.Perform(cloud.Task{Kind: "add", ID: "add " + node, Node: node}); err != nil {
+			if err := pool.Perform(cloud.Task{Kind: "add", ID: node, Node: node}); err != nil {
 				return err
 			}
 			if err := a.kubectlDrain(node); err != nil {
-				return err
-			}
-			if err := pool.Perform(cloud.Task{Kind: "remove", ID: "remove " + node, Node: node}); err != nil {
 				return err
 			}
 			return a.Cluster.Client.CoreV1().Nodes().Delete(a.t.Context(), node, metav1.DeleteOptions{})

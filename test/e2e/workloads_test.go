@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -81,6 +82,33 @@ func TestWaitForWorkloadsFailsAtItsTimeoutAndWaitsForNoMoreThanWereReady(t *test
 	status := s.drain(&v1.DrainNode{WaitForWorkloads: true, WorkloadTimeout: seconds(1)}, failed, notReady)
 
 	s.wantText(status.GetMessage(), "after 1s Deployment "+s.Namespace+"/slow has 0 of 1 pods Ready", "stays cordoned")
+}
+
+func TestARecoveredWorkloadIsShortAgainIfAPodFailsButNotIfOneIsRemoved(t *testing.T) {
+	s := newScene(t)
+	for _, node := range []string{s.node, s.spare} {
+		s.patchNode(node, `{"metadata":{"labels":{"web":"yes"}}}`)
+	}
+	s.Deployment("web", s.node, 1, func(p *corev1.PodTemplateSpec) { p.Spec.NodeSelector["web"] = "yes" })
+	s.StatefulSet("db", s.node, 1, s.onlyFits(s.node))
+	id := s.startDrain(&v1.DrainNode{WaitForWorkloads: true})
+	webHas := func(ready int32) {
+		s.Operator.WaitFor(t, id, "web's Ready pods to be counted", func(status *v1.Status) bool {
+			return slices.ContainsFunc(status.GetWorkloads(), func(w *v1.Workload) bool { return w.GetName() == "web" && w.GetReady() == ready })
+		})
+	}
+	webHas(1)
+	moved := s.AwaitPods("web", s.spare, 1)[0].Name
+
+	s.patchPod(moved, `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`, "status")
+	webHas(0)
+	s.patchPod(moved, `{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`, "status")
+	webHas(1)
+	s.closeSpare()
+	s.stop(moved)
+
+	s.onlyFits(s.Node("third"))
+	s.result(id, succeeded, noReason)
 }
 
 func TestWaitForWorkloadsDoesNotTakeAnotherDrainsReplacementForItsOwn(t *testing.T) {

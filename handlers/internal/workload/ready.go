@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
@@ -16,6 +18,13 @@ import (
 )
 
 const readsAtOnce = 8
+
+// replica is a pod on another node that nobody is removing.
+type replica struct {
+	controller model.Controller
+	uid        types.UID
+	ready      bool
+}
 
 // scope is the pods that one watch follows. A controller whose selector cannot be read needs its whole namespace.
 type scope struct{ namespace, selector string }
@@ -41,6 +50,7 @@ func (t *Tracker) Await(ctx context.Context, api *kube.Client, pods []*model.Pod
 		delete(readyHere, c)
 		// Another drain's replacement may have turned Ready since, and must not pass for this one's.
 		if wanted := t.capped(w, here+t.readyElsewhere(w)); wanted > w.GetReadyWanted() {
+			delete(t.recoveredBy, c)
 			raised := proto.CloneOf(w)
 			raised.ReadyWanted = wanted
 			t.awaited, news = slices.Concat(t.awaited[:i], []*sluicev1.Workload{raised}, t.awaited[i+1:]), true
@@ -89,14 +99,14 @@ func servingCount(pod *model.Pod) int32 {
 // watch makes sure that each workload's pods are followed.
 func (t *Tracker) watch(ctx context.Context, api *kube.Client, workloads []*sluicev1.Workload) error {
 	// The drained node's pods never count. This watch could still show one as Ready after it has gone.
-	serving := func(whole *corev1.Pod) (model.Controller, bool) {
+	elsewhere := func(whole *corev1.Pod) (replica, bool) {
 		pod, _ := model.NewPod(whole)
-		return pod.Controller(), pod.Node != t.node && servingCount(pod) > 0
+		return replica{pod.Controller(), pod.UID, servingCount(pod) > 0}, pod.Node != t.node && !pod.Terminating() && pod.Detached == nil
 	}
 	group := newGroup()
 	for _, w := range workloads {
 		if s := scopeOf(w); t.watches[s] == nil {
-			cache := kube.NewWatchCache(t.api.Pods(s.namespace, s.selector), serving, t.changed.Raise)
+			cache := kube.NewWatchCache(t.api.Pods(s.namespace, s.selector), elsewhere, t.changed.Raise)
 			t.watches[s], t.stops = cache, append(t.stops, cache.Stop)
 			group.Go(func() error {
 				defer cache.Follow(ctx)
@@ -107,15 +117,36 @@ func (t *Tracker) watch(ctx context.Context, api *kube.Client, workloads []*slui
 	return group.Wait()
 }
 
-func (t *Tracker) readyElsewhere(w *sluicev1.Workload) (ready int32) {
+func (t *Tracker) replicas(w *sluicev1.Workload) (ready, unready sets.Set[types.UID]) {
+	ready, unready = sets.New[types.UID](), sets.New[types.UID]()
 	if cache := t.watches[scopeOf(w)]; cache != nil {
-		for _, c := range cache.Items() {
-			if c == plan.ControllerOf(w) {
-				ready++
+		for _, r := range cache.Items() {
+			switch {
+			case r.controller != plan.ControllerOf(w):
+			case r.ready:
+				ready.Insert(r.uid)
+			default:
+				unready.Insert(r.uid)
 			}
 		}
 	}
-	return ready
+	return ready, unready
+}
+
+func (t *Tracker) readyElsewhere(w *sluicev1.Workload) int32 {
+	ready, _ := t.replicas(w)
+	return int32(ready.Len())
+}
+
+// recovered counts a workload's Ready pods. Once they have been enough, one that fails counts against it again, but
+// not one that is removed: that is for its own drain to wait for, or drains that share workloads would all end together.
+func (t *Tracker) recovered(w *sluicev1.Workload, wanted int32) int32 {
+	c := plan.ControllerOf(w)
+	ready, unready := t.replicas(w)
+	if ready.Len() >= int(wanted) {
+		t.recoveredBy[c] = ready
+	}
+	return int32(max(ready.Len(), min(t.recoveredBy[c].Difference(unready).Len(), int(wanted))))
 }
 
 // capped is no more than the replicas that the controller was last seen to want.
@@ -133,7 +164,8 @@ func (t *Tracker) capped(w *sluicev1.Workload, ready int32) int32 {
 func (t *Tracker) count() []*sluicev1.Workload {
 	t.awaited = slices.Clone(t.awaited)
 	for i, w := range t.awaited {
-		ready, wanted := t.readyElsewhere(w), t.capped(w, w.GetReadyWanted())
+		wanted := t.capped(w, w.GetReadyWanted())
+		ready := t.recovered(w, wanted)
 		if ready != w.GetReady() || wanted != w.GetReadyWanted() {
 			t.awaited[i] = proto.CloneOf(w)
 			t.awaited[i].Ready, t.awaited[i].ReadyWanted = ready, wanted

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/sluice/sluice/handlers/internal/kube"
 	"github.com/sluice/sluice/handlers/internal/model"
@@ -31,9 +33,11 @@ type Tracker struct {
 	following bool
 
 	awaited []*sluicev1.Workload
-	watches map[scope]*kube.WatchCache[*corev1.Pod, model.Controller]
-	stalls  map[model.Controller]plan.Stall
-	readAt  map[model.Controller]time.Time
+	watches map[scope]*kube.WatchCache[*corev1.Pod, replica]
+	// recoveredBy has the pods with which each workload was last as ready as it has to be.
+	recoveredBy map[model.Controller]sets.Set[types.UID]
+	stalls      map[model.Controller]plan.Stall
+	readAt      map[model.Controller]time.Time
 
 	// mu guards what the background has found.
 	mu      sync.Mutex
@@ -46,8 +50,9 @@ type Tracker struct {
 func NewTracker(api *kube.Client, unscheduled *Unscheduled, node string, last []*sluicev1.Workload, changed wake.Signal) *Tracker {
 	return &Tracker{
 		api: api, node: node, changed: changed, unscheduled: unscheduled, awaited: last,
-		watches: map[scope]*kube.WatchCache[*corev1.Pod, model.Controller]{},
-		readAt:  map[model.Controller]time.Time{}, states: map[model.Controller]state{},
+		watches:     map[scope]*kube.WatchCache[*corev1.Pod, replica]{},
+		recoveredBy: map[model.Controller]sets.Set[types.UID]{},
+		readAt:      map[model.Controller]time.Time{}, states: map[model.Controller]state{},
 	}
 }
 

@@ -687,7 +687,7 @@ type Workload struct {
 	Selector string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
 	// How many Ready pods are waited for: as many as it had before the drain, unless it has been scaled down since.
 	ReadyWanted int32 `protobuf:"varint,5,opt,name=ready_wanted,json=readyWanted,proto3" json:"ready_wanted,omitempty"`
-	// How many it has on other nodes now.
+	// How many it has on other nodes now. Pods that were removed after it had reached ready_wanted still count.
 	Ready int32 `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
 	// For a pool: the node whose drain waits for it.
 	NodeName      string `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
