@@ -25,6 +25,7 @@ import (
 	"github.com/sluice/sluice/internal/base/version"
 	"github.com/sluice/sluice/internal/server"
 	"github.com/sluice/sluice/internal/server/sqlstore"
+	"github.com/sluice/sluice/internal/server/web"
 )
 
 const (
@@ -115,12 +116,27 @@ func serve(ctx context.Context, s settings, log logrus.FieldLogger) (err error) 
 	if err != nil {
 		return errors.Join(fmt.Errorf("--http-listen: %w", err), grpcListener.Close())
 	}
-	log.WithFields(logrus.Fields{
+	fields := logrus.Fields{
 		"address": grpcListener.Addr().String(), "http_address": httpListener.Addr().String(),
 		"tls": options.TLS != nil, "dev": options.Dev, "version": version.String(),
-	}).Info("Serving")
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
+	if s.webListen != "" {
+		webListener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.webListen)
+		if err != nil {
+			return errors.Join(fmt.Errorf("--web-listen: %w", err), grpcListener.Close(), httpListener.Close())
+		}
+		fields["web_address"] = webListener.Addr().String()
+		group.Go(func() error {
+			conn, err := backend.Dial()
+			if err != nil {
+				return err
+			}
+			return errors.Join(web.Serve(ctx, webListener, conn, web.Options{Dev: options.Dev, TLS: options.TLS, Log: log}), conn.Close())
+		})
+	}
+	log.WithFields(fields).Info("Serving")
 	group.Go(func() error { return backend.Serve(ctx, grpcListener) })
 	group.Go(func() error {
 		return health.Serve(ctx, httpListener, health.Options{Ready: backend.Ready, Metrics: registry})

@@ -15,7 +15,8 @@ import (
 )
 
 type settings struct {
-	listen, httpListen, database    string
+	listen, httpListen, webListen   string
+	database                        string
 	plaintext                       bool
 	certFile, keyFile, clientCAFile string
 	server                          server.Options
@@ -28,6 +29,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.Dev, "dev", false, "plaintext, no tokens, and clusters that exist on first use; loopback only")
 	flags.StringVar(&s.listen, "listen", ":7443", "`address` for gRPC; with --dev, the default is on 127.0.0.1")
 	flags.StringVar(&s.httpListen, "http-listen", ":7480", "`address` for /healthz, /readyz and /metrics; with --dev, the default is on 127.0.0.1")
+	flags.StringVar(&s.webListen, "web-listen", "", "`address` for the console and the JSON API, with the same TLS and tokens as gRPC; off by default")
 	flags.StringVar(&s.database, "database", "sluice.db", "SQLite `file`, or postgres:// URL")
 	flags.StringVar(&s.certFile, "tls-cert-file", "", "PEM `file` of the server's certificate chain")
 	flags.StringVar(&s.keyFile, "tls-key-file", "", "PEM `file` of that certificate's key")
@@ -56,7 +58,7 @@ func (s *settings) complete(flags *pflag.FlagSet) error {
 	case o.Dev && (hasTLS || o.AdminTokenFile != ""):
 		return errors.New("--dev uses neither TLS nor tokens, so it cannot go with their flags")
 	case o.Dev:
-		return cmp.Or(onLoopback(flags, "listen", &s.listen), onLoopback(flags, "http-listen", &s.httpListen))
+		return cmp.Or(onLoopback(flags, "listen", &s.listen), onLoopback(flags, "http-listen", &s.httpListen), onLoopback(flags, "web-listen", &s.webListen))
 	case s.plaintext && hasTLS:
 		return errors.New("--plaintext cannot go with --tls-cert-file, --tls-key-file or --client-ca-file")
 	case !s.plaintext && (s.certFile == "" || s.keyFile == ""):
@@ -67,6 +69,9 @@ func (s *settings) complete(flags *pflag.FlagSet) error {
 
 // onLoopback resolves no names, so what it checks is what is listened on.
 func onLoopback(flags *pflag.FlagSet, flag string, address *string) error {
+	if *address == "" && flag == "web-listen" {
+		return nil
+	}
 	host, port, err := net.SplitHostPort(*address)
 	if err != nil {
 		return fmt.Errorf("--%s: %w", flag, err)

@@ -48,6 +48,16 @@ var rules = map[string]rule{
 	sluicev1.OperatorService_CreateAction_FullMethodName: writers,
 	sluicev1.OperatorService_CancelAction_FullMethodName: writers,
 
+	sluicev1.FleetService_GetCaller_FullMethodName:          readers,
+	sluicev1.FleetService_GetOverview_FullMethodName:        readers,
+	sluicev1.FleetService_GetCluster_FullMethodName:         readers,
+	sluicev1.FleetService_ListFleetActions_FullMethodName:   readers,
+	sluicev1.FleetService_WatchFleetActions_FullMethodName:  readers,
+	sluicev1.FleetService_CancelFleetActions_FullMethodName: writers,
+	sluicev1.FleetService_PauseClusters_FullMethodName:      writers,
+	sluicev1.FleetService_ResumeClusters_FullMethodName:     writers,
+	sluicev1.FleetService_LabelCluster_FullMethodName:       admins,
+
 	sluicev1.RolloutService_GetRollout_FullMethodName:    readers,
 	sluicev1.RolloutService_ListRollouts_FullMethodName:  readers,
 	sluicev1.RolloutService_WatchRollout_FullMethodName:  readers,

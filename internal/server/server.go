@@ -1,6 +1,6 @@
 // Package server is the bundled control plane's gRPC layer. It says who is
-// calling and what they may do, and adapts the four services to the queue
-// and the store.
+// calling and what they may do, and adapts the services to the queue, the
+// rollouts' driver and the store.
 package server
 
 import (
@@ -82,6 +82,7 @@ type Server struct {
 	metrics   *metrics
 	log       logrus.FieldLogger
 	grpc      *grpc.Server
+	local     *local
 	health    *health.Server
 	readiness *readiness
 	// lease is how long a lease lasts.
@@ -112,7 +113,17 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 		LeaseDuration: s.lease, Retention: cmp.Or(o.Retention, DefaultRetention), Observe: s.observeRollout, Log: o.Log,
 	})
 
-	options := []grpc.ServerOption{
+	var security []grpc.ServerOption
+	if o.TLS != nil {
+		security = append(security, grpc.Creds(credentials.NewTLS(o.TLS)))
+	}
+	s.grpc, s.local = s.newGRPC(security...), newLocal(s.newGRPC())
+	return s, nil
+}
+
+// newGRPC returns a gRPC server that has every service behind the gate.
+func (s *Server) newGRPC(options ...grpc.ServerOption) *grpc.Server {
+	server := grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ReadBufferSize(readBufferBytes),
@@ -123,19 +134,16 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 		// Pings find the watchers that vanished, and keep proxies from cutting those that are quiet.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 45 * time.Second, Timeout: 20 * time.Second, MaxConnectionIdle: 5 * time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-	}
-	if o.TLS != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(o.TLS)))
-	}
-	s.grpc = grpc.NewServer(options...)
-	gated := gatedRegistrar{s.grpc, s}
+	)...)
+	gated := gatedRegistrar{server, s}
 	sluicev1.RegisterActionServiceServer(gated, actionService{Server: s})
 	sluicev1.RegisterOperatorServiceServer(gated, operatorService{Server: s})
+	sluicev1.RegisterFleetServiceServer(gated, fleetService{Server: s})
 	sluicev1.RegisterAdminServiceServer(gated, adminService{Server: s})
 	sluicev1.RegisterRolloutServiceServer(gated, rolloutService{Server: s})
 	grpc_health_v1.RegisterHealthServer(gated, s.health)
 	reflection.Register(gated)
-	return s, nil
+	return server
 }
 
 // Serve answers on listener until ctx ends. It then ends all polls and streams
@@ -147,6 +155,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer cancel()
 	background.Go(func() { s.queue.Run(ctx) })
 	background.Go(func() { s.driver.Run(ctx) })
+	background.Go(s.local.serve)
 	background.Go(func() { s.checkReads(ctx) })
 	background.Go(func() { s.checkWrites(ctx) })
 	background.Go(func() { s.recordPresence(ctx) })
@@ -172,9 +181,15 @@ func (s *Server) stop() {
 	s.health.Shutdown()
 	// GracefulStop would wait for long polls without waking them.
 	s.keyring.close()
-	force := time.AfterFunc(stopTimeout, s.grpc.Stop)
-	defer force.Stop()
-	s.grpc.GracefulStop()
+	var stopping sync.WaitGroup
+	for _, server := range []*grpc.Server{s.grpc, s.local.grpc} {
+		stopping.Go(func() {
+			force := time.AfterFunc(stopTimeout, server.Stop)
+			defer force.Stop()
+			server.GracefulStop()
+		})
+	}
+	stopping.Wait()
 }
 
 // checkReads and checkWrites run apart, so that revoked tokens are still noticed while writes stall.

@@ -22,6 +22,8 @@ type ServerOptions struct {
 	Database string
 	// Secure leaves out --dev; Args then has to give TLS or --plaintext.
 	Secure bool
+	// Web also serves the console and the JSON API, on a free address.
+	Web bool
 	// Args come last, so they override.
 	Args, Env []string
 }
@@ -31,7 +33,9 @@ type Server struct {
 	*Program
 
 	// Addr is where gRPC is served.
-	Addr     string
+	Addr string
+	// WebAddr is where the console and the JSON API are, if they were asked for.
+	WebAddr  string
 	Database string
 }
 
@@ -43,6 +47,10 @@ func StartServer(t TB, o ServerOptions) *Server {
 	args := []string{"--listen", s.Addr, "--http-listen", httpAddr, "--database", s.Database}
 	if !o.Secure {
 		args = append(args, "--dev")
+	}
+	if o.Web {
+		s.WebAddr = FreeAddr(t)
+		args = append(args, "--web-listen", s.WebAddr)
 	}
 	s.Program = NewProgram(t, Binary(t, "sluice-server"), append(args, o.Args...), o.Env)
 	s.HTTPAddr = httpAddr

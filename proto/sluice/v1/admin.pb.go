@@ -31,11 +31,11 @@ const (
 	Role_ROLE_UNSPECIFIED Role = 0
 	// ActionService for one cluster, and nothing else.
 	Role_ROLE_AGENT Role = 1
-	// Get, list and watch actions; list clusters.
+	// Read actions, rollouts, clusters and their nodes, and ask for plans.
 	Role_ROLE_READ Role = 2
-	// As ROLE_READ, and create and cancel actions.
+	// As ROLE_READ, and create and stop actions and rollouts, run tasks, and pause and resume clusters.
 	Role_ROLE_WRITE Role = 3
-	// As ROLE_WRITE, and manage clusters and tokens.
+	// As ROLE_WRITE, and manage clusters, tokens and webhooks.
 	Role_ROLE_ADMIN Role = 4
 )
 
@@ -102,7 +102,11 @@ type Cluster struct {
 	// How many of its actions are pending or running.
 	UnfinishedActions int32 `protobuf:"varint,7,opt,name=unfinished_actions,json=unfinishedActions,proto3" json:"unfinished_actions,omitempty"`
 	// The state of its policy, as its agent last reported it. Unset: not known.
-	PolicyState   *PolicyState `protobuf:"bytes,8,opt,name=policy_state,json=policyState,proto3" json:"policy_state,omitempty"`
+	PolicyState *PolicyState `protobuf:"bytes,8,opt,name=policy_state,json=policyState,proto3" json:"policy_state,omitempty"`
+	// For lists, watches and cancels to select it by.
+	Labels map[string]string `protobuf:"bytes,9,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set while the server lets no new change start in it. This is not the policy's own `paused`, which is in policy_state.
+	Pause         *Pause `protobuf:"bytes,10,opt,name=pause,proto3" json:"pause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +197,93 @@ func (x *Cluster) GetPolicyState() *PolicyState {
 	return nil
 }
 
+func (x *Cluster) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Cluster) GetPause() *Pause {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+// An operator's request that no new change starts.
+type Pause struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster that it is for. Empty: the whole fleet.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Who asked for it.
+	CreatedBy string `protobuf:"bytes,2,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
+	// When.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Why, if they said.
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pause) Reset() {
+	*x = Pause{}
+	mi := &file_sluice_v1_admin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pause) ProtoMessage() {}
+
+func (x *Pause) ProtoReflect() protoreflect.Message {
+	mi := &file_sluice_v1_admin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pause.ProtoReflect.Descriptor instead.
+func (*Pause) Descriptor() ([]byte, []int) {
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Pause) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Pause) GetCreatedBy() string {
+	if x != nil {
+		return x.CreatedBy
+	}
+	return ""
+}
+
+func (x *Pause) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Pause) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // All about a token but its secret.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -220,7 +311,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[1]
+	mi := &file_sluice_v1_admin_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -232,7 +323,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[1]
+	mi := &file_sluice_v1_admin_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -245,7 +336,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{1}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Token) GetId() string {
@@ -315,14 +406,16 @@ func (x *Token) GetRevoked() bool {
 type CreateClusterRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Cluster.name.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// At most 16, spelled as Kubernetes labels.
+	Labels        map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateClusterRequest) Reset() {
 	*x = CreateClusterRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[2]
+	mi := &file_sluice_v1_admin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +427,7 @@ func (x *CreateClusterRequest) String() string {
 func (*CreateClusterRequest) ProtoMessage() {}
 
 func (x *CreateClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[2]
+	mi := &file_sluice_v1_admin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +440,7 @@ func (x *CreateClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateClusterRequest.ProtoReflect.Descriptor instead.
 func (*CreateClusterRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CreateClusterRequest) GetName() string {
@@ -355,6 +448,13 @@ func (x *CreateClusterRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *CreateClusterRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 // The cluster added.
@@ -368,7 +468,7 @@ type CreateClusterResponse struct {
 
 func (x *CreateClusterResponse) Reset() {
 	*x = CreateClusterResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[3]
+	mi := &file_sluice_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +480,7 @@ func (x *CreateClusterResponse) String() string {
 func (*CreateClusterResponse) ProtoMessage() {}
 
 func (x *CreateClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[3]
+	mi := &file_sluice_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +493,7 @@ func (x *CreateClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateClusterResponse.ProtoReflect.Descriptor instead.
 func (*CreateClusterResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CreateClusterResponse) GetCluster() *Cluster {
@@ -408,15 +508,19 @@ type ListClustersRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The most to return. The server may return fewer, and picks a size for zero.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The previous page's next_page_token.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// The previous page's next_page_token, with the same filters.
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only those whose labels match this Kubernetes label selector.
+	LabelSelector string `protobuf:"bytes,3,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// Only those whose name starts with this.
+	NamePrefix    string `protobuf:"bytes,4,opt,name=name_prefix,json=namePrefix,proto3" json:"name_prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListClustersRequest) Reset() {
 	*x = ListClustersRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[4]
+	mi := &file_sluice_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +532,7 @@ func (x *ListClustersRequest) String() string {
 func (*ListClustersRequest) ProtoMessage() {}
 
 func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[4]
+	mi := &file_sluice_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +545,7 @@ func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersRequest.ProtoReflect.Descriptor instead.
 func (*ListClustersRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListClustersRequest) GetPageSize() int32 {
@@ -454,6 +558,20 @@ func (x *ListClustersRequest) GetPageSize() int32 {
 func (x *ListClustersRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListClustersRequest) GetLabelSelector() string {
+	if x != nil {
+		return x.LabelSelector
+	}
+	return ""
+}
+
+func (x *ListClustersRequest) GetNamePrefix() string {
+	if x != nil {
+		return x.NamePrefix
 	}
 	return ""
 }
@@ -471,7 +589,7 @@ type ListClustersResponse struct {
 
 func (x *ListClustersResponse) Reset() {
 	*x = ListClustersResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[5]
+	mi := &file_sluice_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +601,7 @@ func (x *ListClustersResponse) String() string {
 func (*ListClustersResponse) ProtoMessage() {}
 
 func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[5]
+	mi := &file_sluice_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +614,7 @@ func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersResponse.ProtoReflect.Descriptor instead.
 func (*ListClustersResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListClustersResponse) GetClusters() []*Cluster {
@@ -527,7 +645,7 @@ type DeleteClusterRequest struct {
 
 func (x *DeleteClusterRequest) Reset() {
 	*x = DeleteClusterRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[6]
+	mi := &file_sluice_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +657,7 @@ func (x *DeleteClusterRequest) String() string {
 func (*DeleteClusterRequest) ProtoMessage() {}
 
 func (x *DeleteClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[6]
+	mi := &file_sluice_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +670,7 @@ func (x *DeleteClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteClusterRequest.ProtoReflect.Descriptor instead.
 func (*DeleteClusterRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *DeleteClusterRequest) GetName() string {
@@ -578,7 +696,7 @@ type DeleteClusterResponse struct {
 
 func (x *DeleteClusterResponse) Reset() {
 	*x = DeleteClusterResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[7]
+	mi := &file_sluice_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +708,7 @@ func (x *DeleteClusterResponse) String() string {
 func (*DeleteClusterResponse) ProtoMessage() {}
 
 func (x *DeleteClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[7]
+	mi := &file_sluice_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +721,7 @@ func (x *DeleteClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteClusterResponse.ProtoReflect.Descriptor instead.
 func (*DeleteClusterResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 // A token to make.
@@ -623,7 +741,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[8]
+	mi := &file_sluice_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -635,7 +753,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[8]
+	mi := &file_sluice_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -648,7 +766,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateTokenRequest) GetName() string {
@@ -692,7 +810,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[9]
+	mi := &file_sluice_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +822,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[9]
+	mi := &file_sluice_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +835,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -751,7 +869,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[10]
+	mi := &file_sluice_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +881,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[10]
+	mi := &file_sluice_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +894,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListTokensRequest) GetCluster() string {
@@ -820,7 +938,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[11]
+	mi := &file_sluice_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +950,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[11]
+	mi := &file_sluice_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +963,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -875,7 +993,7 @@ type RotateTokenRequest struct {
 
 func (x *RotateTokenRequest) Reset() {
 	*x = RotateTokenRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[12]
+	mi := &file_sluice_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -887,7 +1005,7 @@ func (x *RotateTokenRequest) String() string {
 func (*RotateTokenRequest) ProtoMessage() {}
 
 func (x *RotateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[12]
+	mi := &file_sluice_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -900,7 +1018,7 @@ func (x *RotateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateTokenRequest.ProtoReflect.Descriptor instead.
 func (*RotateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RotateTokenRequest) GetId() string {
@@ -932,7 +1050,7 @@ type RotateTokenResponse struct {
 
 func (x *RotateTokenResponse) Reset() {
 	*x = RotateTokenResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[13]
+	mi := &file_sluice_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1062,7 @@ func (x *RotateTokenResponse) String() string {
 func (*RotateTokenResponse) ProtoMessage() {}
 
 func (x *RotateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[13]
+	mi := &file_sluice_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1075,7 @@ func (x *RotateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateTokenResponse.ProtoReflect.Descriptor instead.
 func (*RotateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RotateTokenResponse) GetToken() *Token {
@@ -992,7 +1110,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[14]
+	mi := &file_sluice_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1122,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[14]
+	mi := &file_sluice_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1135,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -1038,7 +1156,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_sluice_v1_admin_proto_msgTypes[15]
+	mi := &file_sluice_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1168,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_sluice_v1_admin_proto_msgTypes[15]
+	mi := &file_sluice_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1181,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_sluice_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RevokeTokenResponse) GetToken() *Token {
@@ -1077,7 +1195,7 @@ var File_sluice_v1_admin_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x15sluice/v1/admin.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16sluice/v1/status.proto\"\xd8\x02\n" +
+	"\x15sluice/v1/admin.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16sluice/v1/status.proto\"\xf3\x03\n" +
 	"\aCluster\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
@@ -1087,7 +1205,20 @@ const file_sluice_v1_admin_proto_rawDesc = "" +
 	"\ragent_version\x18\x05 \x01(\tR\fagentVersion\x12@\n" +
 	"\x0elast_seen_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\flastSeenTime\x12-\n" +
 	"\x12unfinished_actions\x18\a \x01(\x05R\x11unfinishedActions\x129\n" +
-	"\fpolicy_state\x18\b \x01(\v2\x16.sluice.v1.PolicyStateR\vpolicyState\"\xc0\x02\n" +
+	"\fpolicy_state\x18\b \x01(\v2\x16.sluice.v1.PolicyStateR\vpolicyState\x126\n" +
+	"\x06labels\x18\t \x03(\v2\x1e.sluice.v1.Cluster.LabelsEntryR\x06labels\x12&\n" +
+	"\x05pause\x18\n" +
+	" \x01(\v2\x10.sluice.v1.PauseR\x05pause\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x95\x01\n" +
+	"\x05Pause\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1d\n" +
+	"\n" +
+	"created_by\x18\x02 \x01(\tR\tcreatedBy\x12;\n" +
+	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\xc0\x02\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12#\n" +
@@ -1101,15 +1232,22 @@ const file_sluice_v1_admin_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x18\n" +
-	"\arevoked\x18\t \x01(\bR\arevoked\"*\n" +
+	"\arevoked\x18\t \x01(\bR\arevoked\"\xaa\x01\n" +
 	"\x14CreateClusterRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"E\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12C\n" +
+	"\x06labels\x18\x02 \x03(\v2+.sluice.v1.CreateClusterRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"E\n" +
 	"\x15CreateClusterResponse\x12,\n" +
-	"\acluster\x18\x01 \x01(\v2\x12.sluice.v1.ClusterR\acluster\"Q\n" +
+	"\acluster\x18\x01 \x01(\v2\x12.sluice.v1.ClusterR\acluster\"\x99\x01\n" +
 	"\x13ListClustersRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"n\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12%\n" +
+	"\x0elabel_selector\x18\x03 \x01(\tR\rlabelSelector\x12\x1f\n" +
+	"\vname_prefix\x18\x04 \x01(\tR\n" +
+	"namePrefix\"n\n" +
 	"\x14ListClustersResponse\x12.\n" +
 	"\bclusters\x18\x01 \x03(\v2\x12.sluice.v1.ClusterR\bclusters\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"@\n" +
@@ -1177,65 +1315,72 @@ func file_sluice_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_sluice_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_sluice_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_sluice_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_sluice_v1_admin_proto_goTypes = []any{
 	(Role)(0),                     // 0: sluice.v1.Role
 	(*Cluster)(nil),               // 1: sluice.v1.Cluster
-	(*Token)(nil),                 // 2: sluice.v1.Token
-	(*CreateClusterRequest)(nil),  // 3: sluice.v1.CreateClusterRequest
-	(*CreateClusterResponse)(nil), // 4: sluice.v1.CreateClusterResponse
-	(*ListClustersRequest)(nil),   // 5: sluice.v1.ListClustersRequest
-	(*ListClustersResponse)(nil),  // 6: sluice.v1.ListClustersResponse
-	(*DeleteClusterRequest)(nil),  // 7: sluice.v1.DeleteClusterRequest
-	(*DeleteClusterResponse)(nil), // 8: sluice.v1.DeleteClusterResponse
-	(*CreateTokenRequest)(nil),    // 9: sluice.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),   // 10: sluice.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),     // 11: sluice.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 12: sluice.v1.ListTokensResponse
-	(*RotateTokenRequest)(nil),    // 13: sluice.v1.RotateTokenRequest
-	(*RotateTokenResponse)(nil),   // 14: sluice.v1.RotateTokenResponse
-	(*RevokeTokenRequest)(nil),    // 15: sluice.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 16: sluice.v1.RevokeTokenResponse
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*PolicyState)(nil),           // 18: sluice.v1.PolicyState
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*Pause)(nil),                 // 2: sluice.v1.Pause
+	(*Token)(nil),                 // 3: sluice.v1.Token
+	(*CreateClusterRequest)(nil),  // 4: sluice.v1.CreateClusterRequest
+	(*CreateClusterResponse)(nil), // 5: sluice.v1.CreateClusterResponse
+	(*ListClustersRequest)(nil),   // 6: sluice.v1.ListClustersRequest
+	(*ListClustersResponse)(nil),  // 7: sluice.v1.ListClustersResponse
+	(*DeleteClusterRequest)(nil),  // 8: sluice.v1.DeleteClusterRequest
+	(*DeleteClusterResponse)(nil), // 9: sluice.v1.DeleteClusterResponse
+	(*CreateTokenRequest)(nil),    // 10: sluice.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),   // 11: sluice.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),     // 12: sluice.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 13: sluice.v1.ListTokensResponse
+	(*RotateTokenRequest)(nil),    // 14: sluice.v1.RotateTokenRequest
+	(*RotateTokenResponse)(nil),   // 15: sluice.v1.RotateTokenResponse
+	(*RevokeTokenRequest)(nil),    // 16: sluice.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 17: sluice.v1.RevokeTokenResponse
+	nil,                           // 18: sluice.v1.Cluster.LabelsEntry
+	nil,                           // 19: sluice.v1.CreateClusterRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*PolicyState)(nil),           // 21: sluice.v1.PolicyState
+	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
 }
 var file_sluice_v1_admin_proto_depIdxs = []int32{
-	17, // 0: sluice.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
-	17, // 1: sluice.v1.Cluster.last_seen_time:type_name -> google.protobuf.Timestamp
-	18, // 2: sluice.v1.Cluster.policy_state:type_name -> sluice.v1.PolicyState
-	0,  // 3: sluice.v1.Token.role:type_name -> sluice.v1.Role
-	17, // 4: sluice.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	17, // 5: sluice.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
-	1,  // 6: sluice.v1.CreateClusterResponse.cluster:type_name -> sluice.v1.Cluster
-	1,  // 7: sluice.v1.ListClustersResponse.clusters:type_name -> sluice.v1.Cluster
-	0,  // 8: sluice.v1.CreateTokenRequest.role:type_name -> sluice.v1.Role
-	19, // 9: sluice.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 10: sluice.v1.CreateTokenResponse.token:type_name -> sluice.v1.Token
-	2,  // 11: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.Token
-	19, // 12: sluice.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
-	2,  // 13: sluice.v1.RotateTokenResponse.token:type_name -> sluice.v1.Token
-	2,  // 14: sluice.v1.RotateTokenResponse.previous:type_name -> sluice.v1.Token
-	2,  // 15: sluice.v1.RevokeTokenResponse.token:type_name -> sluice.v1.Token
-	3,  // 16: sluice.v1.AdminService.CreateCluster:input_type -> sluice.v1.CreateClusterRequest
-	5,  // 17: sluice.v1.AdminService.ListClusters:input_type -> sluice.v1.ListClustersRequest
-	7,  // 18: sluice.v1.AdminService.DeleteCluster:input_type -> sluice.v1.DeleteClusterRequest
-	9,  // 19: sluice.v1.AdminService.CreateToken:input_type -> sluice.v1.CreateTokenRequest
-	11, // 20: sluice.v1.AdminService.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	13, // 21: sluice.v1.AdminService.RotateToken:input_type -> sluice.v1.RotateTokenRequest
-	15, // 22: sluice.v1.AdminService.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	4,  // 23: sluice.v1.AdminService.CreateCluster:output_type -> sluice.v1.CreateClusterResponse
-	6,  // 24: sluice.v1.AdminService.ListClusters:output_type -> sluice.v1.ListClustersResponse
-	8,  // 25: sluice.v1.AdminService.DeleteCluster:output_type -> sluice.v1.DeleteClusterResponse
-	10, // 26: sluice.v1.AdminService.CreateToken:output_type -> sluice.v1.CreateTokenResponse
-	12, // 27: sluice.v1.AdminService.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	14, // 28: sluice.v1.AdminService.RotateToken:output_type -> sluice.v1.RotateTokenResponse
-	16, // 29: sluice.v1.AdminService.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	23, // [23:30] is the sub-list for method output_type
-	16, // [16:23] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 0: sluice.v1.Cluster.create_time:type_name -> google.protobuf.Timestamp
+	20, // 1: sluice.v1.Cluster.last_seen_time:type_name -> google.protobuf.Timestamp
+	21, // 2: sluice.v1.Cluster.policy_state:type_name -> sluice.v1.PolicyState
+	18, // 3: sluice.v1.Cluster.labels:type_name -> sluice.v1.Cluster.LabelsEntry
+	2,  // 4: sluice.v1.Cluster.pause:type_name -> sluice.v1.Pause
+	20, // 5: sluice.v1.Pause.create_time:type_name -> google.protobuf.Timestamp
+	0,  // 6: sluice.v1.Token.role:type_name -> sluice.v1.Role
+	20, // 7: sluice.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	20, // 8: sluice.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	19, // 9: sluice.v1.CreateClusterRequest.labels:type_name -> sluice.v1.CreateClusterRequest.LabelsEntry
+	1,  // 10: sluice.v1.CreateClusterResponse.cluster:type_name -> sluice.v1.Cluster
+	1,  // 11: sluice.v1.ListClustersResponse.clusters:type_name -> sluice.v1.Cluster
+	0,  // 12: sluice.v1.CreateTokenRequest.role:type_name -> sluice.v1.Role
+	22, // 13: sluice.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	3,  // 14: sluice.v1.CreateTokenResponse.token:type_name -> sluice.v1.Token
+	3,  // 15: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.Token
+	22, // 16: sluice.v1.RotateTokenRequest.overlap:type_name -> google.protobuf.Duration
+	3,  // 17: sluice.v1.RotateTokenResponse.token:type_name -> sluice.v1.Token
+	3,  // 18: sluice.v1.RotateTokenResponse.previous:type_name -> sluice.v1.Token
+	3,  // 19: sluice.v1.RevokeTokenResponse.token:type_name -> sluice.v1.Token
+	4,  // 20: sluice.v1.AdminService.CreateCluster:input_type -> sluice.v1.CreateClusterRequest
+	6,  // 21: sluice.v1.AdminService.ListClusters:input_type -> sluice.v1.ListClustersRequest
+	8,  // 22: sluice.v1.AdminService.DeleteCluster:input_type -> sluice.v1.DeleteClusterRequest
+	10, // 23: sluice.v1.AdminService.CreateToken:input_type -> sluice.v1.CreateTokenRequest
+	12, // 24: sluice.v1.AdminService.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	14, // 25: sluice.v1.AdminService.RotateToken:input_type -> sluice.v1.RotateTokenRequest
+	16, // 26: sluice.v1.AdminService.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	5,  // 27: sluice.v1.AdminService.CreateCluster:output_type -> sluice.v1.CreateClusterResponse
+	7,  // 28: sluice.v1.AdminService.ListClusters:output_type -> sluice.v1.ListClustersResponse
+	9,  // 29: sluice.v1.AdminService.DeleteCluster:output_type -> sluice.v1.DeleteClusterResponse
+	11, // 30: sluice.v1.AdminService.CreateToken:output_type -> sluice.v1.CreateTokenResponse
+	13, // 31: sluice.v1.AdminService.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	15, // 32: sluice.v1.AdminService.RotateToken:output_type -> sluice.v1.RotateTokenResponse
+	17, // 33: sluice.v1.AdminService.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	27, // [27:34] is the sub-list for method output_type
+	20, // [20:27] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_admin_proto_init() }
@@ -1250,7 +1395,7 @@ func file_sluice_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_admin_proto_rawDesc), len(file_sluice_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

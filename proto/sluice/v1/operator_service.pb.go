@@ -49,7 +49,14 @@ type Action struct {
 	// When it reached a final state. Unset until then.
 	FinishTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=finish_time,json=finishTime,proto3" json:"finish_time,omitempty"`
 	// When it expires unless it has started.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// As given when it was created.
+	Labels map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// What has happened to it, oldest first.
+	Timeline []*Event `protobuf:"bytes,14,rep,name=timeline,proto3" json:"timeline,omitempty"`
+	// Set while it is stuck: since when it has been blocked, with no pod leaving. It is stuck after 5s if a pod
+	// is OUTCOME_BLOCKED, and otherwise after the server's --stuck-after.
+	StuckTime     *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=stuck_time,json=stuckTime,proto3" json:"stuck_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,6 +175,27 @@ func (x *Action) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Action) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Action) GetTimeline() []*Event {
+	if x != nil {
+		return x.Timeline
+	}
+	return nil
+}
+
+func (x *Action) GetStuckTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StuckTime
+	}
+	return nil
+}
+
 // An action to store.
 type CreateActionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -180,7 +208,9 @@ type CreateActionRequest struct {
 	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// It does not start after this. Unset: 1h. A wait_for_nodes never starts, and gets its timeout and a minute.
 	// An action with a deadline gets that and a minute.
-	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Ttl *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// For lists, watches and cancels to select it by. At most 16, spelled as Kubernetes labels. The agent never sees them.
+	Labels        map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +269,13 @@ func (x *CreateActionRequest) GetRequestId() string {
 func (x *CreateActionRequest) GetTtl() *durationpb.Duration {
 	if x != nil {
 		return x.Ttl
+	}
+	return nil
+}
+
+func (x *CreateActionRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
 	}
 	return nil
 }
@@ -976,7 +1013,7 @@ var File_sluice_v1_operator_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_operator_service_proto_rawDesc = "" +
 	"\n" +
-	" sluice/v1/operator_service.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\"\xfc\x03\n" +
+	" sluice/v1/operator_service.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\x1a\x18sluice/v1/timeline.proto\"\xd7\x05\n" +
 	"\x06Action\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -995,13 +1032,24 @@ const file_sluice_v1_operator_service_proto_rawDesc = "" +
 	"\vfinish_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"finishTime\x12;\n" +
 	"\vexpire_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\xa6\x01\n" +
+	"expireTime\x125\n" +
+	"\x06labels\x18\r \x03(\v2\x1d.sluice.v1.Action.LabelsEntryR\x06labels\x12,\n" +
+	"\btimeline\x18\x0e \x03(\v2\x10.sluice.v1.EventR\btimeline\x129\n" +
+	"\n" +
+	"stuck_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\tstuckTime\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa5\x02\n" +
 	"\x13CreateActionRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12)\n" +
 	"\x04spec\x18\x02 \x01(\v2\x15.sluice.v1.ActionSpecR\x04spec\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\x12+\n" +
-	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"A\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12B\n" +
+	"\x06labels\x18\x05 \x03(\v2*.sluice.v1.CreateActionRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"A\n" +
 	"\x14CreateActionResponse\x12)\n" +
 	"\x06action\x18\x01 \x01(\v2\x11.sluice.v1.ActionR\x06action\"\"\n" +
 	"\x10GetActionRequest\x12\x0e\n" +
@@ -1062,7 +1110,7 @@ func file_sluice_v1_operator_service_proto_rawDescGZIP() []byte {
 	return file_sluice_v1_operator_service_proto_rawDescData
 }
 
-var file_sluice_v1_operator_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_sluice_v1_operator_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_sluice_v1_operator_service_proto_goTypes = []any{
 	(*Action)(nil),                // 0: sluice.v1.Action
 	(*CreateActionRequest)(nil),   // 1: sluice.v1.CreateActionRequest
@@ -1079,53 +1127,60 @@ var file_sluice_v1_operator_service_proto_goTypes = []any{
 	(*InspectNodesResponse)(nil),  // 12: sluice.v1.InspectNodesResponse
 	(*PlanRemovalRequest)(nil),    // 13: sluice.v1.PlanRemovalRequest
 	(*PlanRemovalResponse)(nil),   // 14: sluice.v1.PlanRemovalResponse
-	(*ActionSpec)(nil),            // 15: sluice.v1.ActionSpec
-	(*Status)(nil),                // 16: sluice.v1.Status
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(State)(0),                    // 19: sluice.v1.State
-	(*InspectNodes)(nil),          // 20: sluice.v1.InspectNodes
-	(*NodePage)(nil),              // 21: sluice.v1.NodePage
-	(*PlanRemoval)(nil),           // 22: sluice.v1.PlanRemoval
+	nil,                           // 15: sluice.v1.Action.LabelsEntry
+	nil,                           // 16: sluice.v1.CreateActionRequest.LabelsEntry
+	(*ActionSpec)(nil),            // 17: sluice.v1.ActionSpec
+	(*Status)(nil),                // 18: sluice.v1.Status
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*Event)(nil),                 // 20: sluice.v1.Event
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(State)(0),                    // 22: sluice.v1.State
+	(*InspectNodes)(nil),          // 23: sluice.v1.InspectNodes
+	(*NodePage)(nil),              // 24: sluice.v1.NodePage
+	(*PlanRemoval)(nil),           // 25: sluice.v1.PlanRemoval
 }
 var file_sluice_v1_operator_service_proto_depIdxs = []int32{
-	15, // 0: sluice.v1.Action.spec:type_name -> sluice.v1.ActionSpec
-	16, // 1: sluice.v1.Action.status:type_name -> sluice.v1.Status
-	17, // 2: sluice.v1.Action.create_time:type_name -> google.protobuf.Timestamp
-	17, // 3: sluice.v1.Action.start_time:type_name -> google.protobuf.Timestamp
-	17, // 4: sluice.v1.Action.finish_time:type_name -> google.protobuf.Timestamp
-	17, // 5: sluice.v1.Action.expire_time:type_name -> google.protobuf.Timestamp
-	15, // 6: sluice.v1.CreateActionRequest.spec:type_name -> sluice.v1.ActionSpec
-	18, // 7: sluice.v1.CreateActionRequest.ttl:type_name -> google.protobuf.Duration
-	0,  // 8: sluice.v1.CreateActionResponse.action:type_name -> sluice.v1.Action
-	0,  // 9: sluice.v1.GetActionResponse.action:type_name -> sluice.v1.Action
-	19, // 10: sluice.v1.ListActionsRequest.states:type_name -> sluice.v1.State
-	0,  // 11: sluice.v1.ListActionsResponse.actions:type_name -> sluice.v1.Action
-	0,  // 12: sluice.v1.CancelActionResponse.action:type_name -> sluice.v1.Action
-	0,  // 13: sluice.v1.WatchActionsResponse.action:type_name -> sluice.v1.Action
-	20, // 14: sluice.v1.InspectNodesRequest.query:type_name -> sluice.v1.InspectNodes
-	21, // 15: sluice.v1.InspectNodesResponse.page:type_name -> sluice.v1.NodePage
-	22, // 16: sluice.v1.PlanRemovalRequest.query:type_name -> sluice.v1.PlanRemoval
-	16, // 17: sluice.v1.PlanRemovalResponse.status:type_name -> sluice.v1.Status
-	1,  // 18: sluice.v1.OperatorService.CreateAction:input_type -> sluice.v1.CreateActionRequest
-	3,  // 19: sluice.v1.OperatorService.GetAction:input_type -> sluice.v1.GetActionRequest
-	5,  // 20: sluice.v1.OperatorService.ListActions:input_type -> sluice.v1.ListActionsRequest
-	7,  // 21: sluice.v1.OperatorService.CancelAction:input_type -> sluice.v1.CancelActionRequest
-	9,  // 22: sluice.v1.OperatorService.WatchActions:input_type -> sluice.v1.WatchActionsRequest
-	11, // 23: sluice.v1.OperatorService.InspectNodes:input_type -> sluice.v1.InspectNodesRequest
-	13, // 24: sluice.v1.OperatorService.PlanRemoval:input_type -> sluice.v1.PlanRemovalRequest
-	2,  // 25: sluice.v1.OperatorService.CreateAction:output_type -> sluice.v1.CreateActionResponse
-	4,  // 26: sluice.v1.OperatorService.GetAction:output_type -> sluice.v1.GetActionResponse
-	6,  // 27: sluice.v1.OperatorService.ListActions:output_type -> sluice.v1.ListActionsResponse
-	8,  // 28: sluice.v1.OperatorService.CancelAction:output_type -> sluice.v1.CancelActionResponse
-	10, // 29: sluice.v1.OperatorService.WatchActions:output_type -> sluice.v1.WatchActionsResponse
-	12, // 30: sluice.v1.OperatorService.InspectNodes:output_type -> sluice.v1.InspectNodesResponse
-	14, // 31: sluice.v1.OperatorService.PlanRemoval:output_type -> sluice.v1.PlanRemovalResponse
-	25, // [25:32] is the sub-list for method output_type
-	18, // [18:25] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	17, // 0: sluice.v1.Action.spec:type_name -> sluice.v1.ActionSpec
+	18, // 1: sluice.v1.Action.status:type_name -> sluice.v1.Status
+	19, // 2: sluice.v1.Action.create_time:type_name -> google.protobuf.Timestamp
+	19, // 3: sluice.v1.Action.start_time:type_name -> google.protobuf.Timestamp
+	19, // 4: sluice.v1.Action.finish_time:type_name -> google.protobuf.Timestamp
+	19, // 5: sluice.v1.Action.expire_time:type_name -> google.protobuf.Timestamp
+	15, // 6: sluice.v1.Action.labels:type_name -> sluice.v1.Action.LabelsEntry
+	20, // 7: sluice.v1.Action.timeline:type_name -> sluice.v1.Event
+	19, // 8: sluice.v1.Action.stuck_time:type_name -> google.protobuf.Timestamp
+	17, // 9: sluice.v1.CreateActionRequest.spec:type_name -> sluice.v1.ActionSpec
+	21, // 10: sluice.v1.CreateActionRequest.ttl:type_name -> google.protobuf.Duration
+	16, // 11: sluice.v1.CreateActionRequest.labels:type_name -> sluice.v1.CreateActionRequest.LabelsEntry
+	0,  // 12: sluice.v1.CreateActionResponse.action:type_name -> sluice.v1.Action
+	0,  // 13: sluice.v1.GetActionResponse.action:type_name -> sluice.v1.Action
+	22, // 14: sluice.v1.ListActionsRequest.states:type_name -> sluice.v1.State
+	0,  // 15: sluice.v1.ListActionsResponse.actions:type_name -> sluice.v1.Action
+	0,  // 16: sluice.v1.CancelActionResponse.action:type_name -> sluice.v1.Action
+	0,  // 17: sluice.v1.WatchActionsResponse.action:type_name -> sluice.v1.Action
+	23, // 18: sluice.v1.InspectNodesRequest.query:type_name -> sluice.v1.InspectNodes
+	24, // 19: sluice.v1.InspectNodesResponse.page:type_name -> sluice.v1.NodePage
+	25, // 20: sluice.v1.PlanRemovalRequest.query:type_name -> sluice.v1.PlanRemoval
+	18, // 21: sluice.v1.PlanRemovalResponse.status:type_name -> sluice.v1.Status
+	1,  // 22: sluice.v1.OperatorService.CreateAction:input_type -> sluice.v1.CreateActionRequest
+	3,  // 23: sluice.v1.OperatorService.GetAction:input_type -> sluice.v1.GetActionRequest
+	5,  // 24: sluice.v1.OperatorService.ListActions:input_type -> sluice.v1.ListActionsRequest
+	7,  // 25: sluice.v1.OperatorService.CancelAction:input_type -> sluice.v1.CancelActionRequest
+	9,  // 26: sluice.v1.OperatorService.WatchActions:input_type -> sluice.v1.WatchActionsRequest
+	11, // 27: sluice.v1.OperatorService.InspectNodes:input_type -> sluice.v1.InspectNodesRequest
+	13, // 28: sluice.v1.OperatorService.PlanRemoval:input_type -> sluice.v1.PlanRemovalRequest
+	2,  // 29: sluice.v1.OperatorService.CreateAction:output_type -> sluice.v1.CreateActionResponse
+	4,  // 30: sluice.v1.OperatorService.GetAction:output_type -> sluice.v1.GetActionResponse
+	6,  // 31: sluice.v1.OperatorService.ListActions:output_type -> sluice.v1.ListActionsResponse
+	8,  // 32: sluice.v1.OperatorService.CancelAction:output_type -> sluice.v1.CancelActionResponse
+	10, // 33: sluice.v1.OperatorService.WatchActions:output_type -> sluice.v1.WatchActionsResponse
+	12, // 34: sluice.v1.OperatorService.InspectNodes:output_type -> sluice.v1.InspectNodesResponse
+	14, // 35: sluice.v1.OperatorService.PlanRemoval:output_type -> sluice.v1.PlanRemovalResponse
+	29, // [29:36] is the sub-list for method output_type
+	22, // [22:29] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_operator_service_proto_init() }
@@ -1135,6 +1190,7 @@ func file_sluice_v1_operator_service_proto_init() {
 	}
 	file_sluice_v1_spec_proto_init()
 	file_sluice_v1_status_proto_init()
+	file_sluice_v1_timeline_proto_init()
 	file_sluice_v1_operator_service_proto_msgTypes[9].OneofWrappers = []any{
 		(*WatchActionsRequest_Id)(nil),
 		(*WatchActionsRequest_Cluster)(nil),
@@ -1145,7 +1201,7 @@ func file_sluice_v1_operator_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_sluice_v1_operator_service_proto_rawDesc), len(file_sluice_v1_operator_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

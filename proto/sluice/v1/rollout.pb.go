@@ -515,7 +515,9 @@ type Rollout struct {
 	// When it was stored.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When it reached a final state. Unset until then.
-	FinishTime    *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=finish_time,json=finishTime,proto3" json:"finish_time,omitempty"`
+	FinishTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=finish_time,json=finishTime,proto3" json:"finish_time,omitempty"`
+	// What has happened to it, oldest first.
+	Timeline      []*Event `protobuf:"bytes,15,rep,name=timeline,proto3" json:"timeline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +646,13 @@ func (x *Rollout) GetCreateTime() *timestamppb.Timestamp {
 func (x *Rollout) GetFinishTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.FinishTime
+	}
+	return nil
+}
+
+func (x *Rollout) GetTimeline() []*Event {
+	if x != nil {
+		return x.Timeline
 	}
 	return nil
 }
@@ -1506,7 +1515,7 @@ var File_sluice_v1_rollout_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"\n" +
-	"\x17sluice/v1/rollout.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\"\xa8\x04\n" +
+	"\x17sluice/v1/rollout.proto\x12\tsluice.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14sluice/v1/spec.proto\x1a\x16sluice/v1/status.proto\x1a\x18sluice/v1/timeline.proto\"\xa8\x04\n" +
 	"\vRolloutSpec\x12\x1a\n" +
 	"\bclusters\x18\x01 \x03(\tR\bclusters\x12#\n" +
 	"\rnode_selector\x18\x02 \x01(\tR\fnodeSelector\x12*\n" +
@@ -1523,7 +1532,7 @@ const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"\fnode_timeout\x18\f \x01(\v2\x19.google.protobuf.DurationR\vnodeTimeout\x12<\n" +
 	"\ftask_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\vtaskTimeout\x12\x12\n" +
 	"\x04note\x18\x0e \x01(\tR\x04noteB\t\n" +
-	"\a_canary\"\xce\x04\n" +
+	"\a_canary\"\xfc\x04\n" +
 	"\aRollout\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12*\n" +
 	"\x04spec\x18\x02 \x01(\v2\x16.sluice.v1.RolloutSpecR\x04spec\x12-\n" +
@@ -1543,7 +1552,8 @@ const file_sluice_v1_rollout_proto_rawDesc = "" +
 	"\vcreate_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12;\n" +
 	"\vfinish_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"finishTime\"\x8a\x01\n" +
+	"finishTime\x12,\n" +
+	"\btimeline\x18\x0f \x03(\v2\x10.sluice.v1.EventR\btimeline\"\x8a\x01\n" +
 	"\rRolloutCounts\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x05R\x05total\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\x05R\x04done\x12\x1b\n" +
@@ -1694,9 +1704,10 @@ var file_sluice_v1_rollout_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
 	(*DrainNode)(nil),             // 14: sluice.v1.DrainNode
 	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*Workload)(nil),              // 16: sluice.v1.Workload
-	(*ActionSpec)(nil),            // 17: sluice.v1.ActionSpec
-	(Reason)(0),                   // 18: sluice.v1.Reason
+	(*Event)(nil),                 // 16: sluice.v1.Event
+	(*Workload)(nil),              // 17: sluice.v1.Workload
+	(*ActionSpec)(nil),            // 18: sluice.v1.ActionSpec
+	(Reason)(0),                   // 19: sluice.v1.Reason
 }
 var file_sluice_v1_rollout_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.RolloutSpec.mode:type_name -> sluice.v1.RolloutMode
@@ -1711,26 +1722,27 @@ var file_sluice_v1_rollout_proto_depIdxs = []int32{
 	1,  // 9: sluice.v1.Rollout.next_state:type_name -> sluice.v1.RolloutState
 	15, // 10: sluice.v1.Rollout.create_time:type_name -> google.protobuf.Timestamp
 	15, // 11: sluice.v1.Rollout.finish_time:type_name -> google.protobuf.Timestamp
-	2,  // 12: sluice.v1.RolloutNode.stage:type_name -> sluice.v1.RolloutStage
-	15, // 13: sluice.v1.RolloutNode.since:type_name -> google.protobuf.Timestamp
-	8,  // 14: sluice.v1.RolloutNode.action:type_name -> sluice.v1.RolloutAction
-	10, // 15: sluice.v1.RolloutNode.task:type_name -> sluice.v1.TaskProgress
-	15, // 16: sluice.v1.RolloutNode.safe_time:type_name -> google.protobuf.Timestamp
-	16, // 17: sluice.v1.RolloutNode.workloads:type_name -> sluice.v1.Workload
-	15, // 18: sluice.v1.RolloutNode.hold_time:type_name -> google.protobuf.Timestamp
-	17, // 19: sluice.v1.RolloutAction.spec:type_name -> sluice.v1.ActionSpec
-	3,  // 20: sluice.v1.Task.kind:type_name -> sluice.v1.TaskKind
-	13, // 21: sluice.v1.Task.lease_duration:type_name -> google.protobuf.Duration
-	3,  // 22: sluice.v1.TaskProgress.kind:type_name -> sluice.v1.TaskKind
-	15, // 23: sluice.v1.TaskProgress.start_time:type_name -> google.protobuf.Timestamp
-	15, // 24: sluice.v1.TaskProgress.lease_expire_time:type_name -> google.protobuf.Timestamp
-	12, // 25: sluice.v1.RolloutPlan.nodes:type_name -> sluice.v1.PlannedNode
-	18, // 26: sluice.v1.PlannedNode.reason:type_name -> sluice.v1.Reason
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	16, // 12: sluice.v1.Rollout.timeline:type_name -> sluice.v1.Event
+	2,  // 13: sluice.v1.RolloutNode.stage:type_name -> sluice.v1.RolloutStage
+	15, // 14: sluice.v1.RolloutNode.since:type_name -> google.protobuf.Timestamp
+	8,  // 15: sluice.v1.RolloutNode.action:type_name -> sluice.v1.RolloutAction
+	10, // 16: sluice.v1.RolloutNode.task:type_name -> sluice.v1.TaskProgress
+	15, // 17: sluice.v1.RolloutNode.safe_time:type_name -> google.protobuf.Timestamp
+	17, // 18: sluice.v1.RolloutNode.workloads:type_name -> sluice.v1.Workload
+	15, // 19: sluice.v1.RolloutNode.hold_time:type_name -> google.protobuf.Timestamp
+	18, // 20: sluice.v1.RolloutAction.spec:type_name -> sluice.v1.ActionSpec
+	3,  // 21: sluice.v1.Task.kind:type_name -> sluice.v1.TaskKind
+	13, // 22: sluice.v1.Task.lease_duration:type_name -> google.protobuf.Duration
+	3,  // 23: sluice.v1.TaskProgress.kind:type_name -> sluice.v1.TaskKind
+	15, // 24: sluice.v1.TaskProgress.start_time:type_name -> google.protobuf.Timestamp
+	15, // 25: sluice.v1.TaskProgress.lease_expire_time:type_name -> google.protobuf.Timestamp
+	12, // 26: sluice.v1.RolloutPlan.nodes:type_name -> sluice.v1.PlannedNode
+	19, // 27: sluice.v1.PlannedNode.reason:type_name -> sluice.v1.Reason
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_rollout_proto_init() }
@@ -1740,6 +1752,7 @@ func file_sluice_v1_rollout_proto_init() {
 	}
 	file_sluice_v1_spec_proto_init()
 	file_sluice_v1_status_proto_init()
+	file_sluice_v1_timeline_proto_init()
 	file_sluice_v1_rollout_proto_msgTypes[0].OneofWrappers = []any{}
 	file_sluice_v1_rollout_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}

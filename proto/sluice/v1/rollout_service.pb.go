@@ -318,7 +318,9 @@ type ListRolloutsRequest struct {
 	// The most to return. Zero: 100.
 	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The previous page's next_page_token, with the same other fields.
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only those in one of these states. Empty: all.
+	States        []RolloutState `protobuf:"varint,5,rep,packed,name=states,proto3,enum=sluice.v1.RolloutState" json:"states,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +381,13 @@ func (x *ListRolloutsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListRolloutsRequest) GetStates() []RolloutState {
+	if x != nil {
+		return x.States
+	}
+	return nil
 }
 
 // One page of rollouts.
@@ -1143,13 +1152,14 @@ const file_sluice_v1_rollout_service_proto_rawDesc = "" +
 	"\x11GetRolloutRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"B\n" +
 	"\x12GetRolloutResponse\x12,\n" +
-	"\arollout\x18\x01 \x01(\v2\x12.sluice.v1.RolloutR\arollout\"\x88\x01\n" +
+	"\arollout\x18\x01 \x01(\v2\x12.sluice.v1.RolloutR\arollout\"\xb9\x01\n" +
 	"\x13ListRolloutsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1b\n" +
 	"\tid_prefix\x18\x02 \x01(\tR\bidPrefix\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"n\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12/\n" +
+	"\x06states\x18\x05 \x03(\x0e2\x17.sluice.v1.RolloutStateR\x06states\"n\n" +
 	"\x14ListRolloutsResponse\x12.\n" +
 	"\brollouts\x18\x01 \x03(\v2\x12.sluice.v1.RolloutR\brollouts\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"%\n" +
@@ -1242,8 +1252,9 @@ var file_sluice_v1_rollout_service_proto_goTypes = []any{
 	(*RolloutSpec)(nil),           // 22: sluice.v1.RolloutSpec
 	(*Rollout)(nil),               // 23: sluice.v1.Rollout
 	(*RolloutPlan)(nil),           // 24: sluice.v1.RolloutPlan
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Task)(nil),                  // 26: sluice.v1.Task
+	(RolloutState)(0),             // 25: sluice.v1.RolloutState
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*Task)(nil),                  // 27: sluice.v1.Task
 }
 var file_sluice_v1_rollout_service_proto_depIdxs = []int32{
 	22, // 0: sluice.v1.CreateRolloutRequest.spec:type_name -> sluice.v1.RolloutSpec
@@ -1251,40 +1262,41 @@ var file_sluice_v1_rollout_service_proto_depIdxs = []int32{
 	22, // 2: sluice.v1.PlanRolloutRequest.spec:type_name -> sluice.v1.RolloutSpec
 	24, // 3: sluice.v1.PlanRolloutResponse.plans:type_name -> sluice.v1.RolloutPlan
 	23, // 4: sluice.v1.GetRolloutResponse.rollout:type_name -> sluice.v1.Rollout
-	23, // 5: sluice.v1.ListRolloutsResponse.rollouts:type_name -> sluice.v1.Rollout
-	23, // 6: sluice.v1.WatchRolloutResponse.rollout:type_name -> sluice.v1.Rollout
-	23, // 7: sluice.v1.PauseRolloutResponse.rollout:type_name -> sluice.v1.Rollout
-	23, // 8: sluice.v1.ResumeRolloutResponse.rollout:type_name -> sluice.v1.Rollout
-	23, // 9: sluice.v1.AbortRolloutResponse.rollout:type_name -> sluice.v1.Rollout
-	25, // 10: sluice.v1.PollTasksRequest.wait:type_name -> google.protobuf.Duration
-	26, // 11: sluice.v1.PollTasksResponse.tasks:type_name -> sluice.v1.Task
-	0,  // 12: sluice.v1.RolloutService.CreateRollout:input_type -> sluice.v1.CreateRolloutRequest
-	2,  // 13: sluice.v1.RolloutService.PlanRollout:input_type -> sluice.v1.PlanRolloutRequest
-	4,  // 14: sluice.v1.RolloutService.GetRollout:input_type -> sluice.v1.GetRolloutRequest
-	6,  // 15: sluice.v1.RolloutService.ListRollouts:input_type -> sluice.v1.ListRolloutsRequest
-	8,  // 16: sluice.v1.RolloutService.WatchRollout:input_type -> sluice.v1.WatchRolloutRequest
-	10, // 17: sluice.v1.RolloutService.PauseRollout:input_type -> sluice.v1.PauseRolloutRequest
-	12, // 18: sluice.v1.RolloutService.ResumeRollout:input_type -> sluice.v1.ResumeRolloutRequest
-	14, // 19: sluice.v1.RolloutService.AbortRollout:input_type -> sluice.v1.AbortRolloutRequest
-	16, // 20: sluice.v1.RolloutService.PollTasks:input_type -> sluice.v1.PollTasksRequest
-	18, // 21: sluice.v1.RolloutService.RenewTask:input_type -> sluice.v1.RenewTaskRequest
-	20, // 22: sluice.v1.RolloutService.FinishTask:input_type -> sluice.v1.FinishTaskRequest
-	1,  // 23: sluice.v1.RolloutService.CreateRollout:output_type -> sluice.v1.CreateRolloutResponse
-	3,  // 24: sluice.v1.RolloutService.PlanRollout:output_type -> sluice.v1.PlanRolloutResponse
-	5,  // 25: sluice.v1.RolloutService.GetRollout:output_type -> sluice.v1.GetRolloutResponse
-	7,  // 26: sluice.v1.RolloutService.ListRollouts:output_type -> sluice.v1.ListRolloutsResponse
-	9,  // 27: sluice.v1.RolloutService.WatchRollout:output_type -> sluice.v1.WatchRolloutResponse
-	11, // 28: sluice.v1.RolloutService.PauseRollout:output_type -> sluice.v1.PauseRolloutResponse
-	13, // 29: sluice.v1.RolloutService.ResumeRollout:output_type -> sluice.v1.ResumeRolloutResponse
-	15, // 30: sluice.v1.RolloutService.AbortRollout:output_type -> sluice.v1.AbortRolloutResponse
-	17, // 31: sluice.v1.RolloutService.PollTasks:output_type -> sluice.v1.PollTasksResponse
-	19, // 32: sluice.v1.RolloutService.RenewTask:output_type -> sluice.v1.RenewTaskResponse
-	21, // 33: sluice.v1.RolloutService.FinishTask:output_type -> sluice.v1.FinishTaskResponse
-	23, // [23:34] is the sub-list for method output_type
-	12, // [12:23] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	25, // 5: sluice.v1.ListRolloutsRequest.states:type_name -> sluice.v1.RolloutState
+	23, // 6: sluice.v1.ListRolloutsResponse.rollouts:type_name -> sluice.v1.Rollout
+	23, // 7: sluice.v1.WatchRolloutResponse.rollout:type_name -> sluice.v1.Rollout
+	23, // 8: sluice.v1.PauseRolloutResponse.rollout:type_name -> sluice.v1.Rollout
+	23, // 9: sluice.v1.ResumeRolloutResponse.rollout:type_name -> sluice.v1.Rollout
+	23, // 10: sluice.v1.AbortRolloutResponse.rollout:type_name -> sluice.v1.Rollout
+	26, // 11: sluice.v1.PollTasksRequest.wait:type_name -> google.protobuf.Duration
+	27, // 12: sluice.v1.PollTasksResponse.tasks:type_name -> sluice.v1.Task
+	0,  // 13: sluice.v1.RolloutService.CreateRollout:input_type -> sluice.v1.CreateRolloutRequest
+	2,  // 14: sluice.v1.RolloutService.PlanRollout:input_type -> sluice.v1.PlanRolloutRequest
+	4,  // 15: sluice.v1.RolloutService.GetRollout:input_type -> sluice.v1.GetRolloutRequest
+	6,  // 16: sluice.v1.RolloutService.ListRollouts:input_type -> sluice.v1.ListRolloutsRequest
+	8,  // 17: sluice.v1.RolloutService.WatchRollout:input_type -> sluice.v1.WatchRolloutRequest
+	10, // 18: sluice.v1.RolloutService.PauseRollout:input_type -> sluice.v1.PauseRolloutRequest
+	12, // 19: sluice.v1.RolloutService.ResumeRollout:input_type -> sluice.v1.ResumeRolloutRequest
+	14, // 20: sluice.v1.RolloutService.AbortRollout:input_type -> sluice.v1.AbortRolloutRequest
+	16, // 21: sluice.v1.RolloutService.PollTasks:input_type -> sluice.v1.PollTasksRequest
+	18, // 22: sluice.v1.RolloutService.RenewTask:input_type -> sluice.v1.RenewTaskRequest
+	20, // 23: sluice.v1.RolloutService.FinishTask:input_type -> sluice.v1.FinishTaskRequest
+	1,  // 24: sluice.v1.RolloutService.CreateRollout:output_type -> sluice.v1.CreateRolloutResponse
+	3,  // 25: sluice.v1.RolloutService.PlanRollout:output_type -> sluice.v1.PlanRolloutResponse
+	5,  // 26: sluice.v1.RolloutService.GetRollout:output_type -> sluice.v1.GetRolloutResponse
+	7,  // 27: sluice.v1.RolloutService.ListRollouts:output_type -> sluice.v1.ListRolloutsResponse
+	9,  // 28: sluice.v1.RolloutService.WatchRollout:output_type -> sluice.v1.WatchRolloutResponse
+	11, // 29: sluice.v1.RolloutService.PauseRollout:output_type -> sluice.v1.PauseRolloutResponse
+	13, // 30: sluice.v1.RolloutService.ResumeRollout:output_type -> sluice.v1.ResumeRolloutResponse
+	15, // 31: sluice.v1.RolloutService.AbortRollout:output_type -> sluice.v1.AbortRolloutResponse
+	17, // 32: sluice.v1.RolloutService.PollTasks:output_type -> sluice.v1.PollTasksResponse
+	19, // 33: sluice.v1.RolloutService.RenewTask:output_type -> sluice.v1.RenewTaskResponse
+	21, // 34: sluice.v1.RolloutService.FinishTask:output_type -> sluice.v1.FinishTaskResponse
+	24, // [24:35] is the sub-list for method output_type
+	13, // [13:24] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_sluice_v1_rollout_service_proto_init() }
