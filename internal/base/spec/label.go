@@ -11,7 +11,12 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const maxLabels = 100
+const (
+	// maxLabels bounds one change to a node's labels.
+	maxLabels = 100
+	// maxOwnLabels is how many an action or a cluster may have.
+	maxOwnLabels = 16
+)
 
 // ParseLabels reads kubectl's syntax: key=value sets a label, and key- removes one.
 func ParseLabels(args []string) (*sluicev1.LabelNode, error) {
@@ -37,14 +42,8 @@ func validateLabelNode(l *sluicev1.LabelNode) error {
 	if changes := len(l.GetSet()) + len(l.GetRemove()); changes == 0 || changes > maxLabels {
 		return invalid("label_node", "must set or remove 1 to %d labels", maxLabels)
 	}
-	for _, key := range slices.Sorted(maps.Keys(l.GetSet())) {
-		if err := validateLabelKey("label_node.set", key); err != nil {
-			return err
-		}
-		if value := l.GetSet()[key]; len(validation.IsValidLabelValue(value)) > 0 {
-			return invalid("label_node.set["+key+"]", "%s is not a label value: use at most 63 letters, digits, '-', '_' and '.', "+
-				"with a letter or digit at each end", quote(value))
-		}
+	if err := validateLabelSet("label_node.set", l.GetSet()); err != nil {
+		return err
 	}
 	for i, key := range l.GetRemove() {
 		field := fmt.Sprintf("label_node.remove[%d]", i)
@@ -53,6 +52,27 @@ func validateLabelNode(l *sluicev1.LabelNode) error {
 		}
 		if err := validateLabelKey(field, key); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// ValidateLabels checks the labels of an action or a cluster, and returns a *FieldError.
+func ValidateLabels(field string, labels map[string]string) error {
+	if len(labels) > maxOwnLabels {
+		return invalid(field, "has %d labels; the most is %d", len(labels), maxOwnLabels)
+	}
+	return validateLabelSet(field, labels)
+}
+
+func validateLabelSet(field string, labels map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if err := validateLabelKey(field, key); err != nil {
+			return err
+		}
+		if value := labels[key]; len(validation.IsValidLabelValue(value)) > 0 {
+			return invalid(field+"["+key+"]", "%s is not a label value: use at most 63 letters, digits, '-', '_' and '.', "+
+				"with a letter or digit at each end", quote(value))
 		}
 	}
 	return nil
