@@ -78,6 +78,10 @@ var rules = map[string]rule{
 	sluicev1.AdminService_RotateToken_FullMethodName:   admins,
 	sluicev1.AdminService_RevokeToken_FullMethodName:   admins,
 
+	sluicev1.WebhookService_CreateWebhook_FullMethodName: admins,
+	sluicev1.WebhookService_ListWebhooks_FullMethodName:  admins,
+	sluicev1.WebhookService_DeleteWebhook_FullMethodName: admins,
+
 	grpc_health_v1.Health_Check_FullMethodName: anyone,
 	grpc_health_v1.Health_List_FullMethodName:  tokens,
 	grpc_health_v1.Health_Watch_FullMethodName: tokens,

@@ -141,6 +141,7 @@ func (s *Server) newGRPC(options ...grpc.ServerOption) *grpc.Server {
 	sluicev1.RegisterFleetServiceServer(gated, fleetService{Server: s})
 	sluicev1.RegisterAdminServiceServer(gated, adminService{Server: s})
 	sluicev1.RegisterRolloutServiceServer(gated, rolloutService{Server: s})
+	sluicev1.RegisterWebhookServiceServer(gated, webhookService{Server: s})
 	grpc_health_v1.RegisterHealthServer(gated, s.health)
 	reflection.Register(gated)
 	return server

@@ -37,12 +37,14 @@ type Webhook struct {
 	CreatedBy string `protobuf:"bytes,5,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
 	// When it was made.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// How many events wait to be delivered.
+	// How many events wait to be delivered. The count stops at 1,000,000.
 	PendingEvents int32 `protobuf:"varint,7,opt,name=pending_events,json=pendingEvents,proto3" json:"pending_events,omitempty"`
 	// When the receiver last accepted an event. Unset: never.
 	LastSuccessTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=last_success_time,json=lastSuccessTime,proto3" json:"last_success_time,omitempty"`
 	// Why the latest delivery failed, with the start of the receiver's answer. Empty if it succeeded.
-	LastError     string `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	LastError string `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// How many events the server has given up on, because the receiver did not accept them within --webhook-retry-for.
+	DroppedEvents int64 `protobuf:"varint,10,opt,name=dropped_events,json=droppedEvents,proto3" json:"dropped_events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -138,6 +140,13 @@ func (x *Webhook) GetLastError() string {
 		return x.LastError
 	}
 	return ""
+}
+
+func (x *Webhook) GetDroppedEvents() int64 {
+	if x != nil {
+		return x.DroppedEvents
+	}
+	return 0
 }
 
 // The body of a delivery, as JSON.
@@ -575,7 +584,7 @@ var File_sluice_v1_webhook_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_webhook_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1fsluice/v1/webhook_service.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a sluice/v1/operator_service.proto\x1a\x17sluice/v1/rollout.proto\"\xd2\x02\n" +
+	"\x1fsluice/v1/webhook_service.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a sluice/v1/operator_service.proto\x1a\x17sluice/v1/rollout.proto\"\xf9\x02\n" +
 	"\aWebhook\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x12\x1f\n" +
@@ -589,7 +598,9 @@ const file_sluice_v1_webhook_service_proto_rawDesc = "" +
 	"\x0epending_events\x18\a \x01(\x05R\rpendingEvents\x12F\n" +
 	"\x11last_success_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x0flastSuccessTime\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\t \x01(\tR\tlastError\"\x8d\x01\n" +
+	"last_error\x18\t \x01(\tR\tlastError\x12%\n" +
+	"\x0edropped_events\x18\n" +
+	" \x01(\x03R\rdroppedEvents\"\x8d\x01\n" +
 	"\fWebhookEvent\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x128\n" +
 	"\ttimestamp\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\ttimestamp\x12/\n" +
