@@ -105,41 +105,52 @@ func serve(ctx context.Context, s settings, log logrus.FieldLogger) (err error) 
 	if err != nil {
 		return err
 	}
+	return listenAndServe(ctx, s, backend, options, registry)
+}
 
+func listenAndServe(ctx context.Context, s settings, backend *server.Server, o server.Options, metrics prometheus.Gatherer) error {
 	// gRPC's pings and the HTTP timeouts find dead peers. TCP's own probes would add one to every poll.
 	config := net.ListenConfig{KeepAlive: -1}
 	grpcListener, err := config.Listen(ctx, "tcp", s.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
+	defer grpcListener.Close()
 	httpListener, err := config.Listen(ctx, "tcp", s.httpListen)
 	if err != nil {
-		return errors.Join(fmt.Errorf("--http-listen: %w", err), grpcListener.Close())
+		return fmt.Errorf("--http-listen: %w", err)
 	}
+	defer httpListener.Close()
 	fields := logrus.Fields{
 		"address": grpcListener.Addr().String(), "http_address": httpListener.Addr().String(),
-		"tls": options.TLS != nil, "dev": options.Dev, "version": version.String(),
+		"tls": o.TLS != nil, "dev": o.Dev, "version": version.String(),
 	}
 
-	group, ctx := errgroup.WithContext(ctx)
+	var webListener net.Listener
 	if s.webListen != "" {
-		webListener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.webListen)
-		if err != nil {
-			return errors.Join(fmt.Errorf("--web-listen: %w", err), grpcListener.Close(), httpListener.Close())
+		// HTTP/1.1 has no pings, so here only TCP's probes find a watcher that has vanished.
+		if webListener, err = new(net.ListenConfig).Listen(ctx, "tcp", s.webListen); err != nil {
+			return fmt.Errorf("--web-listen: %w", err)
 		}
+		defer webListener.Close()
 		fields["web_address"] = webListener.Addr().String()
+	}
+	o.Log.WithFields(fields).Info("Serving")
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return backend.Serve(ctx, grpcListener) })
+	group.Go(func() error {
+		return health.Serve(ctx, httpListener, health.Options{Ready: backend.Ready, Metrics: metrics})
+	})
+	if webListener != nil {
 		group.Go(func() error {
 			conn, err := backend.Dial()
 			if err != nil {
 				return err
 			}
-			return errors.Join(web.Serve(ctx, webListener, conn, web.Options{Dev: options.Dev, TLS: options.TLS, Log: log}), conn.Close())
+			defer conn.Close()
+			return web.Serve(ctx, webListener, conn, web.Options{Dev: o.Dev, TLS: o.TLS, Log: o.Log})
 		})
 	}
-	log.WithFields(fields).Info("Serving")
-	group.Go(func() error { return backend.Serve(ctx, grpcListener) })
-	group.Go(func() error {
-		return health.Serve(ctx, httpListener, health.Options{Ready: backend.Ready, Metrics: registry})
-	})
 	return group.Wait()
 }

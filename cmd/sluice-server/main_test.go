@@ -47,6 +47,7 @@ func TestUnsafeOrContradictoryFlagsAreRefused(t *testing.T) {
 		"--dev --listen [::]:7443":               "--listen must be a loopback address",
 		"--dev --listen localhost.invalid:7443":  "--listen must be a loopback address",
 		"--dev --http-listen :7480":              "--http-listen must be a loopback address",
+		"--dev --web-listen :7444":               "--web-listen must be a loopback address",
 		"--dev --listen 7443":                    "missing port",
 		"--dev --lease-duration 0s":              "--lease-duration",
 		"--dev --retention 0s":                   "--retention",

@@ -58,7 +58,11 @@ func (s *settings) complete(flags *pflag.FlagSet) error {
 	case o.Dev && (hasTLS || o.AdminTokenFile != ""):
 		return errors.New("--dev uses neither TLS nor tokens, so it cannot go with their flags")
 	case o.Dev:
-		return cmp.Or(onLoopback(flags, "listen", &s.listen), onLoopback(flags, "http-listen", &s.httpListen), onLoopback(flags, "web-listen", &s.webListen))
+		err := cmp.Or(onLoopback(flags, "listen", &s.listen), onLoopback(flags, "http-listen", &s.httpListen))
+		if s.webListen != "" {
+			err = cmp.Or(err, onLoopback(flags, "web-listen", &s.webListen))
+		}
+		return err
 	case s.plaintext && hasTLS:
 		return errors.New("--plaintext cannot go with --tls-cert-file, --tls-key-file or --client-ca-file")
 	case !s.plaintext && (s.certFile == "" || s.keyFile == ""):
@@ -69,9 +73,6 @@ func (s *settings) complete(flags *pflag.FlagSet) error {
 
 // onLoopback resolves no names, so what it checks is what is listened on.
 func onLoopback(flags *pflag.FlagSet, flag string, address *string) error {
-	if *address == "" && flag == "web-listen" {
-		return nil
-	}
 	host, port, err := net.SplitHostPort(*address)
 	if err != nil {
 		return fmt.Errorf("--%s: %w", flag, err)

@@ -7,6 +7,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/sluice/sluice/internal/base/transport"
 )
 
 const localBufferBytes = 256 << 10
@@ -28,5 +30,6 @@ func (l *local) serve() { _ = l.grpc.Serve(l.listener) }
 // Dial returns a connection that does not leave the process, and works while Serve runs. Its calls need tokens like any other.
 func (s *Server) Dial() (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///local", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(transport.MaxResponseBytes)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.local.listener.DialContext(ctx) }))
 }

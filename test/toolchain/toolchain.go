@@ -32,6 +32,8 @@ const (
 	Kwok                  Tool = "kwok"
 	ProtocGenGo           Tool = "protoc-gen-go"
 	ProtocGenGoGRPC       Tool = "protoc-gen-go-grpc"
+	ProtocGenGateway      Tool = "protoc-gen-grpc-gateway"
+	ProtocGenOpenAPI      Tool = "protoc-gen-openapiv2"
 )
 
 // The programs of a real node, for Linux only. Containerd's folder also holds
@@ -43,6 +45,9 @@ const (
 	Kubelet    Tool = "kubelet"
 	KubeProxy  Tool = "kube-proxy"
 )
+
+// gatewayVersion is also that of the gateway's runtime, in go.mod.
+const gatewayVersion = "v2.34.0"
 
 // CacheVariable names the environment variable that moves the cache.
 const CacheVariable = "SLUICE_TOOLS_DIR"
@@ -60,6 +65,9 @@ var sources = map[Tool]source{
 	Kwok:            goTool(Kwok, "sigs.k8s.io/kwok/cmd/kwok", "v0.8.0"),
 	ProtocGenGo:     goTool(ProtocGenGo, "google.golang.org/protobuf/cmd/protoc-gen-go", "v1.36.12"),
 	ProtocGenGoGRPC: goTool(ProtocGenGoGRPC, "google.golang.org/grpc/cmd/protoc-gen-go-grpc", "v1.6.2"),
+
+	ProtocGenGateway: goTool(ProtocGenGateway, "github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway", gatewayVersion),
+	ProtocGenOpenAPI: goTool(ProtocGenOpenAPI, "github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-openapiv2", gatewayVersion),
 
 	Etcd: {"etcd-" + etcdVersion, installEtcd},
 	Helm: {"helm-v" + helmVersion, installHelm},
