@@ -7,6 +7,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -36,6 +38,11 @@ const (
 type Client struct {
 	// OnRetry, if set before the first call, is called with each failure that is about to be retried.
 	OnRetry func(error)
+	// Labels, if set before the first call, go on every action that the client creates, except where the request has the same key.
+	Labels map[string]string
+	// OnLabelsDropped, if set before the first call, is called with each action that was stored without a label that was asked
+	// for. The server is too old for labels, or the request id has found an earlier action. The action runs all the same.
+	OnLabelsDropped func(*sluicev1.Action)
 
 	operator sluicev1.OperatorServiceClient
 	rollouts sluicev1.RolloutServiceClient
@@ -64,11 +71,16 @@ func (c *Client) Run(ctx context.Context, request *sluicev1.CreateActionRequest)
 // retries, it makes one action. To keep that promise across restarts of your own
 // program, set a RequestId that you can derive again.
 func (c *Client) Create(ctx context.Context, request *sluicev1.CreateActionRequest) (*sluicev1.Action, error) {
-	if request != nil && request.GetRequestId() == "" {
+	if request != nil {
 		request = proto.CloneOf(request)
-		request.RequestId = uuid.NewString()
+		request.RequestId = cmp.Or(request.GetRequestId(), uuid.NewString())
+		request.Labels = labels.Merge(c.Labels, request.GetLabels())
 	}
-	return call(ctx, c, "create action", c.operator.CreateAction, request)
+	action, err := call(ctx, c, "create action", c.operator.CreateAction, request)
+	if err == nil && c.OnLabelsDropped != nil && !labels.SelectorFromValidatedSet(request.GetLabels()).Matches(labels.Set(action.GetLabels())) {
+		c.OnLabelsDropped(action)
+	}
+	return action, err
 }
 
 // Get returns an action as it stands.

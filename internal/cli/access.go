@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -38,14 +37,9 @@ func (s *access) checkFlags() error {
 	if err := s.checkMode(); err != nil {
 		return err
 	}
-	for _, name := range []string{"node-uid", "provider-id", "selector", "pod-selector", "boot-id", "cluster", "context", "kubeconfig", "policy",
-		"kube-cluster", "kube-server", "user", "as", "as-uid", "token", "username", "client-certificate"} {
-		// Most likely a script's unset variable, and each of these narrows what the action touches, or may do.
-		if s.typed[name] && strings.TrimSpace(s.remote.flags.Lookup(name).Value.String()) == "" {
-			return usagef("--%s is empty", name)
-		}
-	}
-	return nil
+	// Each of these narrows what the action touches, or may do.
+	return s.refuseEmpty(s.remote.flags, "node-uid", "provider-id", "selector", "pod-selector", "boot-id", "cluster", "context", "kubeconfig", "policy",
+		"kube-cluster", "kube-server", "user", "as", "as-uid", "token", "username", "client-certificate")
 }
 
 // connect runs use on a backend that is known to be reachable.

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -25,15 +24,11 @@ sluice get 3f2a
 sluice get 3f2a -o json | jq .status.safeToPowerOff`),
 		Args: needs("an action's id", 1, -1),
 	}
-	r, format := addClusterRemote(command), addOutput(command)
-	command.ValidArgsFunction = r.completeActions(nil)
+	s, format := a.addScope(command, "look in all the clusters that your token covers"), addOutput(command)
+	command.ValidArgsFunction = s.remote.completeActions(nil)
 
 	command.RunE = func(command *cobra.Command, args []string) error {
-		return r.with(command.Context(), func(conn *grpc.ClientConn) error {
-			actions, err := r.findAll(command.Context(), conn, args)
-			if err != nil {
-				return err
-			}
+		return s.withActions(command.Context(), args, func(_ *grpc.ClientConn, actions []*sluicev1.Action) error {
 			if len(args) > 1 {
 				return printList(a, *format, "actions", actions, view.Actions)
 			}
@@ -49,38 +44,50 @@ func (a *app) listCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
-		Short:   "List a cluster's actions, newest first",
+		Short:   "List the actions of one cluster or all, newest first",
 		Example: a.examples(`
 sluice list --state pending,running
-sluice list --node worker-1 -o wide`),
+sluice list --node worker-1 -o wide
+sluice list -A --stuck
+sluice list -A --cluster-selector env=prod --label-selector team=search`),
 		Args:              needs("", 0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	node := command.Flags().String("node", "", "only the actions on the node of this `name`, and the pools that picked it")
 	states := command.Flags().StringSlice("state", nil, "only those in these `states`: "+strings.Join(stateNames, ", "))
+	stuck := command.Flags().Bool("stuck", false, "only those that are stuck: blocked, with no pod leaving")
 	limit := command.Flags().Uint16("limit", 50, "the greatest `number` to list; 0 for all")
 	completeWith(command, "state", stateNames...)
-	r, format := addClusterRemote(command), addOutput(command)
+	s, format := a.addScope(command, "list those of all the clusters that your token covers"), addOutput(command)
+	s.addSelectors(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if spec.IsProviderID(*node) {
+		switch {
+		case spec.IsProviderID(*node):
 			return usagef("--node takes a node's name, and also finds the actions that had only its provider id")
+		case *node != "" && s.remote.allClusters:
+			return usagef("--node needs one cluster, so it cannot go with -A")
 		}
-		filter := &sluicev1.ListActionsRequest{NodeName: nodeName(*node), PageSize: int32(*limit)}
+		var wanted []sluicev1.State
 		for _, name := range *states {
 			state := sluicev1.State_value["STATE_"+strings.TrimPrefix(strings.ToUpper(name), "STATE_")]
 			if state == 0 {
 				return usagef("--state: %q is not one of %s", name, strings.Join(stateNames, ", "))
 			}
-			filter.States = append(filter.States, sluicev1.State(state))
+			wanted = append(wanted, sluicev1.State(state))
 		}
-		return r.with(command.Context(), func(conn *grpc.ClientConn) error {
-			filter.Cluster = r.cluster
-			actions, more, err := listActions(command.Context(), conn, filter, int(*limit))
+		return s.with(command.Context(), func(conn *grpc.ClientConn) error {
+			filter := s.listRequest()
+			filter.NodeName, filter.States, filter.Stuck, filter.PageSize = nodeName(*node), wanted, *stuck, int32(cmp.Or(*limit, bigPage))
+			actions, more, err := s.remote.listMatching(command.Context(), conn, filter, int(*limit))
 			if err != nil {
 				return err
 			}
-			err = printList(a, *format, "actions", actions, view.Actions)
+			table := view.Actions
+			if s.remote.allClusters {
+				table = view.FleetActions
+			}
+			err = printList(a, *format, "actions", actions, table)
 			if more {
 				a.sayf("These are the newest %d; --limit 0 lists all.", *limit)
 			}
@@ -90,63 +97,30 @@ sluice list --node worker-1 -o wide`),
 	return command
 }
 
-func (a *app) cancelCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "cancel ID...",
-		Short: "Stop actions, and restore their nodes",
-		Long: `Stop actions, and wait until what they changed on their nodes is restored.
-Evicted pods do not come back. It exits 1 if an action reached another result.`,
-		Example: a.examples(`
-sluice cancel 3f2a`),
-		Args: needs("an action's id", 1, -1),
-	}
-	noWait := command.Flags().Bool("no-wait", false, "do not wait for the node to be restored")
-	r, format := addClusterRemote(command), addOutput(command)
-	command.ValidArgsFunction = r.completeActions(unfinished)
-
-	command.RunE = func(command *cobra.Command, args []string) error {
-		ctx := command.Context()
-		return r.with(ctx, func(conn *grpc.ClientConn) error {
-			actions, err := r.findAll(ctx, conn, args)
-			if err != nil {
-				return err
-			}
-			narrator := view.NewNarrator(a.Err, a.Terminal)
-			c := newClient(conn, narrator)
-			for i, action := range actions {
-				limited, cancel := context.WithTimeout(ctx, callTimeout)
-				actions[i], err = c.Cancel(limited, action.GetId())
-				cancel()
-				if err != nil {
-					return err
-				}
-			}
-			f := follower{app: a, remote: r, backend: c, narrator: narrator, format: *format, asList: len(args) > 1}
-			if *noWait {
-				err = f.show(actions, idLine)
-			} else {
-				actions, err = f.follow(ctx, actions)
-			}
-			return cmp.Or(err, a.cancelExitCode(actions))
-		})
-	}
-	return command
-}
-
-// cancelExitCode differs from exitCode: here, a canceled action is a success.
-func (a *app) cancelExitCode(actions []*sluicev1.Action) (err error) {
-	for _, action := range actions {
-		if state := action.GetStatus().GetState(); state != sluicev1.State_STATE_CANCELED && !slices.Contains(unfinished, state) {
-			a.sayf("%s: too late to cancel action %s, which ended as %s", view.Subject(action.GetSpec()), action.GetId(), view.Word(state))
-			err = errFailed
-		}
-	}
-	return err
-}
-
 var unfinished = []sluicev1.State{sluicev1.State_STATE_PENDING, sluicev1.State_STATE_RUNNING}
 
 func idLine(action *sluicev1.Action) string { return view.Escape(action.GetId()) + "\n" }
+
+// listMatching uses the FleetService only for a filter that needs it, so that the rest work with any server.
+func (r *remote) listMatching(ctx context.Context, conn *grpc.ClientConn, filter *sluicev1.ListFleetActionsRequest, most int) ([]*sluicev1.Action, bool, error) {
+	if filter.GetCluster() == "" || filter.GetStuck() || filter.GetLabelSelector()+filter.GetClusterSelector() != "" {
+		actions, more, err := listFleetActions(ctx, sluicev1.NewFleetServiceClient(conn), filter, most)
+		return actions, more, r.needsFleet(err)
+	}
+	return listActions(ctx, conn, &sluicev1.ListActionsRequest{
+		Cluster: filter.GetCluster(), NodeName: filter.GetNodeName(), States: filter.GetStates(), IdPrefix: filter.GetIdPrefix(), PageSize: filter.GetPageSize(),
+	}, most)
+}
+
+func listFleetActions(ctx context.Context, fleet sluicev1.FleetServiceClient, filter *sluicev1.ListFleetActionsRequest, most int) ([]*sluicev1.Action, bool, error) {
+	return collect(most, func(token string) ([]*sluicev1.Action, string, error) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		filter.PageToken = token
+		page, err := fleet.ListFleetActions(ctx, filter)
+		return page.GetActions(), page.GetNextPageToken(), err
+	})
+}
 
 func listActions(ctx context.Context, conn *grpc.ClientConn, filter *sluicev1.ListActionsRequest, most int) ([]*sluicev1.Action, bool, error) {
 	return collect(most, func(token string) ([]*sluicev1.Action, string, error) {

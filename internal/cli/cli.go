@@ -70,7 +70,8 @@ func (a *app) rootCommand() *cobra.Command {
 --local, straight from a kubeconfig. A NODE is a name, or a provider id such as
 aws:///eu-west-1a/i-0abc.
 
-Every flag in this help also reads SLUICE_<FLAG> from the environment.
+Every flag in this help also reads SLUICE_<FLAG> from the environment, except
+-A, the --all of cancel and the --label of cluster add.
 Exit codes: 0 succeeded; 1 failed, canceled or expired; 2 bad usage; 3 skipped;
 130 interrupted.`,
 		Example: a.examples(`
@@ -104,6 +105,7 @@ sluice drain worker-1`),
 	group("Act on nodes:", a.drainCommand(), a.deleteCommand(), a.taintCommand(), a.labelCommand(), a.cordonCommand(), a.uncordonCommand(), a.applyCommand())
 	group("Roll a pool:", a.rolloutCommand())
 	group("Follow actions:", a.getCommand(), a.listCommand(), a.watchCommand(), a.cancelCommand())
+	group("Look after the fleet:", a.stuckCommand(), a.pauseCommand(), a.resumeCommand())
 	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.policyCommand(), a.conformanceCommand())
 	return root
 }
@@ -121,11 +123,28 @@ func (a *app) readEnvironment(command *cobra.Command, _ []string) error {
 func applyEnvironment(command *cobra.Command) error {
 	var own pflag.FlagSet
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
-		if headingOf(flag) != kubectlFlags {
+		if headingOf(flag) != kubectlFlags && flag.Annotations[commandLineAnnotation] == nil {
 			own.AddFlag(flag)
 		}
 	})
 	return flagenv.Apply(&own)
+}
+
+const commandLineAnnotation = "commandLineOnly"
+
+// commandLineOnly keeps the environment from setting a flag, where a variable that was exported for another command would do harm.
+func commandLineOnly(command *cobra.Command, flag string) {
+	_ = command.Flags().SetAnnotation(flag, commandLineAnnotation, []string{"true"}) // It fails only for a flag that does not exist.
+}
+
+// refuseEmpty refuses a blank value for any of these flags, which is most likely a script's unset variable.
+func (a *app) refuseEmpty(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if a.typed[name] && strings.TrimSpace(flags.Lookup(name).Value.String()) == "" {
+			return usagef("--%s is empty", name)
+		}
+	}
+	return nil
 }
 
 // parent returns a command that only holds others. Cobra would answer a

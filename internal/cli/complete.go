@@ -39,7 +39,7 @@ func complete(lookUp func(ctx context.Context, prefix string) ([]string, error))
 
 func (r *remote) knownClusters(ctx context.Context, _ string) (names []string, err error) {
 	err = r.admin(ctx, func(ctx context.Context, admin sluicev1.AdminServiceClient) error {
-		clusters, err := listClusters(ctx, admin)
+		clusters, err := listClusters(ctx, admin, "")
 		names = each(clusters, (*sluicev1.Cluster).GetName)
 		return err
 	})
@@ -58,7 +58,7 @@ func (r *remote) knownTokens(ctx context.Context, _ string) (ids []string, err e
 // completeActions offers the ids of recent actions in those states.
 func (r *remote) completeActions(states []sluicev1.State) cobra.CompletionFunc {
 	return complete(func(ctx context.Context, prefix string) ([]string, error) {
-		actions, err := r.recent(ctx, &sluicev1.ListActionsRequest{States: states, IdPrefix: prefix})
+		actions, err := r.recent(ctx, &sluicev1.ListFleetActionsRequest{States: states, IdPrefix: prefix})
 		return each(actions, (*sluicev1.Action).GetId), err
 	})
 }
@@ -68,7 +68,7 @@ func (s *access) knownNodes(ctx context.Context, _ string) ([]string, error) {
 	if s.local.enabled {
 		return s.local.nodes(ctx)
 	}
-	actions, err := s.remote.recent(ctx, &sluicev1.ListActionsRequest{})
+	actions, err := s.remote.recent(ctx, &sluicev1.ListFleetActionsRequest{})
 	names := each(actions, func(action *sluicev1.Action) string {
 		return cmp.Or(action.GetSpec().GetNodeName(), action.GetStatus().GetNodeName())
 	})
@@ -76,11 +76,11 @@ func (s *access) knownNodes(ctx context.Context, _ string) ([]string, error) {
 	return slices.Compact(names), err
 }
 
-func (r *remote) recent(ctx context.Context, filter *sluicev1.ListActionsRequest) (actions []*sluicev1.Action, err error) {
+func (r *remote) recent(ctx context.Context, filter *sluicev1.ListFleetActionsRequest) (actions []*sluicev1.Action, err error) {
 	const most = 100
 	err = r.with(ctx, func(conn *grpc.ClientConn) error {
-		filter.Cluster, filter.PageSize = r.cluster, most
-		actions, _, err = listActions(ctx, conn, filter, most)
+		filter.Cluster, filter.PageSize = r.clusterOrAll(), most
+		actions, _, err = r.listMatching(ctx, conn, filter, most)
 		return err
 	})
 	return actions, err

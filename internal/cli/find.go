@@ -37,7 +37,7 @@ func (r *remote) findAll(ctx context.Context, conn *grpc.ClientConn, ids []strin
 }
 
 // find returns the action with that id, or the only one whose id starts with it. A prefix is looked
-// up in the current cluster and then, unless the user chose that cluster, in all that the token covers.
+// up in the current cluster and then, unless the user chose that cluster, in all that the token covers. -A skips the first step.
 func (r *remote) find(ctx context.Context, conn *grpc.ClientConn, id string) (*sluicev1.Action, error) {
 	if id == "" { // It would be a prefix of every id.
 		return nil, usagef("the id is empty")
@@ -48,18 +48,7 @@ func (r *remote) find(ctx context.Context, conn *grpc.ClientConn, id string) (*s
 	if code := status.Code(err); code != codes.NotFound && code != codes.InvalidArgument {
 		return exact.GetAction(), err
 	}
-	clusters := []string{r.cluster}
-	matches, err := search(ctx, conn, clusters, id)
-	if !r.clusterChosen && len(matches) == 0 {
-		if all := clusterNames(ctx, conn); len(all) > 0 {
-			clusters = all
-			matches, err = search(ctx, conn, clusters, id)
-		}
-	}
-	where := fmt.Sprintf("cluster %q", clusters[0])
-	if len(clusters) > 1 {
-		where = "clusters " + abridge(clusters, mostClusters)
-	}
+	matches, where, err := r.searchPrefix(ctx, conn, id)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("no action has the id %q, and looking for it in %s: %w", id, where, err)
@@ -71,6 +60,27 @@ func (r *remote) find(ctx context.Context, conn *grpc.ClientConn, id string) (*s
 		return nil, usagef("%q is the start of several ids: %s", id, abridge(each(matches, (*sluicev1.Action).GetId), mostMatches))
 	}
 	return matches[0], nil
+}
+
+// searchPrefix returns the first few actions whose ids start with the prefix, and says where it has looked.
+func (r *remote) searchPrefix(ctx context.Context, conn *grpc.ClientConn, prefix string) (matches []*sluicev1.Action, where string, err error) {
+	if !r.allClusters {
+		where = fmt.Sprintf("cluster %q", r.cluster)
+		if matches, err = search(ctx, conn, []string{r.cluster}, prefix); r.clusterChosen || len(matches) > 0 {
+			return matches, where, err
+		}
+	}
+	filter := &sluicev1.ListFleetActionsRequest{IdPrefix: prefix, PageSize: mostMatches + 1}
+	found, _, fleetErr := listFleetActions(ctx, sluicev1.NewFleetServiceClient(conn), filter, mostMatches+1)
+	if status.Code(fleetErr) != codes.Unimplemented || r.allClusters {
+		return found, "the clusters that your token covers", r.needsFleet(fleetErr)
+	}
+	// An older server has to be asked about each cluster.
+	if all := clusterNames(ctx, conn); len(all) > 0 {
+		where = "clusters " + abridge(all, mostClusters)
+		matches, err = search(ctx, conn, all, prefix)
+	}
+	return matches, where, err
 }
 
 // search returns the first few actions of each cluster whose ids start with the prefix.

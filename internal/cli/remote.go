@@ -37,6 +37,16 @@ type remote struct {
 	flags      *pflag.FlagSet
 	// clusterChosen is false if cluster is only the default.
 	clusterChosen bool
+	// allClusters is -A, for the commands that have it.
+	allClusters bool
+}
+
+// clusterOrAll is empty with -A, as the FleetService takes it. Otherwise it is known only inside with.
+func (r *remote) clusterOrAll() string {
+	if r.allClusters {
+		return ""
+	}
+	return r.cluster
 }
 
 // addRemote gives a command the flags for reaching a server.
@@ -128,7 +138,7 @@ func (r *remote) withClusterNames(ctx context.Context, conn *grpc.ClientConn, er
 func clusterNames(ctx context.Context, conn *grpc.ClientConn) []string {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	clusters, _ := listClusters(ctx, sluicev1.NewAdminServiceClient(conn))
+	clusters, _ := listClusters(ctx, sluicev1.NewAdminServiceClient(conn), "")
 	return each(clusters, (*sluicev1.Cluster).GetName)
 }
 
@@ -153,6 +163,13 @@ func shellQuote(word string) string {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// once bounds a call that the client would otherwise retry for ever.
+func once[T any](ctx context.Context, id string, call func(context.Context, string) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return call(ctx, id)
 }
 
 // collect gathers pages until there are no more, or it has the most items asked for. Zero is no limit.

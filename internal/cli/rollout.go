@@ -71,11 +71,8 @@ func (c *rolloutCall) connect(ctx context.Context, use func() error) (err error)
 	if local, _ := flags.GetBool("local"); local && c.typed["local"] {
 		return usagef(noLocalRollouts)
 	}
-	for _, name := range []string{"cluster", "hook", "selector", "window", "max-surge", "max-unavailable", "request-id"} {
-		// Most likely a script's unset variable.
-		if c.typed[name] && strings.TrimSpace(flags.Lookup(name).Value.String()) == "" {
-			return usagef("--%s is empty", name)
-		}
+	if err := c.refuseEmpty(flags, "cluster", "hook", "selector", "window", "max-surge", "max-unavailable", "request-id"); err != nil {
+		return err
 	}
 	if c.hookPath != "" {
 		if c.hook, err = hook.Find(c.hookPath); err != nil {
@@ -170,13 +167,6 @@ func (c *rolloutCall) onlyCluster() (string, error) {
 
 // command spells a command for the same server. Its words must be quoted already.
 func (c *rolloutCall) command(words ...string) string { return c.commandLine(c.remote, words...) }
-
-// once bounds a call that the client would otherwise retry for ever.
-func once(ctx context.Context, id string, call func(context.Context, string) (*sluicev1.Rollout, error)) (*sluicev1.Rollout, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return call(ctx, id)
-}
 
 func (c *rolloutCall) printResult(r *sluicev1.Rollout) error {
 	return c.printOne(*c.format, r, view.RolloutResult(r))

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/base/spec"
@@ -29,6 +31,7 @@ type submission struct {
 
 	dryRun         dryRunFlag
 	note           string
+	labels         labelsFlag
 	ttl            time.Duration
 	noWait         bool
 	ignoreNotFound bool
@@ -45,6 +48,7 @@ func (a *app) addSubmission(command *cobra.Command) *submission {
 	addFlags(command, actionFlags, func(flags *pflag.FlagSet) {
 		flags.VarPF(&s.dryRun, "dry-run", "", "say what would happen, and change nothing").NoOptDefVal = "true"
 		flags.StringVar(&s.note, "note", "", "`text` that says why, for events and listings")
+		flags.Var(&s.labels, "label", "put this `key=value` on the action, not on the node, to list, watch or cancel it by; may be repeated")
 		flags.DurationVar(&s.ttl, "ttl", spec.DefaultStartWithin, "give up unless it starts within this time")
 		flags.BoolVar(&s.noWait, "no-wait", false, "print the action's id, and do not wait for its result")
 		flags.BoolVar(&s.ignoreNotFound, "ignore-not-found", false, "exit 0 if the node does not exist")
@@ -107,6 +111,8 @@ func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
 		return err
 	case s.noWait && s.local.enabled:
 		return usagef("--no-wait needs a server: a local action runs only as long as this command")
+	case s.typed["label"] && s.local.enabled:
+		return usagef("--label needs a server: a local action is not recorded")
 	case s.ttl <= 0:
 		return usagef("--ttl must be more than zero")
 	}
@@ -117,6 +123,11 @@ func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
 		request.Spec.Supersede = request.GetSpec().GetSupersede() || s.supersede || spec.Deadline(request.GetSpec()) > 0
 		if err := spec.Validate(request.GetSpec()); err != nil {
 			return flagError(err, s.remote.flags)
+		}
+		// A file's own labels win, as its note does.
+		request.Labels = labels.Merge(labels.Set(s.labels), request.GetLabels())
+		if err := spec.ValidateLabels("labels", request.GetLabels()); err != nil {
+			return usagef("with --label, an action %s", strings.TrimPrefix(err.Error(), "labels: "))
 		}
 		switch {
 		case request.GetTtl() != nil:
@@ -201,6 +212,11 @@ func newClient(conn *grpc.ClientConn, narrator *view.Narrator) *client.Client {
 	c.OnRetry = func(err error) {
 		sometimes.Do(func() { narrator.Sayf("Retrying the server: %s", explain(err)) })
 	}
+	warn := sync.OnceFunc(func() {
+		narrator.Sayf("warning: the server did not store the labels, so no selector will find this action. It is too old for them, " +
+			"or the request id has found an earlier action.")
+	})
+	c.OnLabelsDropped = func(*sluicev1.Action) { warn() }
 	return c
 }
 

@@ -54,6 +54,8 @@ func parseAction(item yamlfile.Value) (*sluicev1.CreateActionRequest, error) {
 	message, prefix := request.GetSpec().ProtoReflect(), "spec."
 	if item.Has("spec") {
 		message, prefix = request.ProtoReflect(), ""
+	} else if item.Has("labels") {
+		return nil, item.Errorf("an action's labels go beside its spec, so put the other keys under \"spec:\"; a node's labels go under \"labelNode:\"")
 	}
 	seen := sources{}
 	if err := seen.fill(message, prefix, item); err != nil {
@@ -62,16 +64,23 @@ func parseAction(item yamlfile.Value) (*sluicev1.CreateActionRequest, error) {
 	if ttl := request.GetTtl(); ttl != nil && ttl.AsDuration() == 0 {
 		return nil, seen["ttl"].Errorf("must not be zero")
 	}
-	err := spec.Validate(request.GetSpec())
-	if bad, ok := errors.AsType[*spec.FieldError](err); ok {
-		if source, written := seen["spec."+bad.Field]; written {
-			return nil, source.Errorf("%s", bad.Problem)
-		}
+	if err := spec.Validate(request.GetSpec()); err != nil {
+		return nil, seen.locate(err, "spec.", item)
 	}
-	if err != nil {
-		return nil, item.Errorf("%w", err)
+	if err := spec.ValidateLabels("labels", request.GetLabels()); err != nil {
+		return nil, seen.locate(err, "", item)
 	}
 	return request, nil
+}
+
+// locate gives a validation error the line of its field or, if that was not written, of the action.
+func (s sources) locate(err error, prefix string, item yamlfile.Value) error {
+	if bad, ok := errors.AsType[*spec.FieldError](err); ok {
+		if source, written := s[prefix+bad.Field]; written {
+			return source.Errorf("%s", bad.Problem)
+		}
+	}
+	return item.Errorf("%w", err)
 }
 
 func (s sources) fill(message protoreflect.Message, prefix string, mapping yamlfile.Value) error {

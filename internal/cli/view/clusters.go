@@ -10,31 +10,43 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Clusters returns the table of `sluice cluster list`. It has the column POLICY only if some cluster is paused or closed.
+// Clusters returns the table of `sluice cluster list`. It has the columns SERVER-PAUSE, LABELS and POLICY only if some cluster needs them.
 func Clusters(clusters []*sluicev1.Cluster, now time.Time, wide bool, width int) string {
-	header := []string{"NAME", "VERSION", "LAST-SEEN", "UNFINISHED", "AGE"}
-	if wide {
-		header = append(header, "AGENT", "UID")
+	var withPauses, withLabels, withPolicy bool
+	for _, c := range clusters {
+		withPauses = withPauses || c.GetPause() != nil
+		withLabels = withLabels || len(c.GetLabels()) > 0
+		withPolicy = withPolicy || c.GetPolicyState().GetPaused() || c.GetPolicyState().GetClosure() != nil
 	}
-	if slices.ContainsFunc(clusters, func(c *sluicev1.Cluster) bool {
-		return c.GetPolicyState().GetPaused() || c.GetPolicyState().GetClosure() != nil
-	}) {
-		header = append(header, "POLICY")
-	} else {
+	if !withPolicy {
 		width = 0 // Only that column can wrap.
 	}
-	t := newTable(header...)
+	t := newTable(slices.Concat([]string{"NAME", "VERSION", "LAST-SEEN", "UNFINISHED", "AGE"},
+		when(wide, "AGENT", "UID"), when(withPauses, "SERVER-PAUSE"), when(withLabels, "LABELS"), when(withPolicy, "POLICY"))...)
 	for _, c := range clusters {
-		cells := []string{
-			c.GetName(), c.GetAgentVersion(), cmp.Or(since(now, c.GetLastSeenTime()), "never"),
-			strconv.Itoa(int(c.GetUnfinishedActions())), since(now, c.GetCreateTime()),
-		}
-		if wide {
-			cells = append(cells, c.GetAgentId(), c.GetUid())
-		}
-		t.add(append(cells, policyCell(c.GetPolicyState(), now, wide))...)
+		t.add(slices.Concat(
+			[]string{
+				c.GetName(), c.GetAgentVersion(), cmp.Or(since(now, c.GetLastSeenTime()), "never"),
+				strconv.Itoa(int(c.GetUnfinishedActions())), since(now, c.GetCreateTime()),
+			},
+			when(wide, c.GetAgentId(), c.GetUid()),
+			when(withPauses, pauseCell(c.GetPause())),
+			when(withLabels, cmp.Or(labelList(c.GetLabels()), none)),
+			when(withPolicy, policyCell(c.GetPolicyState(), now, wide)),
+		)...)
 	}
 	return t.fit(width)
+}
+
+func pauseCell(pause *sluicev1.Pause) string {
+	switch {
+	case pause == nil:
+		return none
+	case pause.GetCluster() == "":
+		return "fleet"
+	default:
+		return "cluster"
+	}
 }
 
 func policyCell(state *sluicev1.PolicyState, now time.Time, wide bool) string {

@@ -2,7 +2,6 @@ package view
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -31,10 +30,7 @@ func blockers(action *sluicev1.Action) []blocker {
 		pods[b] = append(pods[b], podOnNode(pod))
 	}
 	for i, b := range all {
-		all[i].pods = pods[b][0]
-		if more := len(pods[b]) - 1; more > 0 {
-			all[i].pods += fmt.Sprintf(" (and %d more)", more)
-		}
+		all[i].pods = join(" ", pods[b][0], more(len(pods[b])-1))
 	}
 	return all
 }

@@ -88,7 +88,7 @@ func (n *Narrator) Tick() {
 	defer n.mu.Unlock()
 	var lines []string
 	for _, s := range n.actions {
-		if n.terminal == nil && s.stalled() && s.changed("stalled", "printed") {
+		if n.terminal == nil && s.stalled() && s.changed("stalled", s.waitingFor()) {
 			lines = append(lines, s.line(s.waitingFor()))
 		}
 	}
@@ -119,7 +119,8 @@ func (s *tracked) stalled() bool {
 }
 
 func (s *tracked) waitingFor() string {
-	if message := s.action.GetStatus().GetMessage(); strings.HasPrefix(message, "waiting for action ") {
+	// Any other message is what an agent said before it lost the action.
+	if message := s.action.GetStatus().GetMessage(); strings.HasPrefix(message, "waiting for action ") || strings.Contains(message, " is paused") {
 		return message
 	}
 	if s.action.GetCluster() == "" {

@@ -25,7 +25,7 @@ func Result(action *sluicev1.Action, width int) string {
 	case s.GetDryRun():
 		details = podTable(status, width)
 	}
-	return details + Escape(outcome(action)) + "\n"
+	return details + Escape(Outcome(action)) + "\n"
 }
 
 // pastTense is derived from the kind's name, so that a new kind needs no entry here.
@@ -46,8 +46,8 @@ func emptiesNode(action *sluicev1.Action) bool {
 	return action.GetSpec().GetDrainNode() != nil || action.GetSpec().GetDeleteNode() != nil || action.GetStatus().GetSafeToPowerOff()
 }
 
-// outcome keeps words such as "drained" for a real success, as scripts will grep for them.
-func outcome(action *sluicev1.Action) string {
+// Outcome is the result in one line, not yet escaped. It keeps words such as "drained" for a real success, as scripts will grep for them.
+func Outcome(action *sluicev1.Action) string {
 	s, status := action.GetSpec(), action.GetStatus()
 	subject := subjectOf(action)
 	succeeded := status.GetState() == sluicev1.State_STATE_SUCCEEDED
@@ -124,6 +124,9 @@ func Describe(action *sluicev1.Action, now time.Time, width int) string {
 	field("Action", join(" ", kind(s), subjectOf(action)))
 	field("State", state(action))
 	field("Reason", title(status.GetReason()))
+	if stuck := since(now, action.GetStuckTime()); stuck != "" {
+		field("Stuck", "for "+stuck)
+	}
 	for _, b := range blockers(action) {
 		field("Cause", b.pods+" "+b.message)
 		field("Remedy", b.remedy)
@@ -151,17 +154,19 @@ func Describe(action *sluicev1.Action, now time.Time, width int) string {
 	}
 	field("Cluster", action.GetCluster())
 	field("Note", s.GetNote())
+	field("Labels", labelList(action.GetLabels()))
 	field("Created", join(" by ", ago(since(now, action.GetCreateTime())), action.GetCreatedBy()))
 	field("Started", ago(since(now, action.GetStartTime())))
 	field("Finished", ago(since(now, action.GetFinishTime())))
 	if action.GetAttempts() > 1 {
 		field("Attempts", fmt.Sprint(action.GetAttempts()))
 	}
+	var details string
 	switch {
 	case status.GetNodePage() != nil:
-		return join("\n", out.String(), Nodes(status.GetNodePage(), now, false, width))
-	case s.GetWaitForNodes() != nil:
-		return out.String()
+		details = Nodes(status.GetNodePage(), now, false, width)
+	case s.GetWaitForNodes() == nil:
+		details = join("\n", nodeTable(status, now, width), podTable(status, width), moveTable(status.GetPlan(), width), shortfalls(status.GetPlan(), width))
 	}
-	return join("\n", out.String(), nodeTable(status, now, width), podTable(status, width), moveTable(status.GetPlan(), width), shortfalls(status.GetPlan(), width))
+	return join("\n", out.String(), details, timelineTable(action.GetTimeline(), now, width))
 }

@@ -196,7 +196,7 @@ func DescribeRollout(r *sluicev1.Rollout, now time.Time, width int, wide bool, c
 	field("Note", s.GetNote())
 	field("Created", join(" by ", ago(since(now, r.GetCreateTime())), r.GetCreatedBy()))
 	field("Finished", ago(since(now, r.GetFinishTime())))
-	return join("\n", out.String(), rolloutNodeTable(r, now, width, wide))
+	return join("\n", out.String(), rolloutNodeTable(r, now, width, wide), timelineTable(r.GetTimeline(), now, width))
 }
 
 func limitsOf(s *sluicev1.RolloutSpec) string {

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -121,39 +122,73 @@ func nodeCell(action *sluicev1.Action) string {
 }
 
 // reasonCell is one word, so that awk still finds each column.
-func reasonCell(status *sluicev1.Status) string {
-	count, reason := status.GetUnschedulable().GetCount(), title(status.GetReason())
-	if count == 0 {
-		return reason
+func reasonCell(action *sluicev1.Action) string {
+	status := action.GetStatus()
+	reason, unschedulable, stuck := title(status.GetReason()), "", ""
+	if count := status.GetUnschedulable().GetCount(); count > 0 {
+		if unschedulable = fmt.Sprintf("Unschedulable(%d)", count); status.GetReason() == sluicev1.Reason_REASON_UNSCHEDULABLE {
+			reason = ""
+		}
 	}
-	if status.GetReason() == sluicev1.Reason_REASON_UNSCHEDULABLE {
-		reason = ""
+	if action.GetStuckTime() != nil {
+		stuck = "Stuck"
 	}
-	return join(",", reason, fmt.Sprintf("Unschedulable(%d)", count))
+	return join(",", reason, unschedulable, stuck)
+}
+
+func idCell(id string, wide bool) string {
+	if wide {
+		return id
+	}
+	return ShortID(id)
+}
+
+// labelList is sorted, and is also a selector for those labels.
+func labelList(set map[string]string) string { return labels.Set(set).String() }
+
+// when returns the cells of columns that a table has only sometimes.
+func when(shown bool, cells ...string) []string {
+	if shown {
+		return cells
+	}
+	return nil
 }
 
 // Actions returns the table of `sluice list`.
 func Actions(actions []*sluicev1.Action, now time.Time, wide bool) string {
-	header := []string{"ID", "NODE", "ACTION", "STATE", "REASON", "AGE"}
-	if wide {
-		header = append(header, "SAFE-TO-POWER-OFF", "ATTEMPTS", "CREATED-BY")
-	}
-	t := newTable(append(header, "NOTE")...)
+	return actionTable(actions, now, wide, false)
+}
+
+// FleetActions returns the table of `sluice list -A`.
+func FleetActions(actions []*sluicev1.Action, now time.Time, wide bool) string {
+	return actionTable(actions, now, wide, true)
+}
+
+func actionTable(actions []*sluicev1.Action, now time.Time, wide, withClusters bool) string {
+	withLabels := wide && slices.ContainsFunc(actions, func(action *sluicev1.Action) bool { return len(action.GetLabels()) > 0 })
+	t := newTable(slices.Concat(when(withClusters, "CLUSTER"), []string{"ID", "NODE", "ACTION", "STATE", "REASON", "AGE"},
+		when(wide, "SAFE-TO-POWER-OFF", "ATTEMPTS", "CREATED-BY"), when(withLabels, "LABELS"), []string{"NOTE"})...)
 	for _, action := range actions {
-		s, status := action.GetSpec(), action.GetStatus()
-		row := []string{ShortID(action.GetId()), nodeCell(action), kind(s), state(action), reasonCell(status), since(now, action.GetCreateTime())}
-		if wide {
-			row[0] = action.GetId()
-			t.add(append(row, yesNo(status.GetSafeToPowerOff()), strconv.Itoa(int(action.GetAttempts())), action.GetCreatedBy(), s.GetNote())...)
-		} else {
-			t.add(append(row, clip(s.GetNote(), 40))...)
+		note := action.GetSpec().GetNote()
+		if !wide {
+			note = clip(note, 40)
 		}
+		t.add(slices.Concat(
+			when(withClusters, action.GetCluster()),
+			[]string{idCell(action.GetId(), wide), nodeCell(action), kind(action.GetSpec()), state(action), reasonCell(action), since(now, action.GetCreateTime())},
+			when(wide, yesNo(action.GetStatus().GetSafeToPowerOff()), strconv.Itoa(int(action.GetAttempts())), action.GetCreatedBy()),
+			when(withLabels, labelList(action.GetLabels())),
+			[]string{note},
+		)...)
 	}
 	return t.flush()
 }
 
 // A Feed is the table of `sluice watch`, which grows by a row whenever an action moves on.
 type Feed struct {
+	// WithClusters adds a column for each action's cluster.
+	WithClusters bool
+
 	table *table
 	last  map[string]string // by id, while the action runs
 }
@@ -161,11 +196,12 @@ type Feed struct {
 // Add returns the lines to print for a snapshot, if any.
 func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 	if f.table == nil {
-		f.table, f.last = newTable("TIME", "ID", "NODE", "ACTION", "STATE", "REASON", "PODS"), map[string]string{}
-		f.table.widths[3], f.table.widths[4], f.table.widths[5] = len("drainPool"), len("Succeeded"), len("DisruptionBudget")
+		header := slices.Concat([]string{"TIME"}, when(f.WithClusters, "CLUSTER"), []string{"ID", "NODE", "ACTION", "STATE", "REASON", "PODS"})
+		f.table, f.last = newTable(header...), map[string]string{}
+		copy(f.table.widths[slices.Index(header, "ACTION"):], []int{len("drainPool"), len("Succeeded"), len("DisruptionBudget")})
 	}
-	s, status := action.GetSpec(), action.GetStatus()
-	current := join(" ", state(action), reasonCell(status))
+	status := action.GetStatus()
+	current := join(" ", state(action), reasonCell(action))
 	if f.last[action.GetId()] == current {
 		return ""
 	}
@@ -173,7 +209,9 @@ func (f *Feed) Add(action *sluicev1.Action, now time.Time) string {
 	if spec.Final(status.GetState()) {
 		delete(f.last, action.GetId())
 	}
-	f.table.add(now.Format(time.TimeOnly), ShortID(action.GetId()), nodeCell(action), kind(s), state(action), reasonCell(status), tally(status.GetCounts(), status.GetPods()))
+	f.table.add(slices.Concat([]string{now.Format(time.TimeOnly)}, when(f.WithClusters, action.GetCluster()), []string{
+		ShortID(action.GetId()), nodeCell(action), kind(action.GetSpec()), state(action), reasonCell(action), tally(status.GetCounts(), status.GetPods()),
+	})...)
 	return f.table.flush()
 }
 
@@ -210,19 +248,13 @@ func podTable(status *sluicev1.Status, width int) string {
 		return ""
 	}
 	withNodes := slices.ContainsFunc(status.GetPods(), func(pod *sluicev1.PodReport) bool { return pod.GetNodeName() != "" })
-	row := func(pod, node, outcome, reason string) []string {
-		if withNodes {
-			return []string{pod, node, outcome, reason}
-		}
-		return []string{pod, outcome, reason}
-	}
-	t := newTable(row("POD", "NODE", "OUTCOME", "REASON")...)
+	t := newTable(slices.Concat([]string{"POD"}, when(withNodes, "NODE"), []string{"OUTCOME", "REASON"})...)
 	for _, pod := range status.GetPods() {
-		t.add(row(podName(pod), pod.GetNodeName(), podOutcome(pod), cause(pod))...)
+		t.add(slices.Concat([]string{podName(pod)}, when(withNodes, pod.GetNodeName()), []string{podOutcome(pod), cause(pod)})...)
 	}
 	counts := status.GetCounts()
-	if more := gone(counts) + int(counts.GetRemaining()) + int(counts.GetLeft()) - len(status.GetPods()); more > 0 {
-		return t.fit(width) + fmt.Sprintf("(and %d more)\n", more)
+	if unlisted := gone(counts) + int(counts.GetRemaining()) + int(counts.GetLeft()) - len(status.GetPods()); unlisted > 0 {
+		return t.fit(width) + more(unlisted) + "\n"
 	}
 	return t.fit(width)
 }

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice/sluice/internal/base/clock"
+	"github.com/sluice/sluice/internal/base/transport"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// An actionWatch follows many actions across reconnects. Each stream goes on from where the last one broke.
+type actionWatch struct {
+	app    *app
+	source actionSource
+	// see gets each snapshot once, and nil for a bookmark. Its error ends the watch.
+	see func(*sluicev1.Action) error
+	// historyGone is called if the server cannot go on from there. Unless it returns an error, the watch starts afresh.
+	historyGone func() error
+
+	seen     revisions
+	retrying bool // the last stream broke, and the user has been told
+}
+
+// An actionSource is one of the two watch RPCs, and the place that it has reached.
+type actionSource interface {
+	// stream passes on what it receives, until the stream breaks or receive returns false.
+	stream(ctx context.Context, receive func(*sluicev1.Action) bool) error
+	forgetPlace()
+}
+
+func (w *actionWatch) run(ctx context.Context) error {
+	delays := transport.NewBackoff()
+	for {
+		broken, err := w.stream(ctx)
+		if err != nil {
+			return err
+		}
+		switch code := status.Code(broken); {
+		case ctx.Err() != nil:
+		case code == codes.OutOfRange:
+			if err := w.historyGone(); err != nil {
+				return err
+			}
+			w.source.forgetPlace()
+		case !mayPass(code):
+			return broken
+		case !w.retrying && code != codes.OK:
+			w.app.sayf("Retrying the server: %s", explain(broken))
+			w.retrying = true
+			delays.Reset()
+		}
+		if clock.Sleep(ctx, delays.NextBackOff()) != nil {
+			return ctx.Err()
+		}
+	}
+}
+
+func mayPass(code codes.Code) bool {
+	switch code {
+	case codes.OK, codes.Unavailable, codes.Internal, codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.Unknown:
+		return true
+	default:
+		return false
+	}
+}
+
+// stream follows one stream. It tells a fault in the stream, which may pass, from an error of see.
+func (w *actionWatch) stream(ctx context.Context) (broken, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	broken = w.source.stream(ctx, func(action *sluicev1.Action) bool {
+		if w.retrying {
+			w.app.sayf("Reconnected.")
+			w.retrying = false
+		}
+		if action == nil || w.seen.add(action) {
+			err = w.see(action)
+		}
+		return err == nil
+	})
+	return broken, err
+}
+
+// receiveAll reads a stream until it ends, which is no error, or receive returns false.
+func receiveAll[Response any](stream grpc.ServerStreamingClient[Response], receive func(*Response) bool) error {
+	for {
+		response, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil || !receive(response) {
+			return err
+		}
+	}
+}
+
+// A clusterSource watches one whole cluster, which every release of the server can do.
+type clusterSource struct {
+	operator sluicev1.OperatorServiceClient
+	cluster  string
+	revision int64
+}
+
+func (s *clusterSource) stream(ctx context.Context, receive func(*sluicev1.Action) bool) error {
+	stream, err := s.operator.WatchActions(ctx, &sluicev1.WatchActionsRequest{
+		Target:        &sluicev1.WatchActionsRequest_Cluster{Cluster: s.cluster},
+		AfterRevision: s.revision,
+	})
+	if err != nil {
+		return err
+	}
+	return receiveAll(stream, func(response *sluicev1.WatchActionsResponse) bool {
+		s.revision = max(s.revision, response.GetAction().GetRevision())
+		return receive(response.GetAction())
+	})
+}
+
+func (s *clusterSource) forgetPlace() { s.revision = 0 }
+
+type fleetSource struct {
+	fleet   sluicev1.FleetServiceClient
+	request *sluicev1.WatchFleetActionsRequest
+}
+
+// fleetWatch returns a watch on the scope, which lacks see and historyGone. The token may be empty.
+func (s *scope) fleetWatch(fleet sluicev1.FleetServiceClient, resumeToken string) *actionWatch {
+	return &actionWatch{app: s.app, source: fleetSource{fleet, &sluicev1.WatchFleetActionsRequest{
+		Cluster: s.remote.clusterOrAll(), ClusterSelector: s.clusterSelector, LabelSelector: s.labelSelector, ResumeToken: resumeToken,
+	}}}
+}
+
+func (s fleetSource) stream(ctx context.Context, receive func(*sluicev1.Action) bool) error {
+	stream, err := s.fleet.WatchFleetActions(ctx, s.request)
+	if err != nil {
+		return err
+	}
+	return receiveAll(stream, func(response *sluicev1.WatchFleetActionsResponse) bool {
+		if token := response.GetResumeToken(); token != "" {
+			s.request.ResumeToken = token
+		}
+		return receive(response.GetAction())
+	})
+}
+
+func (s fleetSource) forgetPlace() { s.request.ResumeToken = "" }
+
+// rememberedActions bounds the memory of a watch that runs for months. A server repeats only recent snapshots.
+const rememberedActions = 100_000
+
+// revisions holds the latest revision of at least the last rememberedActions actions to change.
+type revisions struct{ recent, older map[string]int64 }
+
+// add reports whether the snapshot is newer than any that was added before.
+func (r *revisions) add(action *sluicev1.Action) bool {
+	id, revision := action.GetId(), action.GetRevision()
+	// Another backend may not number its snapshots.
+	if revision > 0 && revision <= max(r.recent[id], r.older[id]) {
+		return false
+	}
+	if r.recent == nil || len(r.recent) >= rememberedActions {
+		r.recent, r.older = map[string]int64{}, r.recent
+	}
+	r.recent[id] = revision
+	return true
+}

@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+// A scriptedStream sends its responses, and then breaks.
+type scriptedStream struct {
+	grpc.ClientStream
+
+	responses []*sluicev1.WatchFleetActionsResponse
+	end       error
+}
+
+func (s *scriptedStream) Recv() (*sluicev1.WatchFleetActionsResponse, error) {
+	if len(s.responses) == 0 {
+		return nil, s.end
+	}
+	next := s.responses[0]
+	s.responses = s.responses[1:]
+	return next, nil
+}
+
+type scriptedFleet struct {
+	sluicev1.FleetServiceClient
+
+	streams []*scriptedStream
+	tokens  []string
+}
+
+func (f *scriptedFleet) WatchFleetActions(_ context.Context, request *sluicev1.WatchFleetActionsRequest, _ ...grpc.CallOption) (
+	grpc.ServerStreamingClient[sluicev1.WatchFleetActionsResponse], error,
+) {
+	f.tokens = append(f.tokens, request.GetResumeToken())
+	return f.streams[len(f.tokens)-1], nil
+}
+
+func TestAWatchResumesAndShowsEachSnapshotOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		at := func(token, id string, revision int64) *sluicev1.WatchFleetActionsResponse {
+			return &sluicev1.WatchFleetActionsResponse{ResumeToken: token, Action: &sluicev1.Action{Id: id, Revision: revision}}
+		}
+		stream := func(end error, responses ...*sluicev1.WatchFleetActionsResponse) *scriptedStream {
+			return &scriptedStream{responses: responses, end: end}
+		}
+		down, revoked := status.Error(codes.Unavailable, "down"), status.Error(codes.Unauthenticated, "revoked")
+		fleet := &scriptedFleet{streams: []*scriptedStream{
+			stream(down, at("t1", "a", 5), at("t2", "b", 1), &sluicev1.WatchFleetActionsResponse{ResumeToken: "t3"}),
+			stream(down),
+			stream(io.EOF, at("t4", "a", 5), at("t4", "a", 4), at("t5", "b", 2)),
+			stream(status.Error(codes.OutOfRange, "pruned")),
+			stream(revoked, at("t6", "b", 2), at("t7", "c", 1)),
+		}}
+		var narration strings.Builder
+		var seen []string
+		s := &scope{app: &app{Streams: Streams{Err: &narration}}, remote: &remote{allClusters: true}}
+		w := s.fleetWatch(fleet, "")
+		w.historyGone = func() error {
+			seen = append(seen, "gap")
+			return nil
+		}
+		w.see = func(action *sluicev1.Action) error {
+			if action != nil {
+				seen = append(seen, fmt.Sprint(action.GetId(), action.GetRevision()))
+			}
+			return nil
+		}
+		if err := w.run(t.Context()); !errors.Is(err, revoked) {
+			t.Errorf("the watch ended with %v", err)
+		}
+		if !slices.Equal(seen, []string{"a5", "b1", "b2", "gap", "c1"}) || !slices.Equal(fleet.tokens, []string{"", "t3", "t3", "t5", ""}) {
+			t.Errorf("saw %q, and resumed from %q", seen, fleet.tokens)
+		}
+		if got := narration.String(); got != "Retrying the server: down\nReconnected.\n" {
+			t.Errorf("narrated %q", got)
+		}
+	})
+}
+
+func TestAWatchsMemoryIsBounded(t *testing.T) {
+	var seen revisions
+	snapshot := func(i int) *sluicev1.Action { return &sluicev1.Action{Id: fmt.Sprint(i), Revision: 1} }
+	const count = 2*rememberedActions + 10
+	for i := range count {
+		seen.add(snapshot(i))
+	}
+	if seen.add(snapshot(count-rememberedActions)) || !seen.add(snapshot(0)) {
+		t.Error("want a recent action remembered, and the oldest forgotten")
+	}
+}
