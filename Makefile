@@ -13,6 +13,7 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false -tags=grpcnotrace
 
 LDFLAGS = -X github.com/sluice/sluice/internal/base/version.version=$(VERSION)
 MODULES := . deploy/release test/bench/libdrain
+GATEWAY := internal/server/gateway
 CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubectl
 # What needs real kubelets is behind a build tag, which keeps it out of "make test".
 REAL_NODES := -tags=grpcnotrace,realnodes
@@ -64,15 +65,15 @@ lint: ## Compile, vet and lint every module, and check the API's style
 
 # The baseline is the API as last generated. It is only replaced by one that is
 # compatible with it, so no series of changes can break a client.
-generate: ## Regenerate the API's Go code and the plain manifests
-	@$(call with,buf protoc-gen-go protoc-gen-go-grpc) set -x && \
+generate: ## Regenerate the API's Go code, its OpenAPI file and the plain manifests
+	@$(call with,buf protoc-gen-go protoc-gen-go-grpc protoc-gen-grpc-gateway protoc-gen-openapiv2) set -x && \
 		buf breaking --against proto/baseline.binpb && buf build --exclude-source-info -o proto/baseline.binpb && \
-		rm -f proto/sluice/v1/*.pb.go && buf generate
+		rm -f proto/sluice/v1/*.pb.go $(GATEWAY)/sluicev1/*.pb.gw.go && buf generate
 	@$(call with,helm) set -x && deploy/render.sh deploy/agent
 
 check-generated: ## Fail if "make generate" changes anything
-	@before="$$(mktemp -d)" && trap 'rm -rf "$$before"' EXIT && cp -R proto deploy/agent "$$before" && $(MAKE) generate && \
-		{ diff -ru "$$before/proto" proto && diff -ru "$$before/agent" deploy/agent || \
+	@before="$$(mktemp -d)" && trap 'rm -rf "$$before"' EXIT && cp -R proto $(GATEWAY) deploy/agent "$$before" && $(MAKE) generate && \
+		{ diff -ru "$$before/proto" proto && diff -ru "$$before/gateway" $(GATEWAY) && diff -ru "$$before/agent" deploy/agent || \
 		{ echo "Generated files were stale. They have been rewritten: commit them." >&2; exit 1; }; }
 
 tools: ## Install what the tests need

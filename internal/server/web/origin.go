@@ -5,6 +5,11 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice/sluice/internal/server/gateway"
 )
 
 // refuseCrossOriginWrites keeps another site's page from acting with the console's cookie or, under --dev, with nothing.
@@ -30,6 +35,10 @@ func refuseForeignHosts(next http.Handler) http.Handler {
 	})
 }
 
-func forbid(w http.ResponseWriter, _ *http.Request, why string) {
+func forbid(w http.ResponseWriter, r *http.Request, why string) {
+	if gateway.Serves(r) {
+		gateway.WriteError(w, status.Error(codes.PermissionDenied, why))
+		return
+	}
 	http.Error(w, why, http.StatusForbidden)
 }

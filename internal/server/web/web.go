@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/sluice/sluice/internal/server/console"
+	"github.com/sluice/sluice/internal/server/gateway"
 )
 
 const (
@@ -48,8 +49,19 @@ type Options struct {
 // Serve answers on listener until ctx ends, and makes every call through conn. It then lets the calls
 // under way finish, and returns nil.
 func Serve(ctx context.Context, listener net.Listener, conn grpc.ClientConnInterface, o Options) error {
+	api, err := gateway.New(ctx, conn)
+	if err != nil {
+		return err
+	}
 	pages := endReadsWith(ctx, console.New(conn, console.Options{Dev: o.Dev, Log: o.Log}))
-	return serve(ctx, listener, pages, o)
+	// A ServeMux would redirect "/v1/clusters//actions", which is a script's empty variable, to another route.
+	return serve(ctx, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if gateway.Serves(r) {
+			api.ServeHTTP(w, r)
+		} else {
+			pages.ServeHTTP(w, r)
+		}
+	}), o)
 }
 
 func serve(ctx context.Context, listener net.Listener, handler http.Handler, o Options) error {
