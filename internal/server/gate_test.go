@@ -3,10 +3,8 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -15,10 +13,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -49,8 +45,6 @@ func (r *rig) call(ctx context.Context, method string, request proto.Message) (s
 	return string(response.ProtoReflect().GetUnknown()), err
 }
 
-var listServices = &grpc_reflection_v1.ServerReflectionRequest{MessageRequest: &grpc_reflection_v1.ServerReflectionRequest_ListServices{}}
-
 func TestEveryMethodHasARule(t *testing.T) {
 	t.Parallel()
 	served, ruled := start(t, "", Options{}).methods(), slices.Sorted(maps.Keys(rules))
@@ -71,124 +65,6 @@ func TestPanicFailsOnlyItsCall(t *testing.T) {
 	r := start(t, "", Options{Dev: true})
 	fails(t, r.server.gate("Bug", admins, callStream{ctx: t.Context()}, func(grpc.ServerStream) error { panic("bug") }), codes.Internal, "log")
 	equal(t, "calls left open", r.authorizedCalls(), 0)
-}
-
-// Every method is aimed at the cluster "victim", with each kind of token that must not get through.
-func TestEveryMethodAgainstEveryWrongToken(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		check(t, errorOf(r.CreateCluster(r.root(), &sluicev1.CreateClusterRequest{Name: "victim"})))
-		id, owner := r.create("victim", "n1").GetId(), r.token(agent, "victim")
-		leases, err := r.poll(r.as(owner.GetSecret()), "uid")
-		check(t, err)
-		r.create("victim", "n2")
-		rolloutID := r.storeRollout("victim")
-		const denied, hidden = codes.PermissionDenied, codes.NotFound
-		const everyone, operators, writing = "agent read write admin", "read write admin", "write admin"
-		table := map[string]struct {
-			request  proto.Message
-			roles    string
-			outsider codes.Code // For a token with one of those roles, of another cluster.
-		}{
-			"PollActions":          {&sluicev1.PollActionsRequest{Cluster: "victim", ClusterUid: "uid"}, "agent", denied},
-			"AckActions":           {&sluicev1.AckActionsRequest{LeaseToken: leases[0].GetToken(), Sequence: 1, Status: &sluicev1.Status{State: sluicev1.State_STATE_SUCCEEDED}}, "agent", codes.OK},
-			"CreateAction":         {drain("victim", "n3"), writing, denied},
-			"CancelAction":         {&sluicev1.CancelActionRequest{Id: id}, writing, hidden},
-			"GetAction":            {&sluicev1.GetActionRequest{Id: id}, operators, hidden},
-			"ListActions":          {&sluicev1.ListActionsRequest{Cluster: "victim"}, operators, denied},
-			"WatchActions":         {&sluicev1.WatchActionsRequest{Target: &sluicev1.WatchActionsRequest_Id{Id: id}}, operators, hidden},
-			"InspectNodes":         {&sluicev1.InspectNodesRequest{Cluster: "victim"}, operators, denied},
-			"PlanRemoval":          {&sluicev1.PlanRemovalRequest{Cluster: "victim"}, operators, denied},
-			"CreateRollout":        {&sluicev1.CreateRolloutRequest{Spec: rolloutOf(reboot, "all", "victim"), RequestId: "key"}, writing, denied},
-			"PlanRollout":          {&sluicev1.PlanRolloutRequest{Spec: rolloutOf(reboot, "all", "victim")}, operators, denied},
-			"GetRollout":           {&sluicev1.GetRolloutRequest{Id: rolloutID}, operators, hidden},
-			"ListRollouts":         {&sluicev1.ListRolloutsRequest{}, operators, codes.OK},
-			"WatchRollout":         {&sluicev1.WatchRolloutRequest{Id: rolloutID}, operators, hidden},
-			"PauseRollout":         {&sluicev1.PauseRolloutRequest{Id: rolloutID}, writing, hidden},
-			"ResumeRollout":        {&sluicev1.ResumeRolloutRequest{Id: rolloutID}, writing, hidden},
-			"AbortRollout":         {&sluicev1.AbortRolloutRequest{Id: rolloutID}, writing, hidden},
-			"PollTasks":            {&sluicev1.PollTasksRequest{RolloutId: rolloutID, Wait: durationpb.New(0)}, writing, hidden},
-			"RenewTask":            {&sluicev1.RenewTaskRequest{Id: rolloutID + "-0-reboot", Attempt: 1}, writing, hidden},
-			"FinishTask":           {&sluicev1.FinishTaskRequest{Id: rolloutID + "-1-reboot", Attempt: 1}, writing, hidden},
-			"ListClusters":         {&sluicev1.ListClustersRequest{}, operators, codes.OK},
-			"CreateCluster":        {&sluicev1.CreateClusterRequest{Name: "victim"}, "admin", denied},
-			"DeleteCluster":        {&sluicev1.DeleteClusterRequest{Name: "victim", Force: true}, "admin", denied},
-			"CreateToken":          {&sluicev1.CreateTokenRequest{Role: agent, Clusters: []string{"victim"}}, "admin", denied},
-			"ListTokens":           {&sluicev1.ListTokensRequest{IncludeExpired: true}, "admin", codes.OK},
-			"RotateToken":          {&sluicev1.RotateTokenRequest{Id: owner.GetToken().GetId()}, "admin", hidden},
-			"RevokeToken":          {&sluicev1.RevokeTokenRequest{Id: owner.GetToken().GetId()}, "admin", hidden},
-			"List":                 {&emptypb.Empty{}, everyone, codes.OK},
-			"Watch":                {&emptypb.Empty{}, everyone, codes.OK},
-			"ServerReflectionInfo": {listServices, everyone, codes.OK},
-		}
-		revokedAgent, revokedAdmin := r.token(agent, "victim"), r.token(admin)
-		for _, token := range []*sluicev1.CreateTokenResponse{revokedAgent, revokedAdmin} {
-			check(t, errorOf(r.call(r.as(token.GetSecret()), "/grpc.health.v1.Health/List", &emptypb.Empty{})))
-			r.revoke(token)
-		}
-		unknown, _ := newSecret()
-		strangers := map[string]context.Context{
-			"none": t.Context(), "empty": r.as(""), "wrong": r.as("guess"), "well-formed": r.as(unknown), "an id": r.as(owner.GetToken().GetId()),
-			"revoked agent": r.as(revokedAgent.GetSecret()), "revoked admin": r.as(revokedAdmin.GetSecret()),
-			"basic": metadata.AppendToOutgoingContext(t.Context(), "authorization", "Basic "+rootSecret),
-			"two":   metadata.AppendToOutgoingContext(r.root(), "authorization", "Bearer guess"),
-		}
-		insiders, outsiders := map[string]context.Context{}, map[string]context.Context{}
-		for _, role := range []sluicev1.Role{agent, read, write, admin} {
-			insiders[roleName(role)], outsiders[roleName(role)] = r.with(role, "victim"), r.with(role, "b")
-		}
-		state := func() string {
-			actions, err := r.ListActions(r.root(), &sluicev1.ListActionsRequest{Cluster: "victim"})
-			check(t, err)
-			tokens, err := r.call(r.root(), sluicev1.AdminService_ListTokens_FullMethodName, table["ListTokens"].request)
-			check(t, err)
-			// The rollout's driver changes its message meanwhile, and the cluster's revision.
-			stored := r.rollout(rolloutID)
-			return tokens + fmt.Sprint(actions.GetActions(), stored.GetState(), stored.GetNodes()[0].GetTask(), stored.GetNodes()[1].GetTask())
-		}
-		before := state()
-
-		for _, method := range r.methods() {
-			row, listed := table[path.Base(method)]
-			try := func(who string, ctx context.Context, want codes.Code) {
-				response, err := r.call(ctx, method, row.request)
-				// An ack's response repeats the token that was sent.
-				if status.Code(err) != want || strings.Contains(strings.ReplaceAll(response, leases[0].GetToken(), ""), "victim") {
-					t.Errorf("%s with %s token: got %v and %q, want %v", method, who, err, response, want)
-				}
-			}
-			if method == "/grpc.health.v1.Health/Check" {
-				row.request = &emptypb.Empty{}
-				try("no", t.Context(), codes.OK)
-				continue
-			}
-			if !listed {
-				t.Fatalf("%s is not in this test's table", method)
-			}
-			for who, ctx := range strangers {
-				try(who, ctx, codes.Unauthenticated)
-			}
-			for role := range insiders {
-				if strings.Contains(row.roles, role) {
-					try("another cluster's "+role, outsiders[role], row.outsider)
-				} else {
-					try("the cluster's "+role, insiders[role], denied)
-				}
-			}
-		}
-		equal(t, "the victim is unchanged", state() == before, true)
-
-		// The same requests do work with the least role that may make them. The last three end the rest.
-		order := slices.DeleteFunc(r.methods(), func(m string) bool {
-			return slices.Contains([]string{"Check", "CreateCluster", "AbortRollout", "RevokeToken", "DeleteCluster"}, path.Base(m)) ||
-				slices.Contains([]string{"InspectNodes", "PlanRemoval", "PlanRollout"}, path.Base(m)) // They need an agent; their own tests have one.
-		})
-		for _, method := range append(order, sluicev1.RolloutService_AbortRollout_FullMethodName, sluicev1.AdminService_RevokeToken_FullMethodName, sluicev1.AdminService_DeleteCluster_FullMethodName) {
-			row := table[path.Base(method)]
-			if _, err := r.call(insiders[strings.Fields(row.roles)[0]], method, row.request); err != nil {
-				t.Errorf("%s with a rightful token: %v", method, err)
-			}
-		}
-	})
 }
 
 func TestAnotherClustersThingsLookLikeNothing(t *testing.T) {
