@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -57,7 +58,7 @@ func newVictim(t *testing.T, database string) *victim {
 	check(t, implemented(errorOf(sluicev1.NewFleetServiceClient(v.conn).PauseClusters(v.root(), &sluicev1.PauseClustersRequest{Cluster: "victim-paused"}))))
 	hook, err := sluicev1.NewWebhookServiceClient(v.conn).CreateWebhook(v.root(), &sluicev1.CreateWebhookRequest{Url: v.receiver, Clusters: []string{"victim"}})
 	check(t, implemented(err))
-	v.webhook = hook.GetWebhook().GetId()
+	v.webhook = cmp.Or(hook.GetWebhook().GetId(), "none")
 
 	revokedAgent, revokedAdmin := v.token(agent, "victim"), v.token(admin)
 	for _, token := range []*sluicev1.CreateTokenResponse{revokedAgent, revokedAdmin} {

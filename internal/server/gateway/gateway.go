@@ -101,9 +101,20 @@ func (g *gateway) checked(next runtime.HandlerFunc) runtime.HandlerFunc {
 			// nginx would otherwise hold lines back until its buffer is full.
 			w.Header().Set("X-Accel-Buffering", "no")
 		}
-		next(w, r, inPath)
+		next(quietWriter{w}, r, inPath)
 	}
 }
+
+// quietWriter hides a client's hanging up from grpc-gateway, which would print it to standard error, past the server's log.
+// The call still ends, because net/http cancels the request's context.
+type quietWriter struct{ http.ResponseWriter }
+
+func (w quietWriter) Write(data []byte) (int, error) {
+	_, _ = w.ResponseWriter.Write(data)
+	return len(data), nil
+}
+
+func (w quietWriter) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }
 
 type marshaler struct{ *runtime.JSONPb }
 

@@ -152,10 +152,11 @@ func TestQuietStreamOutlastsEveryTimeout(t *testing.T) {
 func TestClientThatStopsReadingIsCutOff(t *testing.T) {
 	onEachProtocol(t, func(t *testing.T, protocol string) {
 		cut := make(chan time.Time)
-		r := start(t, protocol, false, always(func(w http.ResponseWriter, _ *http.Request) {
+		r := start(t, protocol, false, always(func(w http.ResponseWriter, r *http.Request) {
 			for err := error(nil); err == nil; {
 				_, err = w.Write(make([]byte, 1<<20))
 			}
+			<-r.Context().Done()
 			cut <- time.Now()
 		}))
 		response, began := r.open("GET", nil), time.Now()
