@@ -41,21 +41,6 @@ func judged(page *sluicev1.NodePage) bool {
 	return slices.ContainsFunc(page.GetNodes(), func(node *sluicev1.Node) bool { return node.GetRemovability() != nil })
 }
 
-// nodeStatus is kubectl's, with the taint that keeps a Ready node from counting as ready.
-func nodeStatus(node *sluicev1.Node) string {
-	status := "NotReady"
-	switch {
-	case node.GetReady():
-		status = "Ready"
-	case node.GetReadyStatus() == "True":
-		status = "Uninitialized"
-	}
-	if node.GetCordoned() {
-		status += ",SchedulingDisabled"
-	}
-	return status
-}
-
 func share(node *sluicev1.Node, resource string) string {
 	allocatable := node.GetAllocatable()[resource]
 	if allocatable <= 0 {
@@ -101,38 +86,6 @@ func Limits(page *sluicev1.NodePage) string {
 		return ""
 	}
 	return "Policy: " + allowance(page.GetAllowance())
-}
-
-func allowance(a *sluicev1.Allowance) string {
-	if a == nil {
-		return ""
-	}
-	const moment = "Mon 2006-01-02 15:04 MST"
-	var parts []string
-	if a.GetPaused() {
-		parts = append(parts, "paused, so no action starts")
-	}
-	switch closure, rule := a.GetClosure(), cmp.Or(a.GetLimitingRule(), "maxUnavailable"); {
-	case closure.GetOpenTime() != nil:
-		parts = append(parts, fmt.Sprintf("closed by its %s until %s", closure.GetRule(), closure.GetOpenTime().AsTime().Local().Format(moment)))
-	case closure != nil:
-		parts = append(parts, fmt.Sprintf("closed by its %s, with no opening ahead", closure.GetRule()))
-	case a.GetPaused():
-	case a.NodesLeft == nil:
-		parts = append(parts, "no limit on unavailable nodes")
-	case rule == "limits":
-		parts = append(parts, fmt.Sprintf("its limits let %d more be taken out", a.GetNodesLeft()))
-	default:
-		parts = append(parts, fmt.Sprintf("%s lets %d more be taken out", rule, a.GetNodesLeft()))
-	}
-	parts = append(parts, fmt.Sprintf("%d unavailable now", a.GetUnavailableNodes()))
-	if a.GetCloseTime() != nil && !a.GetPaused() {
-		parts = append(parts, "open until "+a.GetCloseTime().AsTime().Local().Format(moment))
-	}
-	if a.DeadlineDrainsLeft != nil && !a.GetPaused() {
-		parts = append(parts, fmt.Sprintf("deadlineDrainsPerHour lets %d more pass", a.GetDeadlineDrainsLeft()))
-	}
-	return strings.Join(parts, "; ")
 }
 
 // fields are lines of a name and a text, which wraps to the width unless that is zero.

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -116,16 +114,4 @@ func shortfalls(plan *sluicev1.RemovalPlan, width int) string {
 		f.add("Not modeled", gap)
 	}
 	return f.String()
-}
-
-// quantity spells an amount as a pod's requests would.
-func quantity(name string, amount int64) string {
-	switch {
-	case name == "cpu":
-		return resource.NewMilliQuantity(amount, resource.DecimalSI).String()
-	case name == "memory", name == "ephemeral-storage", strings.HasPrefix(name, "hugepages-"):
-		return resource.NewQuantity(amount, resource.BinarySI).String()
-	default:
-		return fmt.Sprint(amount)
-	}
 }

@@ -41,11 +41,6 @@ func pastTense(s *sluicev1.ActionSpec) string {
 	return strings.TrimSuffix(Verb(s), "e") + "ed"
 }
 
-// emptiesNode reports whether the action is meant to leave its node fit to power off.
-func emptiesNode(action *sluicev1.Action) bool {
-	return action.GetSpec().GetDrainNode() != nil || action.GetSpec().GetDeleteNode() != nil || action.GetStatus().GetSafeToPowerOff()
-}
-
 // Outcome is the result in one line, not yet escaped. It keeps words such as "drained" for a real success, as scripts will grep for them.
 func Outcome(action *sluicev1.Action) string {
 	s, status := action.GetSpec(), action.GetStatus()

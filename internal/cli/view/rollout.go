@@ -40,11 +40,6 @@ func rolloutNodeName(r *sluicev1.Rollout, n *sluicev1.RolloutNode) string {
 
 func hasFailed(n *sluicev1.RolloutNode) bool { return n.GetFailure() != "" }
 
-// InFlight reports whether a node has had its turn, and has neither ended nor failed.
-func InFlight(n *sluicev1.RolloutNode) bool {
-	return !hasFailed(n) && n.GetStage() > sluicev1.RolloutStage_ROLLOUT_STAGE_WAITING && n.GetStage() < sluicev1.RolloutStage_ROLLOUT_STAGE_DONE
-}
-
 // nodeDetail says why a node failed, what it waits for, or what took its place.
 func nodeDetail(n *sluicev1.RolloutNode) string {
 	if n.GetReplacementName() != "" && n.GetStage() == sluicev1.RolloutStage_ROLLOUT_STAGE_DONE {
@@ -58,26 +53,6 @@ func nodeStage(n *sluicev1.RolloutNode) string {
 		return "failed"
 	}
 	return stageWord(n.GetStage())
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
-func unlessZero(n int32, words string) string {
-	if n == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%d %s", n, words)
-}
-
-func rolloutTally(r *sluicev1.Rollout) string {
-	c := r.GetCounts()
-	return join(", ", fmt.Sprintf("%d of %s done", c.GetDone(), counted(int(c.GetTotal()), "node")),
-		unlessZero(c.GetInFlight(), "in flight"), unlessZero(c.GetFailed(), "failed"), unlessZero(c.GetVanished(), "vanished"))
 }
 
 // RolloutStarted says what a new rollout is going to do.
