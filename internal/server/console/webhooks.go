@@ -1,0 +1,12 @@
+package console
+
+import (
+	"context"
+
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+)
+
+func (c *console) showWebhooks(ctx context.Context, v *visit) (*page, error) {
+	response, err := c.webhooks.ListWebhooks(ctx, &sluicev1.ListWebhooksRequest{PageSize: pageSize, PageToken: v.form.Get("page")})
+	return &page{template: "webhooks", Title: "Webhooks", Section: "/webhooks", Data: response, refresh: refreshList}, err
+}
