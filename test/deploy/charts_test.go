@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -91,6 +93,9 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		{agentChart, `tolerations=[{"key":"node.kubernetes.io/unschedulable","operator":"Exists"}]`, "must not tolerate the cordon"},
 		{serverChart, `replicas=2`, "database.urlSecret"},
 		{serverChart, `grpcPort=70000`, "grpcPort"},
+		{serverChart, `web={"enable":true}`, "enable"},
+		{serverChart, `web={"enabled":true,"port":7480}`, "web.port must differ"},
+		{serverChart, `web={"ingress":{"host":"sluice.example.com"}}`, "web.enabled"},
 		{serverChart, `tls={"plaintext":true,"clientCASecret":"ca"}`, "clientCASecret"},
 		{agentChart, `server={"plaintext":true,"caSecret":"ca"}`, "caSecret"},
 	} {
@@ -137,6 +142,53 @@ func TestWithPostgreSQLTheServerHasReplicasAndNoVolume(t *testing.T) {
 	database := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec.Containers[0].Env[0]
 	if database.Name != "SLUICE_DATABASE" || database.ValueFrom.SecretKeyRef.Name != "pg" {
 		t.Errorf("the URL does not come from the Secret: %v", database)
+	}
+}
+
+func TestTheWebListenerIsOffUnlessAskedFor(t *testing.T) {
+	t.Parallel()
+	// An upgrade with --reuse-values from a release without these values leaves them unset.
+	for values, want := range map[string]string{
+		"replicas=1": "",
+		"web=null":   "",
+		"web.enabled=true,web.port=null,web.ingress=null":   "--web-listen=:7444, pod 7444, https 7444 to web",
+		"web.enabled=true,web.port=8080,tls.plaintext=true": "--web-listen=:8080, pod 8080, http 8080 to web",
+	} {
+		objects := render(t, serverChart, "--set", values)
+		server := all[*appsv1.Deployment](objects)[0].Spec.Template.Spec.Containers[0]
+		got := slices.DeleteFunc(server.Args, func(arg string) bool { return !strings.HasPrefix(arg, "--web") })
+		for _, port := range server.Ports {
+			if port.Name == "web" {
+				got = append(got, fmt.Sprint("pod ", port.ContainerPort))
+			}
+		}
+		for _, port := range all[*corev1.Service](objects)[0].Spec.Ports[1:] {
+			got = append(got, fmt.Sprintf("%s %d to %s", *port.AppProtocol, port.Port, &port.TargetPort))
+		}
+		if ingresses := all[*networkingv1.Ingress](objects); strings.Join(got, ", ") != want || len(ingresses) > 0 {
+			t.Errorf("%s: got %q and %v, want %q", values, got, ingresses, want)
+		}
+	}
+}
+
+func TestTheIngressLeadsToTheWebPortOverTLS(t *testing.T) {
+	t.Parallel()
+	objects := render(t, serverChart, "--set",
+		"web.enabled=true,web.ingress.host=sluice.example.com,web.ingress.className=edge,web.ingress.tlsSecret=cert,web.ingress.annotations.a=b")
+	ingress, service := all[*networkingv1.Ingress](objects)[0], all[*corev1.Service](objects)[0]
+	want := networkingv1.IngressSpec{
+		IngressClassName: new("edge"),
+		TLS:              []networkingv1.IngressTLS{{Hosts: []string{"sluice.example.com"}, SecretName: "cert"}},
+		Rules:            []networkingv1.IngressRule{{Host: "sluice.example.com"}},
+	}
+	want.Rules[0].HTTP = &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{{
+		Path: "/", PathType: new(networkingv1.PathTypePrefix),
+		Backend: networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{
+			Name: service.Name, Port: networkingv1.ServiceBackendPort{Name: service.Spec.Ports[1].Name},
+		}},
+	}}}
+	if diff := cmp.Diff(want, ingress.Spec); diff != "" || ingress.Annotations["a"] != "b" {
+		t.Errorf("annotations %v, and spec (-want +got):\n%s", ingress.Annotations, diff)
 	}
 }
 

@@ -34,6 +34,21 @@ service:
   port: 7443
   annotations: {}
 
+# The console and the JSON API, with the same TLS and tokens as gRPC.
+web:
+  enabled: false
+  # On the pod, and on the Service above.
+  port: 7444
+  ingress:
+    # Empty: no Ingress.
+    host: ""
+    # Empty: the cluster's default.
+    className: ""
+    # A TLS Secret for the host. Empty: the controller's default certificate.
+    tlsSecret: ""
+    # Unless tls.plaintext is set, these must tell the controller to reach the server over HTTPS.
+    annotations: {}
+
 priorityClassName: ""
 
 resources:

@@ -17,3 +17,8 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- define "sluice-server.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default (.Chart.AppVersion | replace "+" "_") }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end -}}
+
+{{/* Empty unless it is enabled. After an upgrade with --reuse-values, any of the values under "web" may be missing. */}}
+{{- define "sluice-server.webPort" -}}
+{{- if (.Values.web).enabled }}{{ .Values.web.port | default 7444 }}{{ end -}}
+{{- end -}}

@@ -4,6 +4,10 @@
 {{- if and .Values.tls.plaintext .Values.tls.clientCASecret }}
 {{- fail "tls.plaintext cannot go with tls.clientCASecret" }}
 {{- end }}
+{{- $webPort := include "sluice-server.webPort" . }}
+{{- if has $webPort (list .Values.grpcPort .Values.httpPort .Values.service.port | toStrings) }}
+{{- fail "web.port must differ from grpcPort, httpPort and service.port" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -71,6 +75,9 @@ spec:
         args:
         - --listen={{ .Values.bindAddress }}:{{ .Values.grpcPort }}
         - --http-listen={{ .Values.bindAddress }}:{{ .Values.httpPort }}
+        {{- if $webPort }}
+        - --web-listen={{ .Values.bindAddress }}:{{ $webPort }}
+        {{- end }}
         - --admin-token-file=/etc/sluice/admin/token
         {{- if .Values.tls.plaintext }}
         - --plaintext
@@ -89,6 +96,9 @@ spec:
         ports:
         - {name: grpc, containerPort: {{ .Values.grpcPort }}}
         - {name: http, containerPort: {{ .Values.httpPort }}}
+        {{- if $webPort }}
+        - {name: web, containerPort: {{ $webPort }}}
+        {{- end }}
         # Leaves time for a migration of the database.
         startupProbe:
           httpGet: {path: /healthz, port: http}

@@ -18,3 +18,9 @@ spec:
     {{- if .Values.tls.plaintext }}
     appProtocol: kubernetes.io/h2c
     {{- end }}
+  {{- with include "sluice-server.webPort" . }}
+  - name: web
+    port: {{ . }}
+    targetPort: web
+    appProtocol: {{ $.Values.tls.plaintext | ternary "http" "https" }}
+  {{- end }}
