@@ -2,7 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -100,6 +104,7 @@ func TestTLSWithClientCertificatesTokensAndRotation(t *testing.T) {
 	serving, client, stranger := ca.Issue(t, "127.0.0.1"), ca.Issue(t, "client"), nextCA.Issue(t, "client")
 	server := harness.StartServer(t, harness.ServerOptions{
 		Secure: true,
+		Web:    true,
 		Args:   []string{"--tls-cert-file", serving.CertFile, "--tls-key-file", serving.KeyFile, "--client-ca-file", ca.CertFile},
 		Env:    []string{"SLUICE_ADMIN_TOKEN_FILE=" + tokenFile(t, adminSecret)},
 	})
@@ -110,6 +115,34 @@ func TestTLSWithClientCertificatesTokensAndRotation(t *testing.T) {
 		defer conn.Close()
 		_, err = sluicev1.NewAdminServiceClient(conn).ListClusters(t.Context(), &sluicev1.ListClustersRequest{})
 		return status.Code(err)
+	}
+	overHTTP := func(o transport.ClientOptions, protocol string) codes.Code {
+		config, scheme := &tls.Config{RootCAs: x509.NewCertPool(), NextProtos: []string{protocol}}, "http"
+		if pem, err := os.ReadFile(o.CAFile); err == nil && config.RootCAs.AppendCertsFromPEM(pem) {
+			scheme = "https"
+		}
+		if pair, err := tls.LoadX509KeyPair(o.CertFile, o.KeyFile); err == nil {
+			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+		}
+		request, err := http.NewRequest(http.MethodGet, scheme+"://"+server.WebAddr+"/v1/clusters", nil)
+		harness.Check(t, err)
+		request.Header.Set("Authorization", "Bearer "+o.Token)
+		client := &http.Transport{TLSClientConfig: config, ForceAttemptHTTP2: protocol == "h2"}
+		defer client.CloseIdleConnections()
+		response, err := client.RoundTrip(request)
+		if err != nil {
+			return codes.Unavailable
+		}
+		defer response.Body.Close()
+		if response.TLS == nil || response.TLS.NegotiatedProtocol != protocol {
+			return codes.Unavailable
+		}
+		var refusal struct{ Code codes.Code }
+		harness.Check(t, json.NewDecoder(response.Body).Decode(&refusal))
+		return refusal.Code
+	}
+	tryAll := func(o transport.ClientOptions) [3]codes.Code {
+		return [3]codes.Code{try(o), overHTTP(o, "http/1.1"), overHTTP(o, "h2")}
 	}
 	good := transport.ClientOptions{CAFile: ca.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile, Token: adminSecret}
 	for name, c := range map[string]struct {
@@ -122,13 +155,13 @@ func TestTLSWithClientCertificatesTokensAndRotation(t *testing.T) {
 		"stranger's":           {transport.ClientOptions{CAFile: ca.CertFile, CertFile: stranger.CertFile, KeyFile: stranger.KeyFile, Token: adminSecret}, codes.Unavailable},
 		"certificate no token": {transport.ClientOptions{CAFile: ca.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}, codes.Unauthenticated},
 	} {
-		if got := try(c.options); got != c.want {
-			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		if got := tryAll(c.options); got != [3]codes.Code{c.want, c.want, c.want} {
+			t.Errorf("%s: got %v over gRPC, HTTP/1.1 and HTTP/2, want %v", name, got, c.want)
 		}
 	}
 	serving.Overwrite(t, nextCA.Issue(t, "127.0.0.1"))
 	good.CAFile = nextCA.CertFile
-	harness.Eventually(t, "the new certificate", func() bool { return try(good) == codes.OK })
+	harness.Eventually(t, "the new certificate", func() bool { return tryAll(good) == [3]codes.Code{codes.OK, codes.OK, codes.OK} })
 	server.Stop(t)
 }
 

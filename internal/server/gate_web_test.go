@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -112,4 +113,20 @@ func TestEveryHTTPRouteAgainstEveryWrongToken(t *testing.T) {
 		})
 	}
 	v.tryEach(entrances)
+}
+
+func TestTheHTTPPageListsEveryRouteWithItsRole(t *testing.T) {
+	t.Parallel()
+	routes, err := gateway.Routes()
+	check(t, err)
+	var table strings.Builder
+	for _, route := range routes {
+		least := rules[fmt.Sprintf("/%s/%s", route.RPC.Parent().FullName(), route.RPC.Name())].roles[0]
+		fmt.Fprintf(&table, "| `%s` | `%s` | `%s` |\n", route, route.RPC.Name(), roleName(least))
+	}
+	page, err := os.ReadFile("../../docs/http.md")
+	check(t, err)
+	if !strings.HasSuffix(string(page), "| --- |\n"+table.String()) {
+		t.Errorf("docs/http.md must end with these rows:\n%s", &table)
+	}
 }
