@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 15m
-  build-tags: [grpcnotrace, realnodes]
+  build-tags: [grpcnotrace, curl, realnodes]
 
 formatters:
   enable: [gofmt, goimports]

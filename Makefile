@@ -22,7 +22,7 @@ REAL_NODES := -tags=grpcnotrace,realnodes
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test test-nodes lint generate check-generated tools image dist bench chaos rollout-faults predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
+.PHONY: build install demo dev test test-http test-nodes lint generate check-generated tools image dist bench chaos rollout-faults predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -51,6 +51,9 @@ else
 	$(race) -p 2 $$(go list ./... | grep -v /sluice/test/)
 	$(race) -p 1 ./test/...
 endif
+
+test-http: tools ## Run the commands of docs/http.md against a real stack (needs curl and python3)
+	go test -tags=grpcnotrace,curl -count=1 -parallel 4 -timeout 10m ./test/curl $(ARGS)
 
 # No race detector: what runs here is the image, and the tests count milliseconds.
 test-nodes: node-tools ## Run the image and the charts on real kubelets (Linux and root; ARGS narrows it)
