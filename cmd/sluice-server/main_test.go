@@ -54,6 +54,7 @@ func TestUnsafeOrContradictoryFlagsAreRefused(t *testing.T) {
 		"--dev --web-listen :7444":               "--web-listen must be a loopback address",
 		"--dev --listen 7443":                    "missing port",
 		"--dev --lease-duration 0s":              "--lease-duration",
+		"--dev --webhook-retry-for 1s":           "--webhook-retry-for",
 		"--dev --retention 0s":                   "--retention",
 		"--plaintext --max-unfinished-actions 0": "--max-unfinished-actions",
 	} {

@@ -41,6 +41,8 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.MaxUnfinishedActions, "max-unfinished-actions", server.DefaultMaxUnfinishedActions, "most pending and running actions per cluster")
 	flags.IntVar(&o.MaxOpenCalls, "max-open-calls", server.DefaultMaxOpenCalls, "most watches and other open calls per operator token")
 	flags.IntVar(&o.MaxRequestRate, "max-request-rate", server.DefaultMaxRequestRate, "most calls a second per token")
+	flags.Var((*networks)(&o.WebhookNetworks), "webhook-allow-networks", "private `CIDRs` that webhooks may reach, such as 10.96.0.0/12,127.0.0.1/32")
+	flags.DurationVar(&o.WebhookRetryFor, "webhook-retry-for", server.DefaultWebhookRetryFor, "how long an event is retried before it is given up on")
 	s.logging.AddFlags(flags)
 }
 
@@ -53,6 +55,8 @@ func (s *settings) complete(flags *pflag.FlagSet) error {
 		return errors.New("--lease-duration must be between 1s and 1h")
 	case o.Retention < time.Second:
 		return errors.New("--retention must be at least 1s")
+	case o.WebhookRetryFor < time.Minute:
+		return errors.New("--webhook-retry-for must be at least 1m")
 	case min(o.MaxUnfinishedActions, o.MaxOpenCalls, o.MaxRequestRate) < 1:
 		return errors.New("--max-unfinished-actions, --max-open-calls and --max-request-rate must each be at least 1")
 	case o.Dev && (hasTLS || o.AdminTokenFile != ""):

@@ -53,6 +53,19 @@ groups:
     annotations:
       summary: '{{ $value }} rollouts are paused, with nodes that have failed.'
       description: '"sluice rollout list" shows which, and "sluice rollout status ID" why.'
+  - alert: SluiceWebhookFailing
+    expr: max(sluice_server_webhook_oldest_event_age_seconds) > 900
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: 'An event has been waiting for a webhook for {{ $value | humanizeDuration }}.'
+      description: '"sluice webhook list" shows which webhook, and its last error.'
+  - alert: SluiceWebhookEventsDropped
+    expr: sum(increase(sluice_server_webhook_events_dropped_total[1h])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: The server has given up on events that a webhook did not accept.
+      description: '"sluice webhook list" shows which webhook. Its receiver has missed them for good.'
   - alert: SluiceDatabaseDown
     expr: sluice_server_database_up == 0
     for: 2m

@@ -106,7 +106,7 @@ sluice drain worker-1`),
 	group("Roll a pool:", a.rolloutCommand())
 	group("Follow actions:", a.getCommand(), a.listCommand(), a.watchCommand(), a.cancelCommand())
 	group("Look after the fleet:", a.stuckCommand(), a.pauseCommand(), a.resumeCommand())
-	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.policyCommand(), a.conformanceCommand())
+	group("Administer:", a.clusterCommand(), a.tokenCommand(), a.webhookCommand(), a.policyCommand(), a.conformanceCommand())
 	return root
 }
 

@@ -45,7 +45,7 @@ func newVictim(t *testing.T, database string) *victim {
 	t.Helper()
 	receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	t.Cleanup(receiver.Close)
-	v := &victim{rig: start(t, database, Options{}), receiver: receiver.URL + "/victim"}
+	v := &victim{rig: start(t, database, toLoopback), receiver: receiver.URL + "/victim"}
 	for _, name := range []string{"victim", "victim-paused"} {
 		check(t, errorOf(v.CreateCluster(v.root(), &sluicev1.CreateClusterRequest{Name: name})))
 	}

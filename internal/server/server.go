@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -27,6 +28,7 @@ import (
 	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/sqlstore"
+	"github.com/sluice/sluice/internal/server/webhook"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -68,6 +70,10 @@ type Options struct {
 	// MaxRequestRate is per second, token and replica.
 	MaxRequestRate int
 
+	// WebhookNetworks are those that webhooks may reach although they are not public.
+	WebhookNetworks []netip.Prefix
+	WebhookRetryFor time.Duration
+
 	Log     logrus.FieldLogger
 	Metrics prometheus.Registerer
 }
@@ -77,6 +83,7 @@ type Server struct {
 	store     *sqlstore.Store
 	queue     *queue.Queue
 	driver    *driver.Driver
+	webhooks  *webhook.Deliverer
 	keyring   *keyring
 	presence  *presence
 	metrics   *metrics
@@ -112,6 +119,8 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 	s.driver = driver.New(store, s.queue, driver.Options{
 		LeaseDuration: s.lease, Retention: cmp.Or(o.Retention, DefaultRetention), Observe: s.observeRollout, Log: o.Log,
 	})
+
+	s.webhooks = newDeliverer(store, o)
 
 	var security []grpc.ServerOption
 	if o.TLS != nil {
@@ -156,6 +165,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	defer cancel()
 	background.Go(func() { s.queue.Run(ctx) })
 	background.Go(func() { s.driver.Run(ctx) })
+	background.Go(func() { s.webhooks.Run(ctx) })
 	background.Go(s.local.serve)
 	background.Go(func() { s.checkReads(ctx) })
 	background.Go(func() { s.checkWrites(ctx) })
