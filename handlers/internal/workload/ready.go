@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 
@@ -117,32 +118,42 @@ func (t *Tracker) watch(ctx context.Context, api *kube.Client, workloads []*slui
 	return group.Wait()
 }
 
-func (t *Tracker) replicas(w *sluicev1.Workload) (ready, unready sets.Set[types.UID]) {
-	ready, unready = sets.New[types.UID](), sets.New[types.UID]()
-	if cache := t.watches[scopeOf(w)]; cache != nil {
+// replicas yields the workload's pods on other nodes.
+func (t *Tracker) replicas(w *sluicev1.Workload) iter.Seq[replica] {
+	return func(yield func(replica) bool) {
+		cache, controller := t.watches[scopeOf(w)], plan.ControllerOf(w)
+		if cache == nil {
+			return
+		}
 		for _, r := range cache.Items() {
-			switch {
-			case r.controller != plan.ControllerOf(w):
-			case r.ready:
-				ready.Insert(r.uid)
-			default:
-				unready.Insert(r.uid)
+			if r.controller == controller && !yield(r) {
+				return
 			}
 		}
 	}
-	return ready, unready
 }
 
-func (t *Tracker) readyElsewhere(w *sluicev1.Workload) int32 {
-	ready, _ := t.replicas(w)
-	return int32(ready.Len())
+func (t *Tracker) readyElsewhere(w *sluicev1.Workload) (count int32) {
+	for r := range t.replicas(w) {
+		if r.ready {
+			count++
+		}
+	}
+	return count
 }
 
 // recovered counts a workload's Ready pods. Once they have been enough, one that fails counts against it again, but
 // not one that is removed: that is for its own drain to wait for, or drains that share workloads would all end together.
 func (t *Tracker) recovered(w *sluicev1.Workload, wanted int32) int32 {
 	c := plan.ControllerOf(w)
-	ready, unready := t.replicas(w)
+	ready, unready := sets.New[types.UID](), sets.New[types.UID]()
+	for r := range t.replicas(w) {
+		if r.ready {
+			ready.Insert(r.uid)
+		} else {
+			unready.Insert(r.uid)
+		}
+	}
 	if ready.Len() >= int(wanted) {
 		t.recoveredBy[c] = ready
 	}
