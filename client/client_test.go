@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -80,6 +81,28 @@ func connect(t *testing.T, server *grpc.Server) *grpc.ClientConn {
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
+}
+
+func TestTheClientsLabelsJoinTheRequestsAndTheirLossIsReported(t *testing.T) {
+	var sent map[string]string
+	c := client.New(serve(t, &script{create: func(_ int32, request *sluicev1.CreateActionRequest) error {
+		sent = request.GetLabels()
+		return nil
+	}}))
+	dropped := 0
+	c.OnLabelsDropped = func(*sluicev1.Action) { dropped++ }
+	if _, err := c.Create(t.Context(), &sluicev1.CreateActionRequest{}); err != nil || dropped != 0 {
+		t.Errorf("with no labels: error %v, and %d reports", err, dropped)
+	}
+
+	c.Labels = map[string]string{"team": "search", "run": "1"}
+	request := &sluicev1.CreateActionRequest{RequestId: "r", Labels: map[string]string{"run": "2"}}
+	if _, err := c.Create(t.Context(), request); err != nil || dropped != 1 {
+		t.Errorf("with labels: error %v, and %d reports", err, dropped)
+	}
+	if !maps.Equal(sent, map[string]string{"team": "search", "run": "2"}) || len(request.GetLabels()) != 1 {
+		t.Errorf("sent %v, and the caller's request now has %v", sent, request.GetLabels())
+	}
 }
 
 func TestCreateRepeatsOneRequestIDUntilItIsAnswered(t *testing.T) {

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -136,16 +138,43 @@ func (s *scope) fleetWatch(fleet sluicev1.FleetServiceClient, resumeToken string
 }
 
 func (s fleetSource) stream(ctx context.Context, receive func(*sluicev1.Action) bool) error {
+	if s.request.GetResumeToken() == "" {
+		actions, err := s.start(ctx)
+		if err != nil {
+			return err
+		}
+		for _, action := range slices.Backward(actions) {
+			if !receive(action) {
+				return nil
+			}
+		}
+	}
 	stream, err := s.fleet.WatchFleetActions(ctx, s.request)
 	if err != nil {
 		return err
 	}
 	return receiveAll(stream, func(response *sluicev1.WatchFleetActionsResponse) bool {
-		if token := response.GetResumeToken(); token != "" {
-			s.request.ResumeToken = token
-		}
+		s.request.ResumeToken = cmp.Or(response.GetResumeToken(), s.request.GetResumeToken())
 		return receive(response.GetAction())
 	})
+}
+
+// start lists the unfinished actions, and takes its place from the list. A watch would send them too, but with
+// no token until the last, so if it broke before that, the results of those that it had sent could be missed.
+func (s fleetSource) start(ctx context.Context) ([]*sluicev1.Action, error) {
+	place := ""
+	actions, _, err := collect(0, func(token string) ([]*sluicev1.Action, string, error) {
+		page, err := s.fleet.ListFleetActions(ctx, &sluicev1.ListFleetActionsRequest{
+			Cluster: s.request.GetCluster(), ClusterSelector: s.request.GetClusterSelector(), LabelSelector: s.request.GetLabelSelector(),
+			States: unfinished, PageSize: bigPage, PageToken: token,
+		})
+		place = cmp.Or(place, page.GetResumeToken())
+		return page.GetActions(), page.GetNextPageToken(), err
+	})
+	if err == nil {
+		s.request.ResumeToken = place
+	}
+	return actions, err
 }
 
 func (s fleetSource) forgetPlace() { s.request.ResumeToken = "" }

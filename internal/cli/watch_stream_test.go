@@ -48,6 +48,10 @@ func (f *scriptedFleet) WatchFleetActions(_ context.Context, request *sluicev1.W
 	return f.streams[len(f.tokens)-1], nil
 }
 
+func (*scriptedFleet) ListFleetActions(context.Context, *sluicev1.ListFleetActionsRequest, ...grpc.CallOption) (*sluicev1.ListFleetActionsResponse, error) {
+	return &sluicev1.ListFleetActionsResponse{ResumeToken: "listed", Actions: []*sluicev1.Action{{Id: "a", Revision: 3}}}, nil
+}
+
 func TestAWatchResumesAndShowsEachSnapshotOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		at := func(token, id string, revision int64) *sluicev1.WatchFleetActionsResponse {
@@ -81,7 +85,7 @@ func TestAWatchResumesAndShowsEachSnapshotOnce(t *testing.T) {
 		if err := w.run(t.Context()); !errors.Is(err, revoked) {
 			t.Errorf("the watch ended with %v", err)
 		}
-		if !slices.Equal(seen, []string{"a5", "b1", "b2", "gap", "c1"}) || !slices.Equal(fleet.tokens, []string{"", "t3", "t3", "t5", ""}) {
+		if !slices.Equal(seen, []string{"a3", "a5", "b1", "b2", "gap", "c1"}) || !slices.Equal(fleet.tokens, []string{"listed", "t3", "t3", "t5", "listed"}) {
 			t.Errorf("saw %q, and resumed from %q", seen, fleet.tokens)
 		}
 		if got := narration.String(); got != "Retrying the server: down\nReconnected.\n" {
