@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -25,18 +24,23 @@ func (webhookCollector) Describe(out chan<- *prometheus.Desc) {
 func (c webhookCollector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
+	// The alert rests on the age, so it comes first. Counting takes longer the more events there are.
+	oldest, err := c.store.OldestWebhookEvent(ctx)
+	if err != nil {
+		return
+	}
+	out <- prometheus.MustNewConstMetric(webhookEventAge, prometheus.GaugeValue, oldest.Seconds())
 	webhooks, err := c.store.Webhooks(ctx)
 	if err != nil {
 		return
 	}
-	count, oldest := 0, time.Duration(0)
+	total := 0
 	for _, w := range webhooks {
-		backlog, err := c.store.WebhookBacklog(ctx, w.GetId())
+		count, err := c.store.CountWebhookEvents(ctx, w.GetId())
 		if err != nil {
 			return
 		}
-		count, oldest = count+backlog.Count, max(oldest, backlog.Oldest)
+		total += count
 	}
-	out <- prometheus.MustNewConstMetric(webhookEvents, prometheus.GaugeValue, float64(count))
-	out <- prometheus.MustNewConstMetric(webhookEventAge, prometheus.GaugeValue, oldest.Seconds())
+	out <- prometheus.MustNewConstMetric(webhookEvents, prometheus.GaugeValue, float64(total))
 }

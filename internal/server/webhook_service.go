@@ -115,11 +115,11 @@ func (s webhookService) ListWebhooks(ctx context.Context, request *sluicev1.List
 			response.NextPageToken = pages.token(from)
 			break
 		}
-		backlog, err := s.store.WebhookBacklog(ctx, w.GetId())
+		pending, err := s.store.CountWebhookEvents(ctx, w.GetId())
 		if err != nil {
 			return nil, err
 		}
-		w.PendingEvents = int32(backlog.Count)
+		w.PendingEvents = int32(pending)
 		response.Webhooks, from = append(response.Webhooks, w), place
 	}
 	return response, nil

@@ -11,8 +11,12 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// mostEventsCounted bounds the work of counting one webhook's events.
-const mostEventsCounted = 1_000_000
+const (
+	// mostEventsCounted bounds the work of counting one webhook's events.
+	mostEventsCounted = 1_000_000
+	// oldestEvent is for a query on webhooks.
+	oldestEvent = `(SELECT happened_at FROM webhook_events WHERE webhook = webhooks.id ORDER BY happened_at LIMIT 1)`
+)
 
 // NoWebhook is the answer for a webhook that does not exist, and so also for one that is not the caller's to manage.
 func NoWebhook(id string) error { return queue.Refuse(queue.NotFound, "webhook %q not found", id) }
@@ -77,16 +81,18 @@ func (s *Store) Webhooks(ctx context.Context) ([]*sluicev1.Webhook, error) {
 	}, `SELECT id, url, event_types, clusters, created_by, created_at, succeeded_at, last_error, dropped FROM webhooks ORDER BY created_at, id`)
 }
 
-// WebhookBacklog describes the events that wait for a webhook.
-func (s *Store) WebhookBacklog(ctx context.Context, id string) (Backlog, error) {
-	var (
-		count int
-		age   int64
-	)
-	_, err := one(ctx, s.engine, []any{&count, &age}, `
-		SELECT count(*), coalesce(now_micros() - min(happened_at), 0)
-		FROM (SELECT happened_at FROM webhook_events WHERE webhook = $1 ORDER BY happened_at LIMIT $2) AS waiting`, id, mostEventsCounted)
-	return Backlog{Count: count, Oldest: time.Duration(max(age, 0)) * time.Microsecond}, err
+// CountWebhookEvents counts the events that wait for a webhook.
+func (s *Store) CountWebhookEvents(ctx context.Context, id string) (count int, err error) {
+	_, err = one(ctx, s.engine, []any{&count},
+		`SELECT count(*) FROM (SELECT 1 FROM webhook_events WHERE webhook = $1 LIMIT $2) AS waiting`, id, mostEventsCounted)
+	return count, err
+}
+
+// OldestWebhookEvent returns the age of the oldest event that waits for any webhook, or zero.
+func (s *Store) OldestWebhookEvent(ctx context.Context) (time.Duration, error) {
+	var age int64
+	_, err := one(ctx, s.engine, []any{&age}, `SELECT coalesce(now_micros() - min(`+oldestEvent+`), 0) FROM webhooks`)
+	return time.Duration(max(age, 0)) * time.Microsecond, err
 }
 
 // DeleteWebhook leaves the webhook's events to PruneWebhooks, since deleting a long backlog at once would hold up actions.
@@ -103,8 +109,7 @@ func (s *Store) DeleteWebhook(ctx context.Context, id string) error {
 // PruneWebhooks implements webhook.Store.
 func (s *Store) PruneWebhooks(ctx context.Context) (more bool, err error) {
 	ended, err := all(ctx, s.engine, scanText, `
-		SELECT id FROM webhooks WHERE (SELECT cluster FROM webhook_clusters WHERE webhook = webhooks.id LIMIT 1) IS NULL
-			AND (SELECT min(happened_at) FROM webhook_events WHERE webhook = webhooks.id) IS NULL`)
+		SELECT id FROM webhooks WHERE (SELECT cluster FROM webhook_clusters WHERE webhook = webhooks.id LIMIT 1) IS NULL AND `+oldestEvent+` IS NULL`)
 	if err != nil {
 		return false, err
 	}

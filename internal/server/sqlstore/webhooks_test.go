@@ -291,6 +291,7 @@ func TestATurnReadsNoMoreOfALongOutbox(t *testing.T) {
 			before := reads(t, s)
 			endAnAction(t, q, "a")
 			check(t, only(s.WebhooksDue(ctx)))
+			check(t, only(s.OldestWebhookEvent(ctx)))
 			lease, err := s.LeaseWebhook(ctx, "dead", time.Hour)
 			check(t, err)
 			oldest, err := s.DueWebhookEvents(ctx, "dead", 2)

@@ -106,11 +106,7 @@ func (d *Deliverer) work(ctx context.Context, id string) error {
 		results, readErr := d.turn(ctx, lease)
 		outcome := judge(lease.Failures, results)
 		d.observe(lease, outcome)
-		// A server that is stopping still stores what was accepted, and frees the webhook for another replica.
-		_, err = limited(d, func() (struct{}, error) {
-			return struct{}{}, d.store.EndWebhookLease(context.WithoutCancel(ctx), lease, outcome)
-		})
-		if err == nil && len(outcome.Retries) > 0 {
+		if err = d.endTurn(ctx, lease, outcome); err == nil && len(outcome.Retries) > 0 {
 			err = d.giveUp(ctx, id, outcome.Failures)
 		}
 		if err != nil || len(results) == 0 {
@@ -133,6 +129,14 @@ func (d *Deliverer) turn(ctx context.Context, lease *Lease) ([]result, error) {
 		d.show(event.Data)
 		return send(ctx, d.client, lease, event)
 	}), err
+}
+
+// endTurn goes on for a while after ctx has ended, so that a server which is stopping stores what was accepted, and frees the webhook.
+func (d *Deliverer) endTurn(ctx context.Context, lease *Lease, outcome Outcome) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxLease)
+	defer cancel()
+	_, err := limited(d, func() (struct{}, error) { return struct{}{}, d.store.EndWebhookLease(ctx, lease, outcome) })
+	return err
 }
 
 // renew returns when ctx ends, or the lease is known to be lost.
