@@ -162,6 +162,8 @@ linters:
           allow:
             - github.com/sluice/sluice/proto
             - github.com/sluice/sluice/internal/server/queue
+            - github.com/sluice/sluice/internal/server/timeline
+            - github.com/sluice/sluice/internal/base/clock
             - github.com/sluice/sluice/internal/base/spec
           deny:
             - {pkg: github.com/sluice/sluice, desc: the state machine is the centre; adapters import it}

@@ -38,6 +38,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.AdminTokenFile, "admin-token-file", "", "`file` that holds the first admin token")
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", server.DefaultLeaseDuration, "how long an agent may be silent before its action is delivered again")
 	flags.DurationVar(&o.Retention, "retention", server.DefaultRetention, "how long finished actions and rollouts are kept")
+	flags.DurationVar(&o.StuckAfter, "stuck-after", server.DefaultStuckAfter, "how long a drain may wait, with no pod leaving, before it counts as stuck")
 	flags.IntVar(&o.MaxUnfinishedActions, "max-unfinished-actions", server.DefaultMaxUnfinishedActions, "most pending and running actions per cluster")
 	flags.IntVar(&o.MaxOpenCalls, "max-open-calls", server.DefaultMaxOpenCalls, "most watches and other open calls per operator token")
 	flags.IntVar(&o.MaxRequestRate, "max-request-rate", server.DefaultMaxRequestRate, "most calls a second per token")
@@ -57,6 +58,8 @@ func (s *settings) complete(flags *pflag.FlagSet) error {
 		return errors.New("--retention must be at least 1s")
 	case o.WebhookRetryFor < time.Minute:
 		return errors.New("--webhook-retry-for must be at least 1m")
+	case o.StuckAfter < time.Second:
+		return errors.New("--stuck-after must be at least 1s")
 	case min(o.MaxUnfinishedActions, o.MaxOpenCalls, o.MaxRequestRate) < 1:
 		return errors.New("--max-unfinished-actions, --max-open-calls and --max-request-rate must each be at least 1")
 	case o.Dev && (hasTLS || o.AdminTokenFile != ""):

@@ -45,15 +45,10 @@ func (s actionService) PollActions(ctx context.Context, request *sluicev1.PollAc
 		Cluster: cluster, ClusterUID: request.GetClusterUid(), AgentID: request.GetAgentId(), AgentVersion: request.GetAgentVersion(),
 		Polled: true, PolicyState: knownFields(request.GetPolicyState()),
 	})
-	limit := min(max(int(request.GetMaxActions()), 1), maxLeasesPerPoll)
-	poll := s.queue.Poll
-	switch {
-	case request.GetReadOnly() && request.GetAlsoSuperseding():
-		poll = s.queue.PollReadOnlyOrSuperseding
-	case request.GetReadOnly():
-		poll = s.queue.PollReadOnly
-	}
-	leases, err := poll(ctx, cluster, limit, min(spec.DurationOr(request.GetWait(), defaultPollWait), maxPollWait))
+	leases, err := s.queue.Poll(ctx, queue.Poll{
+		Cluster: cluster, AgentID: request.GetAgentId(), ReadOnly: request.GetReadOnly(), AlsoSuperseding: request.GetAlsoSuperseding(),
+		Limit: min(max(int(request.GetMaxActions()), 1), maxLeasesPerPoll), Wait: min(spec.DurationOr(request.GetWait(), defaultPollWait), maxPollWait),
+	})
 	if err != nil {
 		return nil, err
 	}

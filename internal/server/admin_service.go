@@ -32,7 +32,10 @@ func (s adminService) CreateCluster(ctx context.Context, request *sluicev1.Creat
 	if err := callerOf(ctx).mayName("name", request.GetName()); err != nil {
 		return nil, err
 	}
-	cluster, err := s.store.CreateCluster(ctx, request.GetName())
+	if err := spec.ValidateLabels("labels", request.GetLabels()); err != nil {
+		return nil, queue.Refuse(queue.Invalid, "%v", err)
+	}
+	cluster, err := s.store.CreateLabeledCluster(ctx, request.GetName(), request.GetLabels())
 	if err != nil {
 		return nil, err
 	}
@@ -41,14 +44,19 @@ func (s adminService) CreateCluster(ctx context.Context, request *sluicev1.Creat
 }
 
 func (s adminService) ListClusters(ctx context.Context, request *sluicev1.ListClustersRequest) (*sluicev1.ListClustersResponse, error) {
-	pages := newPager("clusters")
+	selector, err := parseSelector("label_selector", request.GetLabelSelector())
+	if err := cmp.Or(err, queue.CheckText("name_prefix", request.GetNamePrefix(), maxCursorText)); err != nil {
+		return nil, err
+	}
+	pages := newPager("clusters").narrowed(request.GetLabelSelector(), request.GetNamePrefix())
 	from, limit, err := pages.open(request)
 	if err != nil {
 		return nil, err
 	}
-	// An agent that has just connected should show. A database that cannot be written can still be listed.
-	_ = s.presence.flush(context.WithoutCancel(ctx))
-	clusters, err := s.store.Clusters(ctx, callerOf(ctx).token.GetClusters(), from.text, limit+1)
+	s.showPresence(ctx)
+	clusters, err := s.store.Clusters(ctx, sqlstore.ClusterFilter{
+		Within: callerOf(ctx).token.GetClusters(), NamePrefix: request.GetNamePrefix(), Labels: selector, After: from.text, Limit: limit + 1,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -58,6 +66,9 @@ func (s adminService) ListClusters(ctx context.Context, request *sluicev1.ListCl
 	}
 	return response, nil
 }
+
+// showPresence lets an agent that has just connected show. A database that cannot be written can still be read.
+func (s *Server) showPresence(ctx context.Context) { _ = s.presence.flush(context.WithoutCancel(ctx)) }
 
 func (s adminService) DeleteCluster(ctx context.Context, request *sluicev1.DeleteClusterRequest) (*sluicev1.DeleteClusterResponse, error) {
 	name := request.GetName()

@@ -130,7 +130,7 @@ func (c storeCollector) Collect(out chan<- prometheus.Metric) {
 	backlogs, err := c.store.Backlogs(ctx)
 	var clusters []*sluicev1.Cluster
 	if err == nil {
-		clusters, err = c.store.Clusters(ctx, nil, "", math.MaxInt32)
+		clusters, err = c.store.Clusters(ctx, sqlstore.ClusterFilter{Limit: math.MaxInt32})
 	}
 	var rollouts map[sluicev1.RolloutState]sqlstore.RolloutCount
 	if err == nil {

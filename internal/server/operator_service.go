@@ -42,29 +42,38 @@ func (s operatorService) ListActions(ctx context.Context, request *sluicev1.List
 		return nil, err
 	}
 	filter := queue.Filter{
-		Cluster:  request.GetCluster(),
+		Scope:    queue.Scope{Cluster: request.GetCluster()},
 		Node:     request.GetNodeName(),
 		IDPrefix: request.GetIdPrefix(),
 		States:   slices.Compact(slices.Sorted(slices.Values(request.GetStates()))),
 	}
-	pages := newPager("actions", filter.Cluster, filter.Node, filter.IDPrefix, filter.States)
+	// Read first, so that a watch from it misses nothing that the page does not show.
+	revisions, err := s.store.Revisions(ctx, filter.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	actions, next, err := s.listActions(ctx, filter, newPager("actions", filter.Cluster, filter.Node, filter.IDPrefix, filter.States), request)
+	return &sluicev1.ListActionsResponse{Actions: actions, NextPageToken: next, Revision: revisions.Latest}, err
+}
+
+func (s *Server) listActions(ctx context.Context, filter queue.Filter, pages pager, request pageRequest) (actions []*sluicev1.Action, next string, _ error) {
 	from, limit, err := pages.open(request)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	filter.Before, filter.Limit = from.number, limit
-	page, revision, err := s.queue.List(ctx, filter)
+	filter.Before, filter.Limit = queue.Place{Number: from.number, ID: from.text}, limit
+	page, err := s.queue.List(ctx, filter)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	response := &sluicev1.ListActionsResponse{Revision: revision}
 	for _, r := range page.Records {
-		response.Actions = append(response.Actions, r.Action)
+		actions = append(actions, r.Action)
 	}
 	if page.More {
-		response.NextPageToken = pages.token(cursor{number: page.Records[len(page.Records)-1].Position})
+		last := filter.PlaceOf(page.Records[len(page.Records)-1])
+		next = pages.token(cursor{last.Number, last.ID})
 	}
-	return response, nil
+	return actions, next, nil
 }
 
 func (s operatorService) CancelAction(ctx context.Context, request *sluicev1.CancelActionRequest) (*sluicev1.CancelActionResponse, error) {
@@ -72,7 +81,7 @@ func (s operatorService) CancelAction(ctx context.Context, request *sluicev1.Can
 	if err != nil {
 		return nil, err
 	}
-	if action, err = s.queue.Cancel(ctx, action.GetCluster(), action.GetId()); err != nil {
+	if action, err = s.queue.Cancel(ctx, action.GetCluster(), action.GetId(), callerOf(ctx).String()); err != nil {
 		return nil, err
 	}
 	s.audit(ctx, "Cancel requested", logrus.Fields{"cluster": action.GetCluster(), "action": action.GetId(), "node": action.GetSpec().GetNodeName()})

@@ -32,6 +32,14 @@ type pager string
 
 func newPager(query ...any) pager { return pager(fmt.Sprintf("%#v", query)) }
 
+// narrowed adds filters that earlier releases lack. With none set, replicas of both take each other's tokens.
+func (p pager) narrowed(filters ...string) pager {
+	if strings.Join(filters, "") == "" {
+		return p
+	}
+	return newPager(p, filters)
+}
+
 func (p pager) token(c cursor) string {
 	body := append(binary.BigEndian.AppendUint64(nil, uint64(c.number)), c.text...)
 	check := sha256.Sum256(append([]byte(p), body...))
@@ -53,12 +61,18 @@ func (p pager) open(request pageRequest) (from cursor, limit int, err error) {
 	if token == "" {
 		return cursor{}, limit, nil
 	}
-	if raw, err := base64.RawURLEncoding.DecodeString(token); err == nil && len(raw) >= checkBytes+numberBytes {
-		body := raw[checkBytes:]
-		from = cursor{number: int64(binary.BigEndian.Uint64(body)), text: string(body[numberBytes:])}
-		if p.token(from) == token && from.number >= 0 && queue.CheckText("", from.text, maxCursorText) == nil {
-			return from, limit, nil
-		}
+	if from, ok := p.read(token); ok {
+		return from, limit, nil
 	}
 	return cursor{}, 0, queue.Refuse(queue.Invalid, "page_token: is not from a list with these filters")
+}
+
+func (p pager) read(token string) (_ cursor, ok bool) {
+	raw, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || len(raw) < checkBytes+numberBytes {
+		return cursor{}, false
+	}
+	body := raw[checkBytes:]
+	c := cursor{number: int64(binary.BigEndian.Uint64(body)), text: string(body[numberBytes:])}
+	return c, p.token(c) == token && c.number >= 0 && queue.CheckText("", c.text, maxCursorText) == nil
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +48,15 @@ func (s rolloutService) ListRollouts(ctx context.Context, request *sluicev1.List
 			return nil, err
 		}
 	}
-	pages, response := newPager("rollouts", filter.Cluster, filter.IDPrefix), &sluicev1.ListRolloutsResponse{}
+	filter.States = slices.Compact(slices.Sorted(slices.Values(request.GetStates())))
+	var states []string
+	for _, state := range filter.States {
+		if _, known := sluicev1.RolloutState_name[int32(state)]; !known || state == sluicev1.RolloutState_ROLLOUT_STATE_UNSPECIFIED {
+			return nil, queue.Refuse(queue.Invalid, "states: %v is not a state", state)
+		}
+		states = append(states, state.String())
+	}
+	pages, response := newPager("rollouts", filter.Cluster, filter.IDPrefix).narrowed(states...), &sluicev1.ListRolloutsResponse{}
 	from, limit, err := pages.open(request)
 	if err != nil || !queue.ValidIDPrefix(filter.IDPrefix) {
 		return response, err
@@ -94,7 +103,7 @@ func (s rolloutService) PauseRollout(ctx context.Context, request *sluicev1.Paus
 
 func (s rolloutService) ResumeRollout(ctx context.Context, request *sluicev1.ResumeRolloutRequest) (*sluicev1.ResumeRolloutResponse, error) {
 	r, err := s.control(ctx, request.GetId(), "Rollout resume requested", func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
-		return rollout.Resume(r, request.GetSkipFailed(), now)
+		return rollout.Resume(r, request.GetSkipFailed(), callerOf(ctx).String(), now)
 	})
 	return &sluicev1.ResumeRolloutResponse{Rollout: r}, err
 }

@@ -36,6 +36,7 @@ import (
 const (
 	DefaultLeaseDuration        = 30 * time.Second
 	DefaultRetention            = 30 * 24 * time.Hour
+	DefaultStuckAfter           = 2 * time.Minute
 	DefaultMaxUnfinishedActions = 10_000
 	DefaultMaxOpenCalls         = 20_000
 	DefaultMaxRequestRate       = 2_000
@@ -63,6 +64,8 @@ type Options struct {
 
 	LeaseDuration time.Duration
 	Retention     time.Duration
+	// StuckAfter is how long an action may wait, with no pod leaving, before it is stuck.
+	StuckAfter time.Duration
 	// MaxUnfinishedActions is per cluster.
 	MaxUnfinishedActions int
 	// MaxOpenCalls is per operator token and replica.
@@ -113,6 +116,7 @@ func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error)
 		LeaseDuration: s.lease,
 		Retention:     cmp.Or(o.Retention, DefaultRetention),
 		MaxUnfinished: cmp.Or(o.MaxUnfinishedActions, DefaultMaxUnfinishedActions),
+		StuckAfter:    cmp.Or(o.StuckAfter, DefaultStuckAfter),
 		Observe:       s.observe,
 		Log:           o.Log,
 	})

@@ -76,7 +76,7 @@ func (r *run) pursue(ctx context.Context, f *actionFollower, cancel bool) error 
 		return err
 	}
 	if cancel {
-		if _, err := r.queue.Cancel(ctx, action.GetCluster(), action.GetId()); err != nil {
+		if _, err := r.queue.Cancel(ctx, action.GetCluster(), action.GetId(), r.creator()); err != nil {
 			return err
 		}
 	}

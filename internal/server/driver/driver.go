@@ -7,6 +7,8 @@ package driver
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,6 +71,7 @@ func (d *Driver) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { d.repeat(ctx, "look for rollouts", scanInterval, d.scan) })
+	group.Go(func() { d.repeat(ctx, "look for pauses", scanInterval, d.scanPauses) })
 	group.Go(func() { d.repeat(ctx, "prune rollouts", min(pruneInterval, d.options.Retention), d.prune) })
 	for {
 		select {
@@ -106,6 +109,29 @@ func (d *Driver) scan(ctx context.Context) error {
 	}
 	for id := range revisions {
 		d.add(id, nil)
+	}
+	return nil
+}
+
+// scanPauses wakes the rollouts whose cluster has been paused or resumed.
+func (d *Driver) scanPauses(ctx context.Context) error {
+	clusters := map[*entry]string{}
+	d.mu.Lock()
+	for _, e := range d.entries {
+		clusters[e] = e.state.GetCluster()
+	}
+	d.mu.Unlock()
+	if len(clusters) == 0 {
+		return nil
+	}
+	pauses, err := d.store.PausedBy(ctx, slices.Collect(maps.Values(clusters)))
+	if err != nil {
+		return err
+	}
+	for e, cluster := range clusters {
+		if seen := e.pausedBy.Load(); seen != nil && *seen != pauses[cluster] {
+			e.due.raise()
+		}
 	}
 	return nil
 }

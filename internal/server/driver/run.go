@@ -106,7 +106,12 @@ func (r *run) loop(ctx context.Context) {
 func (r *run) step(ctx context.Context) (state *sluicev1.Rollout, alarm <-chan time.Time, err error) {
 	for {
 		state, err = r.update(ctx, r.entry, func(stored *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
-			next, wake := rollout.Next(stored, r.observed(stored, now))
+			pausedBy, err := r.readPause(ctx, stored)
+			if err != nil {
+				return nil, err
+			}
+			r.entry.pausedBy.Store(&pausedBy)
+			next, wake := rollout.Next(stored, r.observed(stored, pausedBy, now))
 			if alarm = nil; !wake.IsZero() {
 				alarm = time.After(max(wake.Sub(now), shortestSleep))
 			}
@@ -120,8 +125,8 @@ func (r *run) step(ctx context.Context) (state *sluicev1.Rollout, alarm <-chan t
 	}
 }
 
-func (r *run) observed(state *sluicev1.Rollout, now time.Time) rollout.Observed {
-	seen := rollout.Observed{Now: now, Foreign: r.foreign, Actions: make(map[string]*sluicev1.Action, len(r.actions))}
+func (r *run) observed(state *sluicev1.Rollout, pausedBy string, now time.Time) rollout.Observed {
+	seen := rollout.Observed{Now: now, PausedBy: pausedBy, Foreign: r.foreign, Actions: make(map[string]*sluicev1.Action, len(r.actions))}
 	// Another replica may have moved the rollout on to its next cluster.
 	if r.nodes != nil && r.nodes.cluster == state.GetCluster() {
 		nodes := r.nodes.latest.Load()

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -19,6 +20,8 @@ type entry struct {
 	turn *semaphore.Weighted
 	// due is raised when the rollout's next step may have changed.
 	due signal
+	// pausedBy is what the latest step saw of the current cluster's pause.
+	pausedBy atomic.Pointer[string]
 
 	// These are written under both turn and Driver.mu. State is nil until it has been read.
 	// Changed is closed, and replaced, when one of the other two changes.
@@ -135,6 +138,12 @@ func (d *Driver) update(ctx context.Context, e *entry, change Change) (*sluicev1
 			return next, nil
 		}
 	}
+}
+
+// readPause returns who has paused the cluster that a rollout is at, and why, or "".
+func (d *Driver) readPause(ctx context.Context, r *sluicev1.Rollout) (string, error) {
+	pauses, err := d.store.PausedBy(ctx, []string{r.GetCluster()})
+	return pauses[r.GetCluster()], err
 }
 
 // Watch sends a rollout's states, from the stored one to the final one, each with the nodes that

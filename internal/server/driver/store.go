@@ -21,6 +21,8 @@ type Store interface {
 	SaveRollout(ctx context.Context, was, next *sluicev1.Rollout) error
 	// UnfinishedRollouts returns their revisions, by id.
 	UnfinishedRollouts(ctx context.Context) (map[string]int64, error)
+	// PausedBy returns, by cluster, who has paused it and why, or "".
+	PausedBy(ctx context.Context, clusters []string) (map[string]string, error)
 	// PruneRollouts deletes some of those that finished more than that long ago, and says how many.
 	PruneRollouts(ctx context.Context, retention time.Duration) (int, error)
 	// ProbeWrite fails while the store takes no writes.

@@ -57,10 +57,16 @@ func (d *Driver) offers(takes Runner) (entries []*entry, offered <-chan struct{}
 func (d *Driver) claim(ctx context.Context, e *entry, takes Runner, most int) (tasks []*sluicev1.Task, err error) {
 	var judged time.Time
 	_, err = d.update(ctx, e, func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
-		if tasks, judged = nil, time.Now(); takes(e.id, r.GetCluster()) {
+		tasks, judged = nil, time.Now()
+		// A task stays on offer until the rollout's next step has seen the pause.
+		pausedBy, err := d.readPause(ctx, r)
+		if err == nil && pausedBy == "" && takes(e.id, r.GetCluster()) {
 			r, tasks = rollout.ClaimTasks(r, r.GetCluster(), most, d.options.LeaseDuration, now)
 		}
-		return r, nil
+		if pausedBy != "" {
+			e.due.raise()
+		}
+		return r, err
 	})
 	// After a commit that stalled, safe_to_power_off is no longer fresh, or the lease is over. The task is then offered again.
 	if err != nil || time.Since(judged) > min(rollout.Fresh, d.options.LeaseDuration) {

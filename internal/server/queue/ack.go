@@ -73,7 +73,7 @@ func (q *Queue) ack(e *edit, id string, ack *sluicev1.AckActionsRequest) (answer
 		return answer{}, err
 	}
 	kept, startedBefore := q.outages.kept(r, e.Now()), r.started()
-	reply, effect := r.ack(e.Now(), ack, q.options.LeaseDuration)
+	reply, effect := r.ack(e.Now(), ack, q.options)
 	if effect == untouched {
 		return reply, nil
 	}

@@ -224,7 +224,7 @@ func TestPollsRaceForTheSameActions(t *testing.T) {
 		var polls sync.WaitGroup
 		for i := range 12 {
 			polls.Go(func() {
-				leases, err := []*rig{r, other}[i%2].Poll(t.Context(), "a", 3, 0)
+				leases, err := []*rig{r, other}[i%2].Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 3})
 				if err != nil {
 					t.Error(err)
 				}
@@ -255,7 +255,7 @@ func TestPollFailsAfterTakingTheSignal(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		id, outage := r.create("n1"), errors.New("outage")
 		r.store.beforeUpdate.Store(new(func() error { return outage }))
-		_, err := r.Poll(t.Context(), "a", 1, time.Hour)
+		_, err := r.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 1, Wait: time.Hour})
 		equal(t, "the error is the store's", errors.Is(err, outage), true)
 		equal(t, "leased action", receive(t, r.longPoll())[0].GetActionId(), id)
 	})
@@ -274,7 +274,7 @@ func TestPollerLeavesDuringTheCommit(t *testing.T) {
 		id := r.create("n1")
 		ctx, hangUp := context.WithCancel(t.Context())
 		r.store.afterUpdate.Store(new(func() { hangUp() }))
-		_, err := r.Poll(ctx, "a", 1, time.Hour)
+		_, err := r.Poll(ctx, queue.Poll{Cluster: "a", Limit: 1, Wait: time.Hour})
 		equal(t, "canceled", errors.Is(err, context.Canceled), true)
 		r.lease(id)
 	})

@@ -17,7 +17,7 @@ func (q *Queue) Subscribers() (n int) {
 	q.waiters.mu.Lock()
 	defer q.waiters.mu.Unlock()
 	for t, subscribers := range q.waiters.byTopic {
-		if t.subject != missed {
+		if t.subject != missed && t.subject != unjournaled {
 			n += len(subscribers)
 		}
 	}

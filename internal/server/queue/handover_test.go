@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -76,7 +77,7 @@ func TestPollerLeavesAfterItTookTheOffer(t *testing.T) {
 			ctx, hangUp := context.WithCancel(t.Context())
 			left := make(chan error, 1)
 			r.background(func(context.Context) {
-				_, err := r.Poll(ctx, "a", 1, time.Hour)
+				_, err := r.Poll(ctx, queue.Poll{Cluster: "a", Limit: 1, Wait: time.Hour})
 				left <- err
 			})
 			eventually(t, "the poll to wait", func() bool { return r.Subscribers() > 0 })

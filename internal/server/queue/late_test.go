@@ -27,7 +27,7 @@ func poolWithASafeNode(state sluicev1.State) *sluicev1.Status {
 // callsSafe looks at the action in each way that an operator can.
 func (r *rig) callsSafe(id string) bool {
 	r.t.Helper()
-	page, _, err := r.List(r.t.Context(), queue.Filter{Cluster: "a", IDPrefix: id, Limit: 1})
+	page, err := r.List(r.t.Context(), queue.Filter{Scope: queue.Scope{Cluster: "a"}, IDPrefix: id, Limit: 1})
 	check(r.t, err)
 	views := []*sluicev1.Action{r.get(id), page.Records[0].Action, receive(r.t, r.watchAction(id).snapshots)}
 	if views[0].GetFinishTime() == nil {

@@ -34,10 +34,10 @@ func (r *rig) listed(filter queue.Filter, want ...string) {
 	filter.Cluster = "a"
 	var got []string
 	for filter.Limit = 2; ; {
-		page, _, err := r.List(r.t.Context(), filter)
+		page, err := r.List(r.t.Context(), filter)
 		check(r.t, err)
 		for _, record := range page.Records {
-			got, filter.Before = append(got, record.Action.GetId()), record.Position
+			got, filter.Before = append(got, record.Action.GetId()), filter.PlaceOf(record)
 		}
 		if !page.More {
 			break
@@ -55,7 +55,7 @@ func TestWhatChangesNothingNeitherWaitsNorHoldsUp(t *testing.T) {
 		wait, first, dry := r.createSpec(waitFor("n1", time.Hour)), r.create("n1"), r.createSpec(dryRun)
 		second := r.create("n1")
 
-		leases, err := r.PollReadOnly(t.Context(), "a", 10, 0)
+		leases, err := r.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 10, ReadOnly: true})
 		check(t, err)
 		equal(t, "read-only leases", len(leases), 2)
 		r.poll(first)

@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"context"
+	"maps"
 	"strings"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 
 // Create stores an action, or returns the one that has its request id.
 func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionRequest, creator string) (*sluicev1.Action, error) {
-	if err := spec.Validate(request.GetSpec()); err != nil {
+	if err := cmp.Or(spec.Validate(request.GetSpec()), spec.ValidateLabels("labels", request.GetLabels())); err != nil {
 		return nil, Refuse(Invalid, "%v", err)
 	}
 	if err := cmp.Or(
@@ -35,6 +36,7 @@ func (q *Queue) Create(ctx context.Context, request *sluicev1.CreateActionReques
 			Spec:      spec.Normalize(request.GetSpec()),
 			Status:    newStatus(),
 			CreatedBy: creator,
+			Labels:    request.GetLabels(),
 		},
 	}
 	return q.insert(ctx, r, ttl)
@@ -51,6 +53,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 	err := q.edit(ctx, cluster, Selection{RequestID: r.RequestID, Urgent: r.Query}, func(e *edit) (err error) {
 		// A repeat comes first: it is answered even when the queue is full.
 		if earlier := e.Selected().Records; len(earlier) > 0 {
+			earlier[0].PausedBy = e.PausedBy()
 			action = earlier[0].shown()
 			return checkRepeat(action, r, ttl)
 		}
@@ -61,15 +64,18 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 		action.CreateTime, action.ExpireTime = timestamppb.New(e.Now()), timestamppb.New(e.Now().Add(ttl))
 		e.observe(Created, r)
 		e.Insert(r)
+		r.PausedBy = e.PausedBy()
+		action = r.shown() // The caller gets it as it was created.
 		// Only an action that is alone in its cluster is sure to be next in line.
-		if e.Unfinished() > 1 || !q.waiters.offer(cluster, handover) {
-			e.change.Actions, e.change.Work = []string{action.GetId()}, true
-			return nil
+		if e.Unfinished() == 1 && r.PausedBy == "" {
+			if agentID, taken := q.waiters.offer(cluster, handover); taken {
+				leased = e.NowReadAt()
+				lease, err = q.lease(e, r, agentID)
+				return err
+			}
 		}
-		action = proto.CloneOf(action) // The caller gets it as it was created.
-		leased = e.NowReadAt()
-		lease, err = q.lease(e, r)
-		return err
+		e.change.Actions, e.change.Work = []string{action.GetId()}, true
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -84,6 +90,10 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 func checkRepeat(earlier *sluicev1.Action, r *Record, ttl time.Duration) error {
 	if !proto.Equal(earlier.GetSpec(), r.Action.GetSpec()) || earlier.GetExpireTime().AsTime().Sub(earlier.GetCreateTime().AsTime()) != ttl {
 		return Refuse(Exists, "request_id %q belongs to action %s, which has another spec or ttl", r.RequestID, earlier.GetId())
+	}
+	// An action with none may have been stored by a replica of an earlier release, which drops them.
+	if len(earlier.GetLabels()) > 0 && !maps.Equal(earlier.GetLabels(), r.Action.GetLabels()) {
+		return Refuse(Exists, "request_id %q belongs to action %s, which has other labels", r.RequestID, earlier.GetId())
 	}
 	return nil
 }
@@ -106,42 +116,60 @@ func (q *Queue) Get(ctx context.Context, id string) (*sluicev1.Action, error) {
 	return r.shown(), nil
 }
 
-// List returns a page of actions, and a revision from which a watch misses nothing that the page does not show.
-func (q *Queue) List(ctx context.Context, filter Filter) (Page, int64, error) {
+// List returns a page of actions, newest first.
+func (q *Queue) List(ctx context.Context, filter Filter) (Page, error) {
 	if err := CheckText("node_name", filter.Node, maxNodeNameBytes); err != nil {
-		return Page{}, 0, err
+		return Page{}, err
+	}
+	if filter.Node != "" && filter.Cluster == "" {
+		return Page{}, Refuse(Invalid, "node_name: needs cluster")
 	}
 	for _, state := range filter.States {
 		if !knownState(state) {
-			return Page{}, 0, Refuse(Invalid, "states: %v is not a state", state)
+			return Page{}, Refuse(Invalid, "states: %v is not a state", state)
 		}
 	}
-	filter.IDPrefix = strings.ToLower(filter.IDPrefix)
-	revisions, err := q.store.Revisions(ctx, filter.Cluster)
-	if err != nil || !idPrefixPattern.MatchString(filter.IDPrefix) {
-		return Page{}, revisions.Latest, err
+	if filter.IDPrefix = strings.ToLower(filter.IDPrefix); !ValidIDPrefix(filter.IDPrefix) {
+		return Page{}, nil
 	}
 	page, err := q.store.List(ctx, filter)
 	for _, r := range page.Records {
 		r.Action = r.shown()
 	}
-	return page, revisions.Latest, err
+	return page, err
 }
 
 // Cancel records a request to stop an action, and returns the action.
-func (q *Queue) Cancel(ctx context.Context, cluster, id string) (*sluicev1.Action, error) {
-	var r *Record
-	err := q.edit(ctx, cluster, Selection{IDs: []string{id}}, func(e *edit) error {
-		if r = e.selected(id); r == nil {
-			return NoAction(id)
+func (q *Queue) Cancel(ctx context.Context, cluster, id, by string) (*sluicev1.Action, error) {
+	records, err := q.cancel(ctx, cluster, []string{id}, by)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(records) == 0:
+		return nil, NoAction(id)
+	}
+	return records[0].shown(), nil
+}
+
+// cancel returns those of the records that exist.
+func (q *Queue) cancel(ctx context.Context, cluster string, ids []string, by string) (records []*Record, _ error) {
+	err := q.edit(ctx, cluster, Selection{IDs: ids}, func(e *edit) error {
+		records = e.Selected().Records
+		for _, r := range records {
+			if err := e.catchUp(r); err != nil {
+				return err
+			}
+			if !r.cancel(e.Now(), by) {
+				continue
+			}
+			if err := e.save(r); err != nil {
+				return err
+			}
 		}
-		if err := e.catchUp(r); err != nil || !r.cancel(e.Now()) {
-			return err
-		}
-		return e.save(r)
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return r.shown(), nil
+	return records, nil
 }

@@ -104,10 +104,10 @@ func (r *rig) list(filter queue.Filter) (ids []string) {
 	r.t.Helper()
 	filter.Cluster, filter.Limit = "a", 2
 	for more := true; more; {
-		page, _, err := r.List(r.t.Context(), filter)
+		page, err := r.List(r.t.Context(), filter)
 		check(r.t, err)
 		for _, record := range page.Records {
-			ids, filter.Before = append(ids, record.Action.GetId()), record.Position
+			ids, filter.Before = append(ids, record.Action.GetId()), filter.PlaceOf(record)
 		}
 		more = page.More
 	}
@@ -155,7 +155,7 @@ func TestLargeStatusesShortenPagesAndPolls(t *testing.T) {
 		for _, h := range r.poll(ids...) {
 			h.ack(&sluicev1.Status{State: pending, Message: strings.Repeat("x", 2<<20-100)}, recorded)
 		}
-		page, _, err := r.List(t.Context(), queue.Filter{Cluster: "a", Limit: 100})
+		page, err := r.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: "a"}, Limit: 100})
 		check(t, err)
 		equal(t, "page", fmt.Sprint(len(page.Records), page.More), "1 true")
 		for _, id := range ids {

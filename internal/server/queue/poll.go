@@ -17,35 +17,39 @@ const (
 	longPoll = 100 * pollTick
 )
 
-// Poll leases up to limit actions, waiting that long for the first. While it
-// waits it costs the store nothing: it looks only when told of work.
-func (q *Queue) Poll(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
-	return q.poll(ctx, topic{work, cluster}, limit, wait)
+// Poll is an agent's request for work.
+type Poll struct {
+	Cluster, AgentID string
+	Limit            int
+	Wait             time.Duration
+	// ReadOnly asks only for the actions that change nothing. AlsoSuperseding adds those that supersede.
+	ReadOnly, AlsoSuperseding bool
 }
 
-// PollReadOnly is Poll for the actions that change nothing.
-func (q *Queue) PollReadOnly(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
-	return q.poll(ctx, topic{readOnlyWork, cluster}, limit, wait)
-}
-
-// PollReadOnlyOrSuperseding is Poll for the actions that change nothing, and for those that supersede.
-func (q *Queue) PollReadOnlyOrSuperseding(ctx context.Context, cluster string, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
-	return q.poll(ctx, topic{readOnlyOrSupersedingWork, cluster}, limit, wait)
-}
-
-func (q *Queue) poll(ctx context.Context, t topic, limit int, wait time.Duration) ([]*sluicev1.Lease, error) {
-	cluster := t.name
-	selection := Selection{Claimable: true, ReadOnly: t.subject != work, AlsoSuperseding: t.subject == readOnlyOrSupersedingWork, Limit: limit}
-	if wait <= 0 {
-		return q.claim(ctx, cluster, selection)
+func (p Poll) topic() topic {
+	switch {
+	case !p.ReadOnly:
+		return topic{work, p.Cluster}
+	case p.AlsoSuperseding:
+		return topic{readOnlyOrSupersedingWork, p.Cluster}
+	default:
+		return topic{readOnlyWork, p.Cluster}
 	}
-	waiter, unsubscribe := q.waiters.subscribe(t)
+}
+
+// Poll leases up to p.Limit actions, and waits up to p.Wait for the first. While it
+// waits it costs the store nothing: it looks only when told of work.
+func (q *Queue) Poll(ctx context.Context, p Poll) ([]*sluicev1.Lease, error) {
+	if p.Wait <= 0 {
+		return q.claim(ctx, p)
+	}
+	waiter, unsubscribe := q.waiters.subscribeAs(p.topic(), p.AgentID)
 	defer unsubscribe()
-	timer := time.NewTimer(alignToTick(time.Now(), wait))
+	timer := time.NewTimer(alignToTick(time.Now(), p.Wait))
 	defer timer.Stop()
 	for {
-		if q.waiters.takeWork(t) {
-			if leases, err := q.claim(ctx, cluster, selection); err != nil || len(leases) > 0 {
+		if q.waiters.takeWork(p.topic()) {
+			if leases, err := q.claim(ctx, p); err != nil || len(leases) > 0 {
 				return leases, err
 			}
 		}
@@ -53,7 +57,7 @@ func (q *Queue) poll(ctx context.Context, t topic, limit int, wait time.Duration
 		case <-waiter.notified:
 		case offer := <-waiter.offers:
 			if lease := <-offer; lease != nil {
-				return q.handOut(ctx, cluster, []*sluicev1.Lease{lease})
+				return q.handOut(ctx, p.Cluster, []*sluicev1.Lease{lease})
 			}
 		case <-timer.C:
 			return nil, nil
@@ -71,14 +75,18 @@ func alignToTick(now time.Time, wait time.Duration) time.Duration {
 	return now.Add(wait).Truncate(pollTick).Sub(now)
 }
 
-func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) ([]*sluicev1.Lease, error) {
+func (q *Queue) claim(ctx context.Context, p Poll) ([]*sluicev1.Lease, error) {
+	cluster, selection := p.Cluster, Selection{Claimable: true, ReadOnly: p.ReadOnly, AlsoSuperseding: p.AlsoSuperseding, Limit: p.Limit}
 	var (
 		leases []*sluicev1.Lease
 		page   Page
 		leased time.Time
 	)
-	err := q.edit(ctx, cluster, selection, func(e *edit) error {
-		page, leased = e.deliverable(selection), e.NowReadAt()
+	err := q.edit(ctx, cluster, selection, func(e *edit) (err error) {
+		if page, err = e.deliverable(selection); err != nil {
+			return err
+		}
+		leased = e.NowReadAt()
 		for _, r := range page.Records {
 			if err := e.catchUp(r); err != nil {
 				return err
@@ -86,7 +94,7 @@ func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) 
 			if r.state() != sluicev1.State_STATE_PENDING {
 				continue
 			}
-			lease, err := q.lease(e, r)
+			lease, err := q.lease(e, r, p.AgentID)
 			if err != nil {
 				return err
 			}
@@ -108,34 +116,39 @@ func (q *Queue) claim(ctx context.Context, cluster string, selection Selection) 
 
 // deliverable returns what a claim may lease: the first there is of actions that supersede, queries,
 // suspects whose turn it is, and the rest.
-func (e *edit) deliverable(selection Selection) Page {
+func (e *edit) deliverable(selection Selection) (Page, error) {
 	// These do not wait even for a suspect that runs alone, because their machine may be about to go.
-	if superseding := e.Superseding(); len(superseding.Records) > 0 {
-		return Page{Records: superseding.Records, More: true}
+	if superseding := e.withoutHeld(e.Superseding().Records); len(superseding) > 0 {
+		return Page{Records: superseding, More: true}, nil
 	}
-	suspects, othersWait := nextSuspects(e.Suspects())
+	suspects, othersWait := nextSuspects(e.withoutHeld(e.Suspects()))
 	if selection.ReadOnly {
 		suspects = slices.DeleteFunc(slices.Clone(suspects), func(r *Record) bool { return !selection.AlsoSuperseding || !r.supersedes() })
 	}
 	// A query beside a suspect that runs alone could kill the agent, and have the suspect blamed.
 	if queries := e.Queries(); len(queries.Records) > 0 && !othersWait {
-		return Page{Records: queries.Records, More: queries.More || len(e.Selected().Records)+len(e.Suspects()) > 0}
+		return Page{Records: queries.Records, More: queries.More || len(e.Selected().Records)+len(e.Suspects()) > 0 || e.PausedBy() != ""}, nil
 	}
 	if len(e.Suspects()) > 0 {
 		e.SetHeldBackAt(e.Now())
 	}
 	switch {
 	case len(suspects) > 0:
-		return Page{Records: suspects[:min(selection.Limit, len(suspects))], More: !othersWait}
+		return Page{Records: suspects[:min(selection.Limit, len(suspects))], More: !othersWait}, nil
 	case othersWait:
-		return Page{}
+		return Page{}, nil
+	case e.PausedBy() != "" && !selection.ReadOnly:
+		return e.PassingPause(selection.Limit)
 	default:
-		return e.Selected()
+		return e.Selected(), nil
 	}
 }
 
-func (q *Queue) lease(e *edit, r *Record) (*sluicev1.Lease, error) {
-	lease := r.lease(e.Now(), q.options.LeaseDuration)
+func (q *Queue) lease(e *edit, r *Record, agentID string) (*sluicev1.Lease, error) {
+	if e.PausedBy() != "" && r.uncordons() && !r.supersedes() {
+		e.GoFirst(r)
+	}
+	lease := r.lease(e.Now(), q.options.LeaseDuration, agentID)
 	e.observe(Delivered, r)
 	return lease, e.save(r)
 }

@@ -22,6 +22,8 @@ type Options struct {
 	Retention time.Duration
 	// MaxUnfinished bounds a cluster's pending and running actions.
 	MaxUnfinished int
+	// StuckAfter is how long an action may wait, with no pod leaving, before it is stuck.
+	StuckAfter time.Duration
 	// Observe is called with each event after its commit, on the replica that committed it.
 	Observe func(Event, *sluicev1.Action)
 	Log     logrus.FieldLogger
@@ -81,13 +83,18 @@ func (q *Queue) edit(ctx context.Context, cluster string, selection Selection, f
 		return err
 	}
 	if len(e.change.Actions) > 0 || e.change.Work {
-		q.waiters.notify(e.change)
-		q.store.Publish(e.change)
+		q.announce(e.change)
 	}
 	for _, o := range e.events {
 		q.options.Observe(o.event, o.action)
 	}
 	return nil
+}
+
+// announce tells the polls and watches of every replica.
+func (q *Queue) announce(change Change) {
+	q.waiters.notify(change)
+	q.store.Publish(change)
 }
 
 // selected returns the selected record with this id, or nil.
@@ -139,6 +146,7 @@ func (e *edit) renew(r *Record) {
 // catchUp applies what the passing of time has done to r. Every transaction
 // starts with it, so no rule depends on how promptly the sweep runs.
 func (e *edit) catchUp(r *Record) error {
+	r.PausedBy = e.PausedBy()
 	if spec.Final(r.state()) || e.Now().Before(r.Due()) {
 		return nil
 	}

@@ -29,6 +29,10 @@ type Record struct {
 	// Behind is the id of the action at the head of this one's line, if that is another. Only
 	// Get, List, Changes and a Selection with Behind read it.
 	Behind string
+	// PausedBy is Tx.PausedBy as of the read or the transaction.
+	PausedBy string
+	// Entry is the journal's entry that the record was found by.
+	Entry int64
 	// Listed is the store's note that lists by node find the action.
 	Listed bool
 
@@ -42,6 +46,8 @@ type Record struct {
 	Lasted time.Duration
 	// WorkDone is the most progress that any agent has reported.
 	WorkDone int64
+	// WaitingSince is when the action began to wait for something that may leave it stuck, or last made progress since.
+	WaitingSince time.Time
 	// Deadline is when a running action's lease ends, or a started, pending one is abandoned.
 	Deadline time.Time
 }
@@ -50,21 +56,24 @@ func (r *Record) state() sluicev1.State { return r.Action.GetStatus().GetState()
 
 func (r *Record) started() bool { return r.Action.GetStartTime() != nil }
 
-// shown is the action as operators see it. Once a pool has lost an agent, the nodes that it reported as
-// safe stay marked in the store, so that the next agent verifies them. They are not shown as safe until then.
+// shown is the action as operators see it.
 func (r *Record) shown() *sluicev1.Action {
-	if r.Behind != "" && r.state() == sluicev1.State_STATE_PENDING {
-		action := proto.CloneOf(r.Action)
-		action.Status.Message = "waiting for action " + r.Behind + ", which came first"
-		return action
-	}
-	firstLease := r.state() == sluicev1.State_STATE_RUNNING && r.Action.GetAttempts() == 1
-	if firstLease || spec.Final(r.state()) || !spec.CallsSafe(r.Action.GetStatus()) {
-		return r.Action
-	}
 	action := proto.CloneOf(r.Action)
-	for _, node := range action.GetStatus().GetNodes() {
-		spec.DropNodeSafe(node)
+	action.Timeline = wholeTimeline(action)
+	if r.state() == sluicev1.State_STATE_PENDING {
+		if r.PausedBy != "" && r.newChange() {
+			action.Status.Message = "waiting, because the cluster was paused by " + r.PausedBy
+		} else if r.Behind != "" {
+			action.Status.Message = "waiting for action " + r.Behind + ", which came first"
+		}
+	}
+	// Once a pool has lost an agent, the nodes that it reported as safe stay marked in the store, so
+	// that the next agent verifies them. They are not shown as safe until then.
+	firstLease := r.state() == sluicev1.State_STATE_RUNNING && action.GetAttempts() == 1
+	if !firstLease && !spec.Final(r.state()) && spec.CallsSafe(action.GetStatus()) {
+		for _, node := range action.GetStatus().GetNodes() {
+			spec.DropNodeSafe(node)
+		}
 	}
 	return action
 }
@@ -95,7 +104,10 @@ func (r *Record) timeOut(now time.Time, blameAgent bool, kept time.Duration) (la
 	case r.Lapses >= maxLapses:
 		r.lose(now, fmt.Sprintf("agents stopped answering %d times in a row while they ran it, the last time with no other action beside it, "+
 			"so it may be what kills them: look for a crash or an OOMKilled agent pod", maxLapses))
-	case lapsed, !blameAgent:
+	case lapsed:
+		r.note(now, eventRequeued, "", "its agent stopped answering")
+		r.release(now)
+	case !blameAgent:
 		r.release(now)
 	default:
 		r.lose(now, "no agent came back for it within an hour")
@@ -111,6 +123,8 @@ func (r *Record) expire(now time.Time) {
 		message = "no result within its ttl"
 	}
 	switch {
+	case r.PausedBy != "" && r.newChange():
+		message += ": the cluster was paused by " + r.PausedBy
 	case r.Behind != "":
 		message += ": it waited for action " + r.Behind
 	case r.Action.GetAttempts() == 0:
@@ -140,7 +154,13 @@ func (r *Record) finish(now time.Time, state sluicev1.State, reason sluicev1.Rea
 	status := r.Action.GetStatus()
 	status.State, status.Reason, status.Message = state, reason, message
 	status.NextState, status.StopTime = sluicev1.State_STATE_UNSPECIFIED, nil // They were for the next agent.
-	r.Action.FinishTime = timestamppb.New(now)
+	r.end(now, "")
+}
+
+// end goes with every final status.
+func (r *Record) end(now time.Time, by string) {
+	r.Action.FinishTime, r.Action.StuckTime = timestamppb.New(now), nil
+	r.note(now, eventEnded, by, ending(r.Action.GetStatus()))
 }
 
 // release returns the action to the queue. The hour counts from now and not from the
@@ -151,11 +171,12 @@ func (r *Record) release(now time.Time) {
 }
 
 // cancel reports whether it changed the record.
-func (r *Record) cancel(now time.Time) bool {
+func (r *Record) cancel(now time.Time, by string) bool {
 	if spec.Final(r.state()) || r.Action.GetCancelRequested() {
 		return false
 	}
 	r.Action.CancelRequested = true
+	r.note(now, eventCanceled, by, "")
 	// An agent that holds it has changed nothing, and will now never be told CONTINUE.
 	if !r.started() {
 		r.finish(now, sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_UNSPECIFIED, "canceled before it started")
@@ -164,7 +185,7 @@ func (r *Record) cancel(now time.Time) bool {
 }
 
 // lease delivers a pending action.
-func (r *Record) lease(now time.Time, duration time.Duration) *sluicev1.Lease {
+func (r *Record) lease(now time.Time, duration time.Duration, agentID string) *sluicev1.Lease {
 	action := r.Action
 	r.Token = strings.Join([]string{action.GetCluster(), action.GetId(), rand.Text()}, "/")
 	r.Sequence, r.Deadline = 0, now.Add(duration)
@@ -181,6 +202,7 @@ func (r *Record) lease(now time.Time, duration time.Duration) *sluicev1.Lease {
 	if !r.started() {
 		lease.StartWithin = durationpb.New(action.GetExpireTime().AsTime().Sub(now))
 	}
+	r.note(now, eventDelivered, strings.TrimSpace("agent "+agentID), "")
 	action.Attempts++
 	action.Status.State = sluicev1.State_STATE_RUNNING
 	return lease

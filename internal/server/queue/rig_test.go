@@ -40,6 +40,7 @@ const (
 	leaseTime   = 5 * time.Minute
 	retention   = 30 * 24 * time.Hour
 	waitTimeout = time.Minute
+	stuckAfter  = 2 * time.Minute
 )
 
 // rig is a queue on a real database with the clusters "a" and "b". Its helpers work on "a".
@@ -122,7 +123,7 @@ func newRig(t testing.TB, database string, maxUnfinished int) *rig {
 	}
 	r := &rig{t: t, database: database, store: &spy{Store: store}}
 	r.Queue = queue.New(r.store, queue.Options{
-		LeaseDuration: leaseTime, Retention: retention, MaxUnfinished: maxUnfinished, Log: log,
+		LeaseDuration: leaseTime, Retention: retention, StuckAfter: stuckAfter, MaxUnfinished: maxUnfinished, Log: log,
 		Observe: func(queue.Event, *sluicev1.Action) {},
 	})
 	r.SetUptime(time.Hour)
@@ -223,7 +224,7 @@ func (r *rig) is(id string, state sluicev1.State) *sluicev1.Status {
 
 func (r *rig) cancel(id string) *sluicev1.Action {
 	r.t.Helper()
-	action, err := r.Cancel(r.t.Context(), "a", id)
+	action, err := r.Cancel(r.t.Context(), "a", id, "test")
 	check(r.t, err)
 	return action
 }
@@ -238,7 +239,7 @@ type held struct {
 // poll expects exactly these actions, in this order.
 func (r *rig) poll(want ...string) []*held {
 	r.t.Helper()
-	leases, err := r.Poll(r.t.Context(), "a", 500, 0)
+	leases, err := r.Poll(r.t.Context(), queue.Poll{Cluster: "a", AgentID: "agent-0", Limit: 500})
 	check(r.t, err)
 	equal(r.t, "leases", len(leases), len(want))
 	all := make([]*held, len(leases))
@@ -330,7 +331,7 @@ func (r *rig) longPoll() <-chan []*sluicev1.Lease {
 	r.t.Helper()
 	before, result := r.Subscribers(), make(chan []*sluicev1.Lease, 1)
 	r.background(func(ctx context.Context) {
-		leases, _ := r.Poll(ctx, "a", 1, time.Hour)
+		leases, _ := r.Poll(ctx, queue.Poll{Cluster: "a", AgentID: "waiting", Limit: 1, Wait: time.Hour})
 		result <- leases
 	})
 	eventually(r.t, "the poll to wait", func() bool { return r.Subscribers() > before || len(result) > 0 })

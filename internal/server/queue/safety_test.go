@@ -127,7 +127,7 @@ func (m *model) create(rt *rapid.T) {
 }
 
 func (m *model) poll(*rapid.T) {
-	leases, err := m.rig.Poll(m.rig.t.Context(), m.cluster, 2, 0)
+	leases, err := m.rig.Poll(m.rig.t.Context(), queue.Poll{Cluster: m.cluster, Limit: 2})
 	check(m.rig.t, err)
 	for _, lease := range leases {
 		m.leases, m.latest[lease.GetActionId()] = append(m.leases, &held{Lease: lease}), lease.GetToken()
@@ -159,7 +159,7 @@ func (m *model) ack(rt *rapid.T) {
 
 func (m *model) cancel(rt *rapid.T) {
 	if len(m.ids) > 0 {
-		_, err := m.rig.Cancel(m.rig.t.Context(), m.cluster, rapid.SampledFrom(m.ids).Draw(rt, "action"))
+		_, err := m.rig.Cancel(m.rig.t.Context(), m.cluster, rapid.SampledFrom(m.ids).Draw(rt, "action"), "test")
 		check(m.rig.t, err)
 	}
 }
@@ -173,7 +173,7 @@ func (m *model) wait(rt *rapid.T) {
 
 func (m *model) check() {
 	t := m.rig.t
-	page, _, err := m.rig.List(t.Context(), queue.Filter{Cluster: m.cluster, Limit: 1000})
+	page, err := m.rig.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: m.cluster}, Limit: 1000})
 	check(t, err)
 	equal(t, "actions", len(page.Records), len(m.ids))
 	busy := map[string]bool{}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -31,13 +33,24 @@ type Store interface {
 	// Prune deletes some of the actions that finished before then, and says how many.
 	Prune(ctx context.Context, before time.Time) (int, error)
 
+	// WriteJournal adds an entry for each of these clusters, or given nil of all, that has revisions which the journal lacks.
+	WriteJournal(ctx context.Context, clusters []string) error
+	// JournalBounds returns the span of the journal's entries, which are numbered from 1 with no gaps.
+	JournalBounds(ctx context.Context) (Revisions, error)
+	// JournalChanges returns, in order, the actions whose latest revision is in a span. It sets Record.Entry.
+	JournalChanges(ctx context.Context, span JournalSpan, limit int) (Page, error)
+	// JournalPruned reports whether an entry of the span, or an action that may belong to it, has been pruned.
+	JournalPruned(ctx context.Context, span JournalSpan) (bool, error)
+	// PruneJournal deletes some of the entries that were written before then, and says how many.
+	PruneJournal(ctx context.Context, before time.Time) (int, error)
+
 	// Publish tells the other replicas of a change. It neither blocks nor promises delivery.
 	Publish(Change)
 	// Listen relays the other replicas' changes until ctx ends.
 	Listen(ctx context.Context, hear func(Change))
 }
 
-// Selection is all that a transaction reads, except for Tx.Earlier: one of these, or nothing. Saying so
+// Selection is all that a transaction reads, except for Tx.Earlier and Tx.PassingPause: one of these, or nothing. Saying so
 // beforehand lets a store lock and read in one round trip.
 type Selection struct {
 	// IDs are distinct. Those that the cluster lacks are left out.
@@ -78,6 +91,13 @@ type Tx interface {
 	// Suspects returns the first SuspectsAtOnce unfinished records that have at least SuspectLapses:
 	// running before pending, then most lapses first, then oldest first.
 	Suspects() []*Record
+	// PausedBy says who has paused the cluster, and why. It is "" unless the cluster is paused.
+	PausedBy() string
+	// PassingPause replaces Selected in a claim on a paused cluster. It returns, oldest first, the pending records that are
+	// no new change, are not suspects, and wait for no other action but new changes. It costs a round trip, as Earlier does.
+	PassingPause(limit int) (Page, error)
+	// GoFirst puts an uncordon from PassingPause at the head of its line, until it ends.
+	GoFirst(r *Record)
 	// HeldBackAt is when an agent last asked for work while the cluster had suspects.
 	HeldBackAt() time.Time
 	SetHeldBackAt(time.Time)
@@ -103,15 +123,46 @@ type Page struct {
 	More    bool
 }
 
-// Filter selects from one cluster's actions. Zero values select all.
+// Scope selects actions by their cluster and their labels. Zero values select all.
+type Scope struct {
+	Cluster string
+	// Within has the clusters that the caller's token is limited to.
+	Within                []string
+	ClusterLabels, Labels []labels.Requirement
+}
+
+// Filter selects the actions to list. Zero values select all.
 type Filter struct {
-	Cluster  string
+	Scope
+	// Node needs Cluster.
 	Node     string
 	IDPrefix string
 	States   []sluicev1.State
-	// Before is a Position; only earlier ones match.
-	Before int64
+	Stuck    bool
+	// Before is the place of the previous page's last action.
+	Before Place
 	Limit  int
+}
+
+// Place is where an action stands in a list: in one cluster's by its Position, and in others by its creation time and its id.
+type Place struct {
+	Number int64
+	ID     string
+}
+
+// PlaceOf returns a record's place in the list that f selects.
+func (f Filter) PlaceOf(r *Record) Place {
+	if f.Cluster != "" {
+		return Place{Number: r.Position}
+	}
+	return Place{r.Action.GetCreateTime().AsTime().UnixMicro(), r.Action.GetId()}
+}
+
+// JournalSpan selects the changes to a scope's actions from a bookmark to the end of an entry.
+type JournalSpan struct {
+	Scope
+	From      Bookmark
+	LastEntry int64
 }
 
 // ChangeFilter selects the actions of a cluster whose revision is above After.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
+	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/postgres"
 )
@@ -158,7 +159,7 @@ func TestWhichEarlierActionsAreOnTheSameNode(t *testing.T) {
 			for _, id := range others[1:] {
 				action := r.get(id)
 				equal(t, fmt.Sprintf("state of {%v}", action.GetSpec()), action.GetStatus().GetState(), pending)
-				_, err := r.Cancel(t.Context(), action.GetCluster(), id)
+				_, err := r.Cancel(t.Context(), action.GetCluster(), id, "test")
 				check(t, err)
 			}
 		}
@@ -209,7 +210,7 @@ func TestTheLastActionToSupersedeWinsInAnyOrderOfStarts(t *testing.T) {
 			winner.ack(status(succeeded), recorded)
 			r.lease(later).ack(status(succeeded), recorded)
 		}
-		clusters, err := r.store.Clusters(t.Context(), []string{"a"}, "", 1)
+		clusters, err := r.store.Clusters(t.Context(), sqlstore.ClusterFilter{Within: []string{"a"}, Limit: 1})
 		check(t, err)
 		equal(t, "unfinished actions", clusters[0].GetUnfinishedActions(), 0)
 	})
@@ -235,7 +236,7 @@ func TestAPollWithFullSlotsGetsWhatSupersedesOnlyIfItAsks(t *testing.T) {
 		r.create("n2")
 		result := make(chan []*sluicev1.Lease, 1)
 		r.background(func(ctx context.Context) {
-			leases, _ := r.PollReadOnlyOrSuperseding(ctx, "a", 10, time.Hour)
+			leases, _ := r.Poll(ctx, queue.Poll{Cluster: "a", Limit: 10, Wait: time.Hour, ReadOnly: true, AlsoSuperseding: true})
 			result <- leases
 		})
 		eventually(t, "the poll to wait", func() bool { return r.Subscribers() > 0 })
@@ -244,7 +245,7 @@ func TestAPollWithFullSlotsGetsWhatSupersedesOnlyIfItAsks(t *testing.T) {
 		equal(t, "it got only that action", len(leases) == 1 && leases[0].GetActionId() == urgent, true)
 
 		r.supersede("n1")
-		leases, err := r.PollReadOnly(t.Context(), "a", 10, 0)
+		leases, err := r.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 10, ReadOnly: true})
 		check(t, err)
 		equal(t, "leases for a poll that did not ask", len(leases), 0)
 	})
@@ -279,7 +280,7 @@ func TestOnlyItsOwnLapsesHoldBackAnActionThatSupersedes(t *testing.T) {
 		}
 		r.poll()
 		alone.ack(status(succeeded), recorded)
-		leases, err := r.PollReadOnlyOrSuperseding(t.Context(), "a", 10, 0)
+		leases, err := r.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 10, ReadOnly: true, AlsoSuperseding: true})
 		check(t, err)
 		equal(t, "it has its turn as a suspect", len(leases) == 1 && leases[0].GetActionId() == urgent, true)
 	})
@@ -339,7 +340,7 @@ func TestAWatchSeesALongLineEndAndTheLineGoesOn(t *testing.T) {
 		r.poll()
 		h.ack(status(succeeded), recorded)
 		r.lease(later)
-		clusters, err := r.store.Clusters(t.Context(), []string{"a"}, "", 1)
+		clusters, err := r.store.Clusters(t.Context(), sqlstore.ClusterFilter{Within: []string{"a"}, Limit: 1})
 		check(t, err)
 		equal(t, "unfinished actions", clusters[0].GetUnfinishedActions(), 1)
 	})

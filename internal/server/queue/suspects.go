@@ -75,14 +75,18 @@ func (r *Record) steadyAfter(lease time.Duration) time.Duration {
 // noteProgress reports whether the action has got further than ever before. One that
 // gets further with each agent will finish, whatever kills them.
 func (r *Record) noteProgress() bool {
-	status := r.Action.GetStatus()
+	done, before := workDone(r.Action.GetStatus()), r.WorkDone
+	r.WorkDone = max(before, done)
+	return done > before
+}
+
+// workDone counts the pods that an action has removed, and the nodes of a pool that it has finished.
+func workDone(status *sluicev1.Status) int64 {
 	done := int64(status.GetCounts().GetEvicted()) + int64(status.GetCounts().GetDeleted()) + int64(status.GetCounts().GetForceDeleted())
 	for _, node := range status.GetNodes() {
 		if spec.Final(node.GetState()) {
 			done++
 		}
 	}
-	before := r.WorkDone
-	r.WorkDone = max(before, done)
-	return done > before
+	return done
 }

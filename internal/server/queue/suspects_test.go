@@ -43,7 +43,7 @@ func simulate(r *rig, cluster string, jobs []job) {
 			}
 		}
 		for {
-			leases, err := r.Poll(t.Context(), cluster, 64, 0)
+			leases, err := r.Poll(t.Context(), queue.Poll{Cluster: cluster, Limit: 64})
 			if check(t, err); len(leases) == 0 {
 				break
 			}
@@ -75,7 +75,7 @@ func simulate(r *rig, cluster string, jobs []job) {
 		}
 		r.pass(leaseTime / 2)
 
-		page, _, err := r.List(t.Context(), queue.Filter{Cluster: cluster, States: []sluicev1.State{pending, running}, Limit: 1})
+		page, err := r.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: cluster}, States: []sluicev1.State{pending, running}, Limit: 1})
 		if check(t, err); len(ids) == len(jobs) && len(page.Records) == 0 {
 			break
 		}

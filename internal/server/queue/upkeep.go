@@ -30,6 +30,7 @@ func (q *Queue) Run(ctx context.Context) {
 	group.Go(func() { q.repeat(ctx, "look for pending actions", rescanInterval, gaps.notified, q.rescan) })
 	group.Go(func() { q.repeat(ctx, "end leases", q.sweepPeriod(), nil, q.sweep) })
 	group.Go(func() { q.repeat(ctx, "prune actions", min(pruneInterval, q.options.Retention), nil, q.prune) })
+	group.Go(func() { q.keepJournal(ctx) })
 	group.Wait()
 }
 
@@ -114,6 +115,9 @@ func (q *Queue) prune(ctx context.Context) error {
 	now, err := q.store.Now(ctx)
 	for pruned := 1; err == nil && pruned > 0; {
 		pruned, err = q.store.Prune(ctx, now.Add(-q.options.Retention))
+	}
+	for pruned := 1; err == nil && pruned > 0; {
+		pruned, err = q.store.PruneJournal(ctx, now.Add(-min(q.options.Retention, maxJournalAge)))
 	}
 	return err
 }

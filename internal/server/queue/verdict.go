@@ -35,12 +35,13 @@ var (
 	endedLease   = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease has ended"}
 	endedAction  = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the action has ended"}
 	takenOver    = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "a later action has taken the node over"}
+	pausedStart  = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the cluster is paused, so the action will be delivered again once it is resumed"}
 	lateResult   = answer{sluicev1.Verdict_VERDICT_LEASE_LOST, "the lease ended before this safe result arrived, so the action will be delivered again"}
 	staleResult  = answer{sluicev1.Verdict_VERDICT_INVALID, "sequence: a final status or hand-back must be the lease's latest ack"}
 )
 
 // ack judges a well-formed ack on a record that is not due.
-func (r *Record) ack(now time.Time, ack *sluicev1.AckActionsRequest, duration time.Duration) (answer, effect) {
+func (r *Record) ack(now time.Time, ack *sluicev1.AckActionsRequest, o Options) (answer, effect) {
 	reported := ack.GetStatus().GetState()
 	switch {
 	case subtle.ConstantTimeCompare([]byte(ack.GetLeaseToken()), []byte(r.Token)) != 1:
@@ -49,8 +50,12 @@ func (r *Record) ack(now time.Time, ack *sluicev1.AckActionsRequest, duration ti
 		return r.ackAfterEnd(reported), untouched
 	case reported == sluicev1.State_STATE_RUNNING && r.state() == sluicev1.State_STATE_PENDING:
 		return endedLease, untouched
+	case reported == sluicev1.State_STATE_RUNNING && r.PausedBy != "" && r.newChange():
+		r.note(now, eventRequeued, "", "the cluster was paused by "+r.PausedBy)
+		r.release(now)
+		return pausedStart, changed
 	case reported == sluicev1.State_STATE_RUNNING:
-		return r.ackProgress(now, ack, duration)
+		return r.ackProgress(now, ack, o)
 	case spec.Final(reported) && r.state() == sluicev1.State_STATE_PENDING && spec.CallsSafe(r.sanitize(ack.GetStatus())):
 		return lateResult, r.ackLateSafe(now, ack)
 	case ack.GetSequence() > r.Sequence:
@@ -76,19 +81,25 @@ func (r *Record) ackAfterEnd(reported sluicev1.State) answer {
 	}
 }
 
-func (r *Record) ackProgress(now time.Time, ack *sluicev1.AckActionsRequest, duration time.Duration) (answer, effect) {
-	result := renewed
-	r.Deadline = now.Add(duration)
+func (r *Record) ackProgress(now time.Time, ack *sluicev1.AckActionsRequest, o Options) (answer, effect) {
+	result, before := renewed, r.Action.GetStatus()
+	r.Deadline = now.Add(o.LeaseDuration)
 	// Even a stale ack starts the action: its CONTINUE lets the agent write.
 	if !r.started() && spec.Starts(ack.GetStatus()) {
 		r.Action.StartTime, result = timestamppb.New(now), changed
+		r.note(now, eventStarted, r.agent(), "")
 		keepIdentity(r.Action.GetStatus(), r.sanitize(ack.GetStatus()))
 	}
 	if ack.GetSequence() > r.Sequence {
 		r.Sequence = ack.GetSequence()
 		if status := r.sanitize(ack.GetStatus()); !proto.Equal(status, r.Action.GetStatus()) {
 			r.Action.Status, result = status, changed
+			r.noteBlocked(now)
+			r.noteForced(now)
 		}
+	}
+	if r.judgeStuck(now, before, o.StuckAfter) {
+		result = changed
 	}
 	if r.Action.GetCancelRequested() {
 		return stop, result
@@ -99,9 +110,11 @@ func (r *Record) ackProgress(now time.Time, ack *sluicev1.AckActionsRequest, dur
 // ackLast stores a lease's last ack: a result or a hand-back. It counts even after the lease lapsed.
 func (r *Record) ackLast(now time.Time, sequence int32, status *sluicev1.Status) {
 	r.Sequence, r.Action.Status = sequence, r.sanitize(status)
+	r.noteForced(now)
 	if spec.Final(r.state()) {
-		r.Action.FinishTime = timestamppb.New(now)
+		r.end(now, r.agent())
 	} else {
+		r.note(now, eventRequeued, r.agent(), "its agent handed it back")
 		r.clearLapses() // This agent outlived the action.
 		r.release(now)
 	}

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -15,7 +16,9 @@ const (
 	readOnlyOrSupersedingWork                // The same, for those that also take what supersedes.
 	allActions                               // Some action of a cluster changed.
 	oneAction
-	missed // Changes may have gone unannounced.
+	missed      // Changes may have gone unannounced.
+	unjournaled // The journal lacks a change that a watcher of the fleet waits for.
+	journaled   // The journal may have new entries.
 )
 
 // workSubjects has a subject for each kind of poll, because work that one kind has looked at may still be there for another.
@@ -33,6 +36,8 @@ type waiters struct {
 	byTopic map[topic]map[waiter]struct{}
 	// work holds the topics of the polls whose cluster may have got work since one last looked.
 	work map[topic]bool
+	// unjournaled holds the clusters that have changed while the fleet is watched, and "" if any may have.
+	unjournaled map[string]bool
 }
 
 type waiter struct {
@@ -40,6 +45,8 @@ type waiter struct {
 	// offers is unbuffered, so an offer is made only to a poll that can no longer time
 	// out or look for work of its own. A poll that takes one must wait for its outcome.
 	offers chan offer
+	// agentID is set for a poll.
+	agentID string
 }
 
 // An offer lets a create lease its action to a waiting poll, so that the action is delivered
@@ -47,11 +54,13 @@ type waiter struct {
 type offer chan *sluicev1.Lease
 
 func newWaiters() *waiters {
-	return &waiters{byTopic: map[topic]map[waiter]struct{}{}, work: map[topic]bool{}}
+	return &waiters{byTopic: map[topic]map[waiter]struct{}{}, work: map[topic]bool{}, unjournaled: map[string]bool{}}
 }
 
-func (ws *waiters) subscribe(t topic) (w waiter, unsubscribe func()) {
-	w = waiter{notified: make(chan struct{}, 1), offers: make(chan offer)}
+func (ws *waiters) subscribe(t topic) (w waiter, unsubscribe func()) { return ws.subscribeAs(t, "") }
+
+func (ws *waiters) subscribeAs(t topic, agentID string) (w waiter, unsubscribe func()) {
+	w = waiter{notified: make(chan struct{}, 1), offers: make(chan offer), agentID: agentID}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if ws.byTopic[t] == nil {
@@ -68,18 +77,18 @@ func (ws *waiters) subscribe(t topic) (w waiter, unsubscribe func()) {
 	}
 }
 
-// offer reports whether one of the cluster's polls took o. That poll then waits until o is filled or closed.
-func (ws *waiters) offer(cluster string, o offer) bool {
+// offer reports whether one of the cluster's polls took o, and whose. That poll then waits until o is filled or closed.
+func (ws *waiters) offer(cluster string, o offer) (agentID string, taken bool) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	for w := range ws.byTopic[topic{work, cluster}] {
 		select {
 		case w.offers <- o:
-			return true
+			return w.agentID, true
 		default:
 		}
 	}
-	return false
+	return "", false
 }
 
 func (ws *waiters) notify(change Change) {
@@ -88,6 +97,10 @@ func (ws *waiters) notify(change Change) {
 	}
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
+	if len(ws.byTopic[topic{subject: journaled}]) > 0 {
+		ws.unjournaled[change.Cluster] = true
+		ws.notifyTopic(topic{subject: unjournaled})
+	}
 	if change.Cluster == "" {
 		for t := range ws.byTopic {
 			if !slices.Contains(workSubjects, t.subject) {
@@ -120,6 +133,20 @@ func (ws *waiters) takeWork(t topic) bool {
 	flagged := ws.work[t]
 	delete(ws.work, t)
 	return flagged
+}
+
+// takeUnjournaled returns the clusters that have changed since the last call, and whether others may have too.
+func (ws *waiters) takeUnjournaled() (clusters []string, missedSome bool) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	defer clear(ws.unjournaled)
+	return slices.Collect(maps.Keys(ws.unjournaled)), ws.unjournaled[""]
+}
+
+func (ws *waiters) notifyJournaled() {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.notifyTopic(topic{subject: journaled})
 }
 
 func (ws *waiters) notifyTopic(t topic) {

@@ -107,7 +107,4 @@ func (q *Queue) follow(ctx context.Context, t topic, look func() (done bool, err
 }
 
 // Refresh makes every watcher on every replica look again, as after a cluster's deletion.
-func (q *Queue) Refresh() {
-	q.waiters.notify(Change{})
-	q.store.Publish(Change{})
-}
+func (q *Queue) Refresh() { q.announce(Change{}) }

@@ -29,7 +29,8 @@ func TestWatchOfAnActionRunsFromTheCurrentStateToTheFinalOne(t *testing.T) {
 
 func TestActionComesAndGoesBetweenListAndWatch(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		_, revision, err := r.List(t.Context(), queue.Filter{Cluster: "a", Limit: 1})
+		revisions, err := r.store.Revisions(t.Context(), "a")
+		revision := revisions.Latest
 		check(t, err)
 		brief := r.cancel(r.create("n1"))
 		equal(t, "revision", receive(t, r.watchCluster(revision).snapshots).GetRevision(), brief.GetRevision())
@@ -99,7 +100,7 @@ func TestIdlePollCostsTheStoreNothing(t *testing.T) {
 		r.createFrom(&sluicev1.CreateActionRequest{Cluster: "b", Spec: drain("n1")})
 		before := r.store.updates.Load()
 		for range 20 {
-			leases, err := r.Poll(t.Context(), "a", 1, time.Millisecond)
+			leases, err := r.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 1, Wait: time.Millisecond})
 			check(t, err)
 			equal(t, "leases", len(leases), 0)
 		}

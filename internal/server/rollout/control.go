@@ -18,6 +18,7 @@ func Pause(r *sluicev1.Rollout, by string, now time.Time) (*sluicev1.Rollout, er
 	switch r.GetState() {
 	case running:
 		d.State, d.Message = paused, "paused by "+by
+		d.note(sluicev1.EventKind_EVENT_KIND_PAUSED, by, "")
 	case paused:
 	default:
 		return r, ErrOver
@@ -26,7 +27,7 @@ func Pause(r *sluicev1.Rollout, by string, now time.Time) (*sluicev1.Rollout, er
 }
 
 // Resume goes on, and either tries each failed node's stage again or gives up on it.
-func Resume(r *sluicev1.Rollout, skipFailed bool, now time.Time) (*sluicev1.Rollout, error) {
+func Resume(r *sluicev1.Rollout, skipFailed bool, by string, now time.Time) (*sluicev1.Rollout, error) {
 	if r.GetState() != running && r.GetState() != paused {
 		return r, ErrOver
 	}
@@ -40,6 +41,12 @@ func Resume(r *sluicev1.Rollout, skipFailed bool, now time.Time) (*sluicev1.Roll
 		default:
 			d.edit(n, d.retry)
 		}
+	}
+	if what := ""; r.GetState() == paused || d.nodesChanged {
+		if skipFailed && d.nodesChanged {
+			what = "skipped the nodes that had failed"
+		}
+		d.note(sluicev1.EventKind_EVENT_KIND_RESUMED, by, what)
 	}
 	return d.result(), nil
 }
@@ -60,6 +67,7 @@ func Abort(r *sluicev1.Rollout, by string, now time.Time) *sluicev1.Rollout {
 	d := newDraft(r, now)
 	if r.GetState() == running || r.GetState() == paused {
 		d.State, d.NextState, d.Message = stopping, aborted, "aborted by "+by
+		d.note(sluicev1.EventKind_EVENT_KIND_CANCEL_REQUESTED, by, "")
 	}
 	return d.result()
 }

@@ -76,6 +76,9 @@ func (p *pass) startNodes() {
 		}
 		return
 	}
+	if t.untainted > 0 && t.untainted == len(p.pool) {
+		p.note(sluicev1.EventKind_EVENT_KIND_STARTED, "", "in cluster "+p.GetCluster())
+	}
 	if t.untainted+t.tainting > 0 {
 		p.taint(taintsAtOnce - t.tainting)
 		return

@@ -20,6 +20,8 @@ type Observed struct {
 	// Nodes are those of the rollout's current cluster. They are nil while they are not known, and Problem may then say why.
 	Nodes   View
 	Problem string
+	// PausedBy is set while that cluster is paused: who did it, and why.
+	PausedBy string
 	// Foreign has the UIDs of nodes that other rollouts hold.
 	Foreign map[string]bool
 	// Actions has the actions that the rollout's nodes name, by request id, as far as they are known.
@@ -64,7 +66,9 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 		p.noteUnrelated()
 		p.startNodes()
 	}
-	p.conclude()
+	if p.conclude(); Final(p.GetState()) {
+		p.note(sluicev1.EventKind_EVENT_KIND_ENDED, "", strings.ToLower(strings.TrimPrefix(p.GetState().String(), "ROLLOUT_STATE_")))
+	}
 	return p.result(), p.wake
 }
 
@@ -108,6 +112,9 @@ func (p *pass) closed() string {
 	if p.GetState() != running {
 		return "the rollout is paused"
 	}
+	if p.seen.PausedBy != "" {
+		return p.clusterPause()
+	}
 	if p.Calendar.OpenAt(p.now) {
 		if closing := p.Calendar.NextClosing(p.now); !closing.IsZero() {
 			p.passed(closing)
@@ -118,6 +125,8 @@ func (p *pass) closed() string {
 	p.passed(opening)
 	return "the window opens on " + p.Calendar.Format(opening)
 }
+
+func (p *pass) clusterPause() string { return "the cluster was paused by " + p.seen.PausedBy }
 
 // conclude decides about the rollout as a whole. A change of its state or cluster asks for another pass at once.
 func (p *pass) conclude() {
@@ -143,6 +152,8 @@ func (p *pass) conclude() {
 	case p.GetState() == paused:
 	case p.seen.Problem != "":
 		p.Message = blindText + clip(p.seen.Problem)
+	case p.seen.PausedBy != "":
+		p.Message = "waiting, because " + p.clusterPause()
 	default:
 		p.Message = p.held
 	}

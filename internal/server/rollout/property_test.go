@@ -155,7 +155,7 @@ func (tr *trial) trouble() {
 	m := oneOf(tr.t, "machine", tr.machines...)
 	switch oneOf(tr.t, "trouble", "resume", "resume", "resume", "restart", "restart", "pause", "abort", "stranger", "cordon", "vanish", "uncordon") {
 	case "resume":
-		tr.r, _ = rollout.Resume(tr.r, false, tr.now)
+		tr.r, _ = rollout.Resume(tr.r, false, "test", tr.now)
 	case "restart":
 		tr.view, tr.r = nil, proto.CloneOf(tr.r)
 	case "pause":
@@ -237,7 +237,7 @@ func (tr *trial) calmDown(abort bool) {
 				m.cordonedBy, m.lastAction = "", ""
 			}
 		}
-		if tr.r, _ = rollout.Resume(tr.r, false, tr.now); round == 12 && tr.meddled {
+		if tr.r, _ = rollout.Resume(tr.r, false, "test", tr.now); round == 12 && tr.meddled {
 			tr.r = rollout.Abort(tr.r, "tester", tr.now) // As when someone has removed a replacement that had yet to join.
 		} else if round > 12 {
 			tr.t.Fatalf("the rollout does not end: %v", tr.r)

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice/sluice/internal/server/timeline"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -40,7 +41,7 @@ func New(id string, s *sluicev1.RolloutSpec, pools map[string]View, creator stri
 			})
 		}
 	}
-	r.Counts = count(r.GetNodes())
+	r.Counts, r.Timeline = count(r.GetNodes()), []*sluicev1.Event{timeline.New(now, sluicev1.EventKind_EVENT_KIND_CREATED, creator, "")}
 	return r
 }
 
@@ -52,7 +53,7 @@ func Header(r *sluicev1.Rollout) *sluicev1.Rollout {
 	header := &sluicev1.Rollout{
 		Id: r.GetId(), Spec: r.GetSpec(), State: r.GetState(), Message: r.GetMessage(), Cluster: r.GetCluster(), Counts: r.GetCounts(),
 		NextState: r.GetNextState(), RecentFailures: r.GetRecentFailures(), UnrelatedNodeUids: r.GetUnrelatedNodeUids(),
-		Revision: r.GetRevision(), CreatedBy: r.GetCreatedBy(), CreateTime: r.GetCreateTime(), FinishTime: r.GetFinishTime(),
+		Revision: r.GetRevision(), CreatedBy: r.GetCreatedBy(), CreateTime: r.GetCreateTime(), FinishTime: r.GetFinishTime(), Timeline: r.GetTimeline(),
 	}
 	header.ProtoReflect().SetUnknown(r.ProtoReflect().GetUnknown()) // A replica of a later release may have stored more.
 	return header
@@ -78,6 +79,11 @@ func (d *draft) edit(n *sluicev1.RolloutNode, change func(*sluicev1.RolloutNode)
 	if change(edited); !proto.Equal(edited, n) {
 		d.Nodes[n.GetPosition()], d.nodesChanged = edited, true
 	}
+}
+
+// note adds an event to the rollout's timeline.
+func (d *draft) note(kind sluicev1.EventKind, by, message string) {
+	d.Timeline = timeline.Add(d.GetTimeline(), timeline.New(d.now, kind, by, message))
 }
 
 func (d *draft) result() *sluicev1.Rollout {

@@ -48,7 +48,7 @@ func (w *world) wantWarning(node, part string) {
 func (w *world) resume(skipFailed bool) {
 	w.t.Helper()
 	var err error
-	if w.r, err = rollout.Resume(w.r, skipFailed, w.now); err != nil {
+	if w.r, err = rollout.Resume(w.r, skipFailed, "test", w.now); err != nil {
 		w.t.Fatalf("%v", err)
 	}
 }

@@ -142,13 +142,18 @@ func (p *pass) fail(n *sluicev1.RolloutNode, format string, args ...any) {
 	}
 	n.Failure, n.Message = why, ""
 	p.RecentFailures++
+	p.note(sluicev1.EventKind_EVENT_KIND_BLOCKED, "", fmt.Sprintf("node %s failed: %s", n.GetName(), why))
 	switch {
 	case p.GetState() != running:
+		return
 	case int(p.GetRecentFailures()) >= p.MaxFailures:
 		p.State, p.Message = paused, fmt.Sprintf("max_failures is %d, and node %s failed: %s", p.MaxFailures, n.GetName(), why)
 	case p.tally().done < p.Canary:
 		p.State, p.Message = paused, fmt.Sprintf("node %s failed before the canary was done: %s", n.GetName(), why)
+	default:
+		return
 	}
+	p.note(sluicev1.EventKind_EVENT_KIND_PAUSED, "", p.GetMessage())
 }
 
 func warn(n *sluicev1.RolloutNode, format string, args ...any) {

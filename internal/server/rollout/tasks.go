@@ -150,6 +150,10 @@ func (p *pass) checkAgain(n *sluicev1.RolloutNode) {
 }
 
 func (p *pass) offer(n *sluicev1.RolloutNode) {
+	if p.seen.PausedBy != "" {
+		n.Message = "waiting, because " + p.clusterPause()
+		return
+	}
 	t := n.GetTask()
 	t.Offered, n.Message = true, fmt.Sprintf("waiting for a runner to take its %s task", taskName(t))
 	if p.passed(n.GetSince().AsTime().Add(unservedAfter)) {

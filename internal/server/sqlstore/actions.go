@@ -5,9 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"math"
-	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -21,43 +18,48 @@ import (
 // adding zero or an empty string to a column hides that index.
 
 const (
-	selectRecords = recordColumns + `, '' FROM actions `
-	// selectBehind also finds the head of a blocked action's line, which claims and acks have no use for.
-	selectBehind = recordColumns + `, coalesce(CASE WHEN blocked AND NOT supersedes AND state + 0 = 1 THEN (
-			SELECT id FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 ORDER BY position LIMIT 1
-		) END, '') FROM actions `
+	selectRecords = recordColumns + `, '', '' FROM actions `
+	selectBehind  = recordColumns + waitingFor + ` FROM actions `
+	// waitingFor has the head of a blocked action's line, and the cluster's pause. Claims and acks have no use for them.
+	waitingFor = `, coalesce(CASE WHEN blocked AND NOT supersedes AND state + 0 = 1 THEN (
+			SELECT id FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 AND id <> actions.id
+			ORDER BY position LIMIT 1
+		) END, ''), CASE WHEN state + 0 = 1 THEN coalesce((` + pausedBy + `actions.cluster), (` + pausedBy + `''), '') ELSE '' END`
 	recordColumns = `
 		SELECT id, cluster, position, revision, request_id, created_by, cancel_requested, attempts, lapses, lasted, work_done,
-			lease_token, sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status, priority`
+			lease_token, sequence, deadline, created_at, expires_at, started_at, finished_at, spec, status, priority,
+			labels, timeline, waiting_since, stuck_at`
 	// visible leaves out queries.
 	visible = `priority < 2`
-	// recordOverhead is more than an action's encoding needs beside its spec and status.
-	recordOverhead = 512
-	// selectivePrefix is the length from which few ids, of all clusters, share a prefix.
-	selectivePrefix = 3
-	prunedAtOnce    = 200
+	// recordOverhead is more than an action's encoding needs beside its spec, status, labels and stored timeline.
+	recordOverhead = 1536
+	prunedAtOnce   = 200
 )
 
 func scanRecord(from row) (r *queue.Record, size int, err error) {
 	a := &sluicev1.Action{Spec: &sluicev1.ActionSpec{}, Status: &sluicev1.Status{}}
 	r = &queue.Record{Action: a}
 	var (
-		deadline, created, expires, started, finished sql.NullInt64
-		spec, status                                  []byte
-		lasted, priority                              int64
+		deadline, created, expires, started, finished, waiting, stuck sql.NullInt64
+		spec, status, timeline                                        []byte
+		lasted, priority                                              int64
+		labels                                                        string
 	)
 	err = from.Scan(&a.Id, &a.Cluster, &r.Position, &a.Revision, &r.RequestID, &a.CreatedBy, &a.CancelRequested, &a.Attempts, &r.Lapses, &lasted, &r.WorkDone,
-		&r.Token, &r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status, &priority, &r.Behind)
-	if err := cmp.Or(err, proto.Unmarshal(spec, a.GetSpec()), proto.Unmarshal(status, a.GetStatus())); err != nil {
+		&r.Token, &r.Sequence, &deadline, &created, &expires, &started, &finished, &spec, &status, &priority,
+		&labels, &timeline, &waiting, &stuck, &r.Behind, &r.PausedBy)
+	err = cmp.Or(err, proto.Unmarshal(spec, a.GetSpec()), proto.Unmarshal(status, a.GetStatus()), proto.UnmarshalOptions{Merge: true}.Unmarshal(timeline, a))
+	if err != nil {
 		return nil, 0, fmt.Errorf("read action %s: %w", a.GetId(), err)
 	}
 	a.CreateTime, a.ExpireTime, a.StartTime, a.FinishTime = stamp(created), stamp(expires), stamp(started), stamp(finished)
-	r.Lasted = time.Duration(lasted) * time.Microsecond
-	r.Query, r.Listed = priority == priorityQuery, finished.Valid || len(otherNodes(a)) > 0
-	if deadline.Valid {
-		r.Deadline = time.UnixMicro(deadline.Int64)
+	a.Labels = decodeLabels(labels)
+	if !finished.Valid { // A replica of an earlier release ends an action without clearing it.
+		a.StuckTime = stamp(stuck)
 	}
-	return r, len(spec) + len(status) + recordOverhead, nil
+	r.Lasted, r.Deadline, r.WaitingSince = time.Duration(lasted)*time.Microsecond, moment(deadline), moment(waiting)
+	r.Query, r.Listed = priority == priorityQuery, finished.Valid || len(otherNodes(a)) > 0
+	return r, len(spec) + len(status) + len(timeline) + len(labels) + recordOverhead, nil
 }
 
 func appendTo(p *queue.Page) func(row) error {
@@ -100,47 +102,6 @@ func (s *Store) Get(ctx context.Context, id string) (*queue.Record, error) {
 		return nil, queue.NoAction(id)
 	}
 	return p.Records[0], nil
-}
-
-// List implements queue.Store.
-func (s *Store) List(ctx context.Context, f queue.Filter) (queue.Page, error) {
-	args := params{f.Cluster, cmp.Or(f.Before, math.MaxInt64)}
-	states := slices.Compact(slices.Sorted(slices.Values(f.States)))
-	where, order := `cluster = $1 AND position < $2`, `position`
-	if len(f.IDPrefix) >= selectivePrefix {
-		where, order = `cluster || '' = $1 AND position + 0 < $2`, `position + 0`
-	}
-	if f.IDPrefix != "" {
-		where += ` AND id >= ` + args.add(f.IDPrefix) + ` AND id < ` + args.add(f.IDPrefix+"~")
-	}
-	parts := make([]string, len(states))
-	for i, state := range states {
-		parts[i] = fmt.Sprintf(`%d`, state)
-	}
-	wanted := visible
-	if len(states) > 0 {
-		wanted += ` AND state + 0 IN (` + strings.Join(parts, `, `) + `)`
-	}
-	switch {
-	case f.Node != "":
-		// The newest of the node's own line, and the newest of those that are only listed under it.
-		where += ` AND node = ` + args.add(f.Node)
-		where, order = fmt.Sprintf(`id IN (
-			SELECT id FROM (SELECT id FROM actions WHERE %[1]s AND %[2]s ORDER BY %[3]s DESC LIMIT %[4]s) AS newest UNION ALL
-			SELECT id FROM (SELECT id FROM action_nodes AS listed WHERE cluster = $1 AND %[1]s AND (SELECT %[2]s FROM actions WHERE id = listed.id)
-				ORDER BY position DESC LIMIT %[4]s) AS newest)`, where, wanted, order, args.add(f.Limit+1)), `position + 0`
-	case len(states) == 0 || f.IDPrefix != "":
-		where += ` AND ` + wanted
-	default:
-		// Only within one state is the index in order, so take the newest of each.
-		limit := args.add(f.Limit + 1)
-		for i, state := range states {
-			parts[i] = fmt.Sprintf(`SELECT id FROM (SELECT id FROM actions WHERE %s AND %s AND state = %d ORDER BY position DESC LIMIT %s) AS newest`,
-				where, visible, state, limit)
-		}
-		where, order = `id IN (`+strings.Join(parts, ` UNION ALL `)+`)`, `position + 0`
-	}
-	return s.page(ctx, f.Limit, `WHERE `+where+` ORDER BY `+order+` DESC`, args)
 }
 
 // Changes implements queue.Store.

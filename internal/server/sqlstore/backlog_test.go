@@ -107,7 +107,7 @@ func stepReads(t *testing.T, s *Store, q *queue.Queue, cluster string) map[strin
 	request := drain("n0", fmt.Sprint(time.Now().UnixNano()))
 	request.Cluster = cluster
 	step("create", func() (err error) { created, err = q.Create(ctx, request, "tester"); return err })
-	step("claim", func() (err error) { leases, err = q.Poll(ctx, cluster, 1, 0); return err })
+	step("claim", func() (err error) { leases, err = q.Poll(ctx, queue.Poll{Cluster: cluster, Limit: 1}); return err })
 	ack := func(sequence int32, state sluicev1.State, want sluicev1.Verdict) func() error {
 		return func() error {
 			if got := report(t, q, leases[0].GetToken(), sequence, &sluicev1.Status{State: state, NodeUid: "uid"}); got != want {
@@ -119,10 +119,10 @@ func stepReads(t *testing.T, s *Store, q *queue.Queue, cluster string) map[strin
 	step("start", ack(1, sluicev1.State_STATE_RUNNING, sluicev1.Verdict_VERDICT_CONTINUE))
 	step("heartbeat", ack(2, sluicev1.State_STATE_RUNNING, sluicev1.Verdict_VERDICT_CONTINUE))
 	step("result", ack(3, sluicev1.State_STATE_SUCCEEDED, sluicev1.Verdict_VERDICT_RECORDED))
-	step("next claim", func() (err error) { leases, err = q.Poll(ctx, cluster, 1, 0); return err })
-	step("claim that may find nothing", func() error { return only(q.Poll(ctx, cluster, 1, 0)) })
+	step("next claim", func() (err error) { leases, err = q.Poll(ctx, queue.Poll{Cluster: cluster, Limit: 1}); return err })
+	step("claim that may find nothing", func() error { return only(q.Poll(ctx, queue.Poll{Cluster: cluster, Limit: 1})) })
 	step("hand-back", ack(1, sluicev1.State_STATE_PENDING, sluicev1.Verdict_VERDICT_RECORDED))
-	step("cancel", func() error { return only(q.Cancel(ctx, cluster, created.GetId())) })
+	step("cancel", func() error { return only(q.Cancel(ctx, cluster, created.GetId(), "test")) })
 	step("sweep", func() error { return only(s.Due(ctx, time.Now(), 100)) })
 	step("rescan", func() error { return only(s.ClustersPending(ctx)) })
 	step("prune", func() error { return only(s.Prune(ctx, time.UnixMicro(1))) })

@@ -1,26 +1,29 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"slices"
-	"strings"
+	"maps"
+	"time"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// lastSeenAtOnce keeps the updates for a whole fleet from delaying other writes.
-const lastSeenAtOnce = 50
-
 // CreateCluster adds a cluster.
 func (s *Store) CreateCluster(ctx context.Context, name string) (*sluicev1.Cluster, error) {
-	var created sql.NullInt64
+	return s.CreateLabeledCluster(ctx, name, nil)
+}
+
+// CreateLabeledCluster adds a cluster that has labels from the start.
+func (s *Store) CreateLabeledCluster(ctx context.Context, name string, labels map[string]string) (*sluicev1.Cluster, error) {
 	err := s.transact(ctx, func(ctx context.Context, db session) error {
-		added, err := one(ctx, db, []any{&created},
-			`INSERT INTO clusters (name, created_at) VALUES ($1, now_micros()) ON CONFLICT DO NOTHING RETURNING created_at`, name)
+		added, err := one(ctx, db, []any{new(string)},
+			`INSERT INTO clusters (name, created_at, labels) VALUES ($1, now_micros(), $2) ON CONFLICT DO NOTHING RETURNING name`, name, encodeLabels(labels))
 		if err == nil && !added {
 			return queue.Refuse(queue.Exists, "cluster %q already exists", name)
 		}
@@ -29,35 +32,91 @@ func (s *Store) CreateCluster(ctx context.Context, name string) (*sluicev1.Clust
 	if err != nil {
 		return nil, err
 	}
-	return &sluicev1.Cluster{Name: name, CreateTime: stamp(created)}, nil
+	return s.Cluster(ctx, name)
 }
 
-// Clusters returns up to limit clusters whose names sort after the given one. If within is not empty, only those count.
-func (s *Store) Clusters(ctx context.Context, within []string, after string, limit int) ([]*sluicev1.Cluster, error) {
-	args := params{after, limit}
-	where := `name > $1`
-	if len(within) > 0 {
-		where += ` AND name IN ` + s.set(&args, within)
-	}
-	return all(ctx, s.engine, func(r row) (*sluicev1.Cluster, error) {
-		c := &sluicev1.Cluster{}
-		var (
-			created, seen sql.NullInt64
-			policy        []byte
-			hasPolicy     bool
-		)
-		err := r.Scan(&c.Name, &created, &c.UnfinishedActions, &c.Uid, &c.AgentId, &c.AgentVersion, &seen, &policy, &hasPolicy)
-		if err == nil && hasPolicy {
-			c.PolicyState = &sluicev1.PolicyState{}
-			err = proto.Unmarshal(policy, c.GetPolicyState())
+// LabelCluster lets change edit a cluster's labels, and stores them unless it fails.
+func (s *Store) LabelCluster(ctx context.Context, name string, change func(labels map[string]string) error) error {
+	return s.withCluster(ctx, name, func(ctx context.Context, tx *clusterTx) error {
+		var stored string
+		if _, err := one(ctx, tx.session, []any{&stored}, `SELECT labels FROM clusters WHERE name = $1`, name); err != nil {
+			return err
 		}
-		c.CreateTime, c.LastSeenTime = stamp(created), stamp(seen)
-		return c, err
-	}, `
-		SELECT name, created_at, unfinished, coalesce(cluster_uid, ''), coalesce(id, ''), coalesce(version, ''), seen_at,
-			policy_state, policy_state IS NOT NULL
-		FROM clusters LEFT JOIN agents ON cluster = name
-		WHERE `+where+` ORDER BY name LIMIT $2`, args...)
+		labels := map[string]string{}
+		maps.Copy(labels, decodeLabels(stored))
+		if err := change(labels); err != nil {
+			return err
+		}
+		return tx.session.exec(ctx, `UPDATE clusters SET labels = $2 WHERE name = $1`, name, encodeLabels(labels))
+	})
+}
+
+// ClusterFilter selects clusters. Zero values select all, except for Limit.
+type ClusterFilter struct {
+	Within     []string
+	NamePrefix string
+	Labels     []labels.Requirement
+	// After is the name of the previous page's last cluster.
+	After string
+	Limit int
+}
+
+// Clusters returns matching clusters, by name.
+func (s *Store) Clusters(ctx context.Context, f ClusterFilter) ([]*sluicev1.Cluster, error) {
+	args := params{f.After, f.Limit}
+	where := `name > $1` + s.within(&args, `name`, f.Within) + matchLabels(&args, `labels`, f.Labels)
+	if f.NamePrefix != "" {
+		where += ` AND name >= ` + args.add(f.NamePrefix) + ` AND name < ` + args.add(f.NamePrefix+"~")
+	}
+	return all(ctx, s.engine, scanCluster, selectClusters+`WHERE `+where+` ORDER BY name LIMIT $2`, args...)
+}
+
+// Cluster returns one cluster.
+func (s *Store) Cluster(ctx context.Context, name string) (*sluicev1.Cluster, error) {
+	found, err := all(ctx, s.engine, scanCluster, selectClusters+`WHERE name = $1`, name)
+	if len(found) == 0 {
+		return nil, cmp.Or(err, queue.NoCluster(name))
+	}
+	return found[0], nil
+}
+
+// SilentClusters returns the clusters whose agent has not been seen for that long, the most recently seen first.
+func (s *Store) SilentClusters(ctx context.Context, within []string, silence time.Duration, limit int) ([]*sluicev1.Cluster, error) {
+	now, err := s.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	args := params{now.Add(-silence).UnixMicro(), limit}
+	silent := `SELECT cluster FROM agents WHERE seen_at < $1` + s.within(&args, `cluster`, within) + ` ORDER BY seen_at DESC LIMIT $2`
+	return all(ctx, s.engine, scanCluster, selectClusters+`WHERE name IN (`+silent+`) ORDER BY seen_at + 0 DESC, name`, args...)
+}
+
+const selectClusters = `
+	SELECT name, clusters.created_at, unfinished, labels, coalesce(cluster_uid, ''), coalesce(id, ''), coalesce(version, ''), seen_at,
+		policy_state, policy_state IS NOT NULL, pauses.cluster, pauses.created_by, pauses.created_at, pauses.reason
+	FROM clusters LEFT JOIN agents ON agents.cluster = name
+		LEFT JOIN pauses ON pauses.cluster = coalesce((SELECT cluster FROM pauses AS own WHERE own.cluster = name), '') AND paused `
+
+func scanCluster(r row) (*sluicev1.Cluster, error) {
+	c := &sluicev1.Cluster{}
+	var (
+		created, seen, pausedAt       sql.NullInt64
+		pauseOf, pauseCreator, reason sql.NullString
+		labels                        string
+		policy                        []byte
+		hasPolicy                     bool
+	)
+	err := r.Scan(&c.Name, &created, &c.UnfinishedActions, &labels, &c.Uid, &c.AgentId, &c.AgentVersion, &seen,
+		&policy, &hasPolicy, &pauseOf, &pauseCreator, &pausedAt, &reason)
+	if err == nil && hasPolicy {
+		c.PolicyState = &sluicev1.PolicyState{}
+		err = proto.Unmarshal(policy, c.GetPolicyState())
+	}
+	if pausedAt.Valid {
+		c.Pause = &sluicev1.Pause{Cluster: pauseOf.String, CreatedBy: pauseCreator.String, CreateTime: stamp(pausedAt), Reason: reason.String}
+	}
+	c.CreateTime, c.LastSeenTime, c.Labels = stamp(created), stamp(seen), decodeLabels(labels)
+	return c, err
 }
 
 // DeleteCluster removes a cluster with its actions and rollouts, and revokes the tokens that name no other.
@@ -93,47 +152,13 @@ func (tx *clusterTx) dropCluster(ctx context.Context) error {
 		AND NOT EXISTS (SELECT 1 FROM token_clusters WHERE token = tokens.id AND cluster <> $2)`, tx.now.UnixMicro(), tx.cluster); err != nil {
 		return err
 	}
-	if err := tx.session.exec(ctx, `DELETE FROM rollouts WHERE id IN (SELECT rollout FROM rollout_clusters WHERE cluster = $1)`, tx.cluster); err != nil {
-		return err
-	}
-	return tx.session.exec(ctx, `DELETE FROM clusters WHERE name = $1`, tx.cluster)
-}
-
-// LastSeen describes the agent that last called for a cluster. Empty strings keep their stored values.
-type LastSeen struct {
-	Cluster, ClusterUID, AgentID, AgentVersion string
-	// Polled is set if the call was a poll. Only then is PolicyState stored, even if it is nil.
-	Polled      bool
-	PolicyState *sluicev1.PolicyState
-}
-
-// RecordLastSeen notes that these agents were seen now. Clusters that are gone are passed over.
-func (s *Store) RecordLastSeen(ctx context.Context, agents []LastSeen) error {
-	// One order for all replicas, so that they cannot deadlock.
-	sorted := slices.SortedFunc(slices.Values(agents), func(a, b LastSeen) int { return strings.Compare(a.Cluster, b.Cluster) })
-	for chunk := range slices.Chunk(sorted, lastSeenAtOnce) {
-		err := s.transact(ctx, func(ctx context.Context, db session) error {
-			for _, seen := range chunk {
-				policy, err := proto.Marshal(seen.PolicyState)
-				if err != nil {
-					return err
-				}
-				if err := db.exec(ctx, `
-					INSERT INTO agents (cluster, cluster_uid, id, version, seen_at, policy_state)
-					SELECT name, $2, $3, $4, now_micros(), $5 FROM clusters WHERE name = $1
-					ON CONFLICT (cluster) DO UPDATE SET
-						cluster_uid = coalesce(nullif(excluded.cluster_uid, ''), agents.cluster_uid),
-						id = coalesce(nullif(excluded.id, ''), agents.id),
-						version = coalesce(nullif(excluded.version, ''), agents.version),
-						seen_at = excluded.seen_at,
-						policy_state = CASE WHEN $6 THEN excluded.policy_state ELSE agents.policy_state END`,
-					seen.Cluster, seen.ClusterUID, seen.AgentID, seen.AgentVersion, policy, seen.Polled); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		if err != nil {
+	for _, text := range []string{
+		`DELETE FROM rollouts WHERE id IN (SELECT rollout FROM rollout_clusters WHERE cluster = $1)`,
+		`DELETE FROM pauses WHERE cluster = $1`,
+		`DELETE FROM journal_heads WHERE cluster = $1`,
+		`DELETE FROM clusters WHERE name = $1`,
+	} {
+		if err := tx.session.exec(ctx, text, tx.cluster); err != nil {
 			return err
 		}
 	}

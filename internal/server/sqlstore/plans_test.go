@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/postgres"
@@ -54,6 +55,8 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 				INSERT INTO actions (id, cluster, position, revision, request_id, node, kind, dry_run, created_by, created_at, expires_at, finished_at, state, spec, status)
 				SELECT md5(n::text), 'a', n, n, n, 'n' || n % 1000, 'drain', FALSE, '', n, n, n, 3, '', '' FROM generate_series(1, 20000) AS n;
 				INSERT INTO action_nodes SELECT cluster, node, position, id FROM actions WHERE cluster = 'a';
+				INSERT INTO action_labels SELECT 'batch=' || position % 10, created_at, id FROM actions WHERE cluster = 'a';
+				INSERT INTO journal SELECT position, cluster, position - 1, position, 0 FROM actions WHERE cluster = 'a';
 				ANALYZE`))
 		}
 		ctx, explained, tx := t.Context(), &Store{engine: e, dialect: s.dialect}, &queueTx{}
@@ -62,13 +65,19 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			f.Cluster, f.Limit = "a", 50
 			return func() error { return only(explained.List(ctx, f)) }
 		}
+		fleet := func(f queue.Filter) func() error {
+			f.Limit = 50
+			return func() error { return only(explained.List(ctx, f)) }
+		}
+		batch, err := spec.ParseSelector("", "batch=7")
+		check(t, err)
 		changes := func(f queue.ChangeFilter) func() error {
 			f.Cluster, f.Limit = "a", 50
 			return func() error { return only(explained.Changes(ctx, f)) }
 		}
 		rare := []sluicev1.State{sluicev1.State_STATE_RUNNING, sluicev1.State_STATE_FAILED}
 		const unfinished, key = "actions_by_state|actions_in_line|actions_due|one_lease_per_node", "actions_pkey|sqlite_autoindex_actions_1"
-		const line = "|actions_in_line" // For the action that a blocked one waits for.
+		const line = "|actions_in_line|pauses_pkey" // For what a pending action waits for.
 		for _, c := range []struct {
 			name, indexes string
 			query         func() error
@@ -92,10 +101,18 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			{"prune", "actions_finished", func() error { return only(explained.Prune(ctx, time.Now())) }},
 			{"list", "actions_by_position" + line, list(queue.Filter{})},
 			{"list by node", "actions_by_node|action_nodes_pkey|" + key + line, list(queue.Filter{Node: "n1", States: rare})},
-			{"list by state", unfinished + "|" + key, list(queue.Filter{States: rare})},
+			{"list by state", unfinished + "|" + key + line, list(queue.Filter{States: rare})},
 			{"list by id", key + line, list(queue.Filter{IDPrefix: "abc"})},
 			{"changes", "actions_by_revision" + line, changes(queue.ChangeFilter{After: 19_000})},
-			{"start of a watch", unfinished, changes(queue.ChangeFilter{UnfinishedUpTo: 20_000})},
+			{"start of a watch", unfinished + line, changes(queue.ChangeFilter{UnfinishedUpTo: 20_000})},
+			{"claim during a pause", "actions_passing_pause" + line, func() error { return only(tx.PassingPause(10)) }},
+			{"list of the fleet", "actions_by_age|" + key + line, fleet(queue.Filter{})},
+			{"list of the fleet by state", "actions_by_age|" + key + line, fleet(queue.Filter{States: rare})},
+			{"list of the fleet by label", "action_labels_pkey|" + key + line, fleet(queue.Filter{Scope: queue.Scope{Labels: batch}})},
+			{"stuck in the fleet", "actions_stuck|" + key + line, fleet(queue.Filter{Stuck: true})},
+			{"changes in the fleet", "actions_by_revision|journal_pkey|clusters_pkey" + line, func() error {
+				return only(explained.JournalChanges(ctx, queue.JournalSpan{From: queue.Bookmark{Entry: 19_000}, LastEntry: 19_500}, 100))
+			}},
 		} {
 			e.plan.Reset()
 			check(t, c.query())

@@ -87,13 +87,13 @@ func resume(t *testing.T, base string) {
 }
 
 func read(t *testing.T, s *Store) []proto.Message {
-	page, err := s.List(t.Context(), queue.Filter{Cluster: "a", Limit: 100})
+	page, err := s.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: "a"}, Limit: 100})
 	check(t, err)
 	actions := &sluicev1.ListActionsResponse{}
 	for _, r := range page.Records {
 		actions.Actions = append(actions.Actions, r.Action)
 	}
-	clusters, err := s.Clusters(t.Context(), nil, "", 100)
+	clusters, err := s.Clusters(t.Context(), ClusterFilter{Limit: 100})
 	check(t, err)
 	tokens, err := s.Tokens(t.Context(), TokenFilter{IncludeExpired: true, Limit: 100})
 	check(t, err)
@@ -113,13 +113,13 @@ func populate(t *testing.T, s *Store, q *queue.Queue) string {
 		check(t, only(q.Create(ctx, drain(node, node), "tester")))
 	}
 	check(t, only(q.Create(ctx, drain("running", "blocked"), "tester")))
-	leases, err := q.Poll(ctx, "a", 3, 0)
+	leases, err := q.Poll(ctx, queue.Poll{Cluster: "a", Limit: 3})
 	check(t, err)
 	for _, lease := range leases[:2] {
 		report(t, q, lease.GetToken(), 1, &sluicev1.Status{State: sluicev1.State_STATE_RUNNING, NodeUid: "node-uid", Cordoned: true})
 	}
 	report(t, q, leases[1].GetToken(), 2, &sluicev1.Status{State: sluicev1.State_STATE_SUCCEEDED, SafeToPowerOff: true, Counts: &sluicev1.PodCounts{Evicted: 3}})
-	check(t, only(q.Cancel(ctx, "a", leases[2].GetActionId())))
+	check(t, only(q.Cancel(ctx, "a", leases[2].GetActionId(), "test")))
 	check(t, s.CreateToken(ctx, &sluicev1.Token{Id: "agent", Role: sluicev1.Role_ROLE_AGENT, Clusters: []string{"a"}}, fixtureHash, 0))
 	check(t, s.BindToken(ctx, "agent", "a", "cluster-uid"))
 	check(t, s.CreateToken(ctx, &sluicev1.Token{Id: "revoked", Name: "ci", Role: sluicev1.Role_ROLE_WRITE, CreatedBy: "tester"}, Hash{1}, time.Hour))

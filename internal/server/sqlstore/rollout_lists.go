@@ -11,6 +11,7 @@ type RolloutFilter struct {
 	Cluster, IDPrefix string
 	// Within selects the rollouts that have no cluster but these.
 	Within []string
+	States []sluicev1.RolloutState
 	// BeforeMicros and BeforeID are the creation time and the id of the previous page's last rollout.
 	BeforeMicros int64
 	BeforeID     string
@@ -23,8 +24,9 @@ func (s *Store) Rollouts(ctx context.Context, f RolloutFilter) ([]*sluicev1.Roll
 	if f.BeforeID != "" {
 		where += ` AND (created_at, id) < (` + args.add(f.BeforeMicros) + `, ` + args.add(f.BeforeID) + `)`
 	}
-	if f.IDPrefix != "" {
-		where += ` AND id >= ` + args.add(f.IDPrefix) + ` AND id < ` + args.add(f.IDPrefix+"~")
+	where += hasIDPrefix(&args, f.IDPrefix)
+	if len(f.States) > 0 {
+		where += ` AND state IN ` + numbers(f.States)
 	}
 	if f.Cluster != "" {
 		where += ` AND id IN (SELECT rollout FROM rollout_clusters WHERE cluster = ` + args.add(f.Cluster) + `)`

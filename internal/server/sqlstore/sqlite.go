@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pressly/goose/v3"
@@ -177,10 +178,14 @@ func (e *sqliteEngine) Close() error {
 	return errors.Join(e.db.Close(), e.writer.db.Close())
 }
 
+// maxPrepared bounds the queries that are kept, since a list's filters can give its query any number of shapes.
+const maxPrepared = 500
+
 // statements is a pool of connections that parses each query once.
 type statements struct {
 	db       *sql.DB
 	prepared sync.Map // SQL text to *sql.Stmt
+	count    atomic.Int32
 }
 
 func newStatements(source string, connections int) (*statements, error) {
@@ -202,6 +207,7 @@ func (s *statements) prepare(ctx context.Context, text string) (*sql.Stmt, error
 		return nil, nameSQLiteFault(err)
 	}
 	s.prepared.Store(text, statement)
+	s.count.Add(1)
 	return statement, nil
 }
 
@@ -214,12 +220,19 @@ func (s *statements) exec(ctx context.Context, text string, args ...any) error {
 	return nameSQLiteFault(err)
 }
 
-func (s *statements) query(ctx context.Context, each func(row) error, text string, args ...any) error {
+func (s *statements) rows(ctx context.Context, text string, args []any) (*sql.Rows, error) {
+	if _, known := s.prepared.Load(text); !known && s.count.Load() >= maxPrepared {
+		return s.db.QueryContext(ctx, text, args...)
+	}
 	statement, err := s.prepare(ctx, text) //nolint:sqlclosecheck // It lives as long as the pool.
 	if err != nil {
-		return err
+		return nil, err
 	}
-	rows, err := statement.QueryContext(ctx, args...)
+	return statement.QueryContext(ctx, args...)
+}
+
+func (s *statements) query(ctx context.Context, each func(row) error, text string, args ...any) error {
+	rows, err := s.rows(ctx, text, args)
 	if err != nil {
 		return nameSQLiteFault(err)
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strconv"
 	"strings"
 	"time"
 
@@ -181,8 +182,32 @@ func (s *Store) set(p *params, values []string) string {
 	return fmt.Sprintf(s.dialect.elements, p.add(string(array)))
 }
 
+// within returns " AND column IN" the given strings, or "" if there are none.
+func (s *Store) within(p *params, column string, values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return ` AND ` + column + ` IN ` + s.set(p, values)
+}
+
+// numbers lists enum values for an IN. They are part of the query's text, so that the planner can match them to a partial index.
+func numbers[T ~int32](values []T) string {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i] = strconv.Itoa(int(value))
+	}
+	return `(` + strings.Join(texts, `, `) + `)`
+}
+
 func micros(t time.Time) sql.NullInt64 {
 	return sql.NullInt64{Int64: t.UnixMicro(), Valid: !t.IsZero()}
+}
+
+func moment(micros sql.NullInt64) time.Time {
+	if !micros.Valid {
+		return time.Time{}
+	}
+	return time.UnixMicro(micros.Int64)
 }
 
 func stampMicros(t *timestamppb.Timestamp) sql.NullInt64 {

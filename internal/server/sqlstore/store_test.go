@@ -69,9 +69,9 @@ func TestSchemaRefusesWhatABugWouldWrite(t *testing.T) {
 			check(t, err)
 			ids = append(ids, action.GetId())
 		}
-		_, err := q.Poll(t.Context(), "a", 1, 0)
+		_, err := q.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 1})
 		check(t, err)
-		_, err = q.Cancel(t.Context(), "a", ids[2])
+		_, err = q.Cancel(t.Context(), "a", ids[2], "test")
 		check(t, err)
 		leased, waiting, final := ids[0], ids[1], ids[2]
 
@@ -179,7 +179,7 @@ func TestReplicasMigrateTogether(t *testing.T) {
 		replicas.Go(func() {
 			s, err := Open(t.Context(), database, silent())
 			if err == nil {
-				_, err = s.Clusters(t.Context(), nil, "", 1)
+				_, err = s.Clusters(t.Context(), ClusterFilter{Limit: 1})
 				err = errors.Join(err, s.Close())
 			}
 			if err != nil {
@@ -274,7 +274,7 @@ func TestFullDatabaseLosesNothingThatWasConfirmed(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	page, err := s.List(t.Context(), queue.Filter{Cluster: "a", Limit: 10_000})
+	page, err := s.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: "a"}, Limit: 10_000})
 	if check(t, err); len(page.Records) == 0 {
 		t.Fatal("nothing fitted")
 	}
@@ -296,7 +296,7 @@ func TestReadOnlyDatabaseRefusesWritesAndStillAnswersReads(t *testing.T) {
 		s, q := open(t, database)
 		action, err := q.Create(t.Context(), drain("n1", ""), "tester")
 		check(t, err)
-		leases, err := q.Poll(t.Context(), "a", 1, 0)
+		leases, err := q.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 1})
 		check(t, err)
 		setReadOnly := func(on bool) {
 			switch e := s.engine.(type) {

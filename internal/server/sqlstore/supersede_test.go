@@ -23,12 +23,12 @@ func TestActionsOfEarlierReleasesCanBeSuperseded(t *testing.T) {
 	postgres.OnBoth(t, func(t *testing.T, _ string) {
 		for _, schema := range []string{"schema-1", "schema-2", "schema-3"} {
 			s, q := open(t, restore(t, filepath.Join("testdata", schema, filepath.Base(t.Name()))))
-			before, err := s.List(t.Context(), queue.Filter{Cluster: "a", Node: "running", Limit: 10})
+			before, err := s.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: "a"}, Node: "running", Limit: 10})
 			check(t, err)
 			created, err := q.Create(t.Context(), supersede("running"), "tester")
 			check(t, err)
 			// The saved lease has long run out, but no sweep has ended it, so the node has two running actions.
-			leases, err := q.Poll(t.Context(), "a", 10, 0)
+			leases, err := q.Poll(t.Context(), queue.Poll{Cluster: "a", Limit: 10})
 			if check(t, err); len(leases) != 1 || leases[0].GetActionId() != created.GetId() || len(before.Records) == 0 {
 				t.Fatalf("%s: got %v beside %d earlier actions", schema, leases, len(before.Records))
 			}
@@ -67,7 +67,7 @@ func TestSupersedingReadsNoOtherNodesBacklog(t *testing.T) {
 			request.Cluster = cluster
 			before := reads(t, s)
 			check(t, only(q.Create(t.Context(), request, "tester")))
-			leases, err := q.Poll(t.Context(), cluster, 1, 0)
+			leases, err := q.Poll(t.Context(), queue.Poll{Cluster: cluster, Limit: 1})
 			check(t, err)
 			report(t, q, leases[0].GetToken(), 1, &sluicev1.Status{State: sluicev1.State_STATE_RUNNING, NodeUid: "uid", ProviderId: "machine"})
 			return reads(t, s) - before

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
+	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
 // These repeat the conditions of the indexes actions_claimable, actions_suspect, actions_read_only and
@@ -36,6 +37,7 @@ type clusterRow struct {
 	revision   int64
 	unfinished int
 	heldBackAt sql.NullInt64
+	pausedBy   string
 }
 
 // lock fills the row in, by the session's next flush. What the caller reads next has to
@@ -44,11 +46,11 @@ func (c *clusterRow) lock(ctx context.Context, db session, clause string) error 
 	// The subquery has the clock read after the wait for the lock.
 	return db.gather(ctx, func(r row) error {
 		var now int64
-		err := r.Scan(&c.revision, &c.unfinished, &c.heldBackAt, &now)
+		err := r.Scan(&c.revision, &c.unfinished, &c.heldBackAt, &now, &c.pausedBy)
 		c.locked, c.now, c.nowReadAt = true, time.UnixMicro(now), time.Now()
 		return err
 	}, `
-		SELECT revision, unfinished, held_back_at, now_micros()
+		SELECT revision, unfinished, held_back_at, now_micros(), coalesce((`+pausedBy+`$1), (`+pausedBy+`''), '')
 		FROM (SELECT revision, unfinished, held_back_at FROM clusters WHERE name = $1 `+clause+`) AS locked`, c.cluster)
 }
 
@@ -143,6 +145,7 @@ func (tx *queueTx) Selected() queue.Page      { return tx.selected }
 func (tx *queueTx) Queries() queue.Page       { return tx.queries }
 func (tx *queueTx) Superseding() queue.Page   { return tx.superseding }
 func (tx *queueTx) Suspects() []*queue.Record { return tx.suspects.Records }
+func (tx *queueTx) PausedBy() string          { return tx.pausedBy }
 func (tx *queueTx) HeldBackAt() time.Time     { return time.UnixMicro(tx.heldBackAt.Int64) }
 func (tx *queueTx) SetHeldBackAt(t time.Time) { tx.heldBackAt = micros(t) }
 
@@ -171,7 +174,8 @@ func (tx *queueTx) Save(r *queue.Record) error {
 	args, err := changingColumns(r)
 	tx.writes = append(tx.writes, statement{`
 		UPDATE actions SET revision = $2, state = $3, safe_to_power_off = $4, cancel_requested = $5, attempts = $6, lapses = $7, lasted = $8,
-			lease_token = $9, sequence = $10, deadline = $11, due_at = $12, started_at = $13, finished_at = $14, status = $15, work_done = $16
+			lease_token = $9, sequence = $10, deadline = $11, due_at = $12, started_at = $13, finished_at = $14, status = $15, work_done = $16,
+			timeline = $17, waiting_since = $18, stuck_at = $19
 		WHERE id = $1`, args})
 	tx.listUnderNodes(r)
 	return err
@@ -224,11 +228,14 @@ func (tx *queueTx) close() error {
 	specBytes, specErr := proto.Marshal(a.GetSpec())
 	tx.writes = append(tx.writes, statement{`
 		INSERT INTO actions (id, revision, state, safe_to_power_off, cancel_requested, attempts, lapses, lasted,
-			lease_token, sequence, deadline, due_at, started_at, finished_at, status, work_done,
-			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec, priority, supersedes)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28)`,
+			lease_token, sequence, deadline, due_at, started_at, finished_at, status, work_done, timeline, waiting_since, stuck_at,
+			cluster, position, request_id, node, kind, dry_run, created_by, created_at, expires_at, spec, priority, supersedes, labels)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19,
+			$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)`,
 		append(args, tx.cluster, r.Position, r.RequestID, line(a), spec.Kind(a.GetSpec()), a.GetSpec().GetDryRun(),
-			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes, priority(r), spec.Supersedes(a.GetSpec()))})
+			a.GetCreatedBy(), stampMicros(a.GetCreateTime()), stampMicros(a.GetExpireTime()), specBytes, priority(r), spec.Supersedes(a.GetSpec()),
+			encodeLabels(a.GetLabels()))})
+	tx.listUnderLabels(a)
 	tx.listUnderNodes(r)
 	return cmp.Or(statusErr, specErr)
 }
@@ -236,10 +243,12 @@ func (tx *queueTx) close() error {
 // changingColumns returns a record's id, and the values that may change during its life.
 func changingColumns(r *queue.Record) (params, error) {
 	a := r.Action
-	status, err := proto.Marshal(a.GetStatus())
+	status, statusErr := proto.Marshal(a.GetStatus())
+	timeline, timelineErr := proto.Marshal(&sluicev1.Action{Timeline: a.GetTimeline()})
 	return params{
 		a.GetId(), a.GetRevision(), int32(a.GetStatus().GetState()), a.GetStatus().GetSafeToPowerOff(), a.GetCancelRequested(), a.GetAttempts(),
 		r.Lapses, r.Lasted.Microseconds(),
 		r.Token, r.Sequence, micros(r.Deadline), micros(r.Due()), stampMicros(a.GetStartTime()), stampMicros(a.GetFinishTime()), status, r.WorkDone,
-	}, err
+		timeline, micros(r.WaitingSince), stampMicros(a.GetStuckTime()),
+	}, cmp.Or(statusErr, timelineErr)
 }

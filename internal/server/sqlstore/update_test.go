@@ -105,7 +105,7 @@ func TestUpdatesThatShareACommitSeeEachOtherAndFailApart(t *testing.T) {
 				defer func() { outcomes[3] = fmt.Errorf("recovered %v", recover()) }()
 				_ = s.Update(ctx, "b", queue.Selection{}, func(queue.Tx) error { panic("bug") })
 			},
-			func() { outcomes[4] = only(q.Poll(ctx, "damaged", 1, 0)) },
+			func() { outcomes[4] = only(q.Poll(ctx, queue.Poll{Cluster: "damaged", Limit: 1})) },
 			create(5, "nowhere", ""), create(6, "a", ""), create(7, "b", ""))
 
 		for i, want := range []string{"<nil>", "<nil>", "regret", "recovered bug", "read action", "not found", "<nil>", "<nil>"} {

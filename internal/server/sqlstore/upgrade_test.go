@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/postgres"
 )
@@ -32,7 +33,7 @@ func TestEachNodeKeepsItsOrderThroughAnUpgradeFromSchema1(t *testing.T) {
 		for _, cluster := range []string{"before", "since"} {
 			var polls []string
 			for range 4 {
-				leases, err := q.Poll(t.Context(), cluster, 10, 0)
+				leases, err := q.Poll(t.Context(), queue.Poll{Cluster: cluster, Limit: 10})
 				check(t, err)
 				var positions []string
 				for _, lease := range leases {
