@@ -629,7 +629,8 @@ type WatchFleetActionsResponse struct {
 	// The whole action, not a delta. It is unset in a bookmark, which is sent once the watch has first caught up,
 	// and then whenever it has been quiet for 15s.
 	Action *Action `protobuf:"bytes,1,opt,name=action,proto3" json:"action,omitempty"`
-	// Keep the latest, once its action has been dealt with. It is opaque.
+	// Keep the latest, once its action has been dealt with. It is opaque. It is empty while the
+	// unfinished actions are being sent, so that a watch which is cut off then starts again.
 	ResumeToken   string `protobuf:"bytes,2,opt,name=resume_token,json=resumeToken,proto3" json:"resume_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
