@@ -48,7 +48,7 @@ func endAnAction(t *testing.T, q *queue.Queue, cluster string) *sluicev1.Action 
 	request.Cluster = cluster
 	created, err := q.Create(t.Context(), request, "tester")
 	check(t, err)
-	canceled, err := q.Cancel(t.Context(), cluster, created.GetId())
+	canceled, err := q.Cancel(t.Context(), cluster, created.GetId(), "test")
 	check(t, err)
 	return canceled
 }
@@ -79,7 +79,7 @@ func TestEveryWayToEndAnActionWritesOneEvent(t *testing.T) {
 
 		endAnAction(t, q, "a")
 		check(t, only(q.Create(ctx, drain("acked", ""), "tester")))
-		leases, err := q.Poll(ctx, "a", 1, 0)
+		leases, err := q.Poll(ctx, queue.Poll{Cluster: "a", Limit: 1})
 		check(t, err)
 		report(t, q, leases[0].GetToken(), 1, &sluicev1.Status{State: sluicev1.State_STATE_RUNNING, NodeUid: "uid"})
 		for range 2 { // The second is a repeat.
@@ -88,7 +88,7 @@ func TestEveryWayToEndAnActionWritesOneEvent(t *testing.T) {
 		takeOver := supersede("n")
 		takeOver.Cluster = "b"
 		check(t, only(q.Create(ctx, takeOver, "tester")))
-		leases, err = q.Poll(ctx, "b", 1, 0)
+		leases, err = q.Poll(ctx, queue.Poll{Cluster: "b", Limit: 1})
 		check(t, err)
 		report(t, q, leases[0].GetToken(), 1, &sluicev1.Status{State: sluicev1.State_STATE_RUNNING, NodeUid: "uid"})
 		// As a replica of an earlier release would.
@@ -126,7 +126,7 @@ func TestAnActionIsAnnouncedEachTimeThatItBecomesStuck(t *testing.T) {
 		for _, stuckAt := range []string{"1", "1", "2", "NULL", "3"} {
 			check(t, s.run(t.Context(), `UPDATE actions SET stuck_at = `+stuckAt))
 		}
-		check(t, only(q.Cancel(t.Context(), "a", created.GetId())))
+		check(t, only(q.Cancel(t.Context(), "a", created.GetId(), "test")))
 		wantEvents(t, s, "all", "action.finished", "action.stuck", "action.stuck")
 		wantEvents(t, s, "results", "action.finished")
 		for _, event := range dueEvents(t, s, "all") {
