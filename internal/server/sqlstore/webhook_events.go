@@ -26,7 +26,7 @@ const (
 		(SELECT retry_at FROM webhook_events WHERE webhook || '' = webhooks.id || '' ORDER BY retry_at LIMIT 1) <= ` + clockOnce
 	oneEvent = ` WHERE webhook = $1 AND happened_at = $2 AND event_id = $3`
 	// selectEvents has what scanRecord reads, and then the event. The backend's private notes on an action are not copied.
-	selectEvents = recordColumns + `, '', event_id, type, happened_at, refusals, header FROM webhook_events, (
+	selectEvents = recordColumns + `, '', '', event_id, type, happened_at, refusals, header FROM webhook_events, (
 		SELECT 0 AS position, '' AS request_id, 0 AS lapses, 0 AS lasted, 0 AS work_done, '' AS lease_token, 0 AS sequence,
 			0 AS deadline, 0 AS priority, 0 AS waiting_since) AS private `
 )
