@@ -43,7 +43,9 @@ func (s *stack) blockedDrain(t *testing.T) (node, action string, exit <-chan err
 		}
 		return err == nil && action != ""
 	})
-	s.operator.WaitFor(t, action, "the PDB to block it", func(status *sluicev1.Status) bool { return status.GetReason() == sluicev1.Reason_REASON_DISRUPTION_BUDGET })
+	s.operator.WaitFor(t, action, "the PDB to block it", func(status *sluicev1.Status) bool {
+		return status.GetReason() == sluicev1.Reason_REASON_DISRUPTION_BUDGET
+	})
 	return node, action, exited
 }
 

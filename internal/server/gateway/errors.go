@@ -35,7 +35,7 @@ func WriteError(w http.ResponseWriter, err error) {
 	text, _ := encoding.Marshal(body)
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
-	fmt.Fprintln(w, string(text))
+	fmt.Fprintln(w, string(text)) //nolint:gosec // It is JSON, and labelled so.
 }
 
 func withHTTPStatus(code int, err error) error {

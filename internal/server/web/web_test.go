@@ -225,7 +225,7 @@ func TestShutdownEndsOpenPagesAndLetsWritesFinish(t *testing.T) {
 		})
 		var calls sync.WaitGroup
 		for method, want := range map[string]string{"GET": "ended", "POST": "finished"} {
-			response := r.open(method, nil) //nolint:bodyclose // The goroutine does.
+			response := r.open(method, nil)
 			calls.Go(func() {
 				defer response.Body.Close()
 				if body, err := io.ReadAll(response.Body); string(body) != want || err != nil {
