@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -57,8 +56,8 @@ func newVictim(t *testing.T, database string) *victim {
 	v.lease, v.rolloutID = leases[0].GetToken(), v.storeRollout("victim")
 	check(t, implemented(errorOf(sluicev1.NewFleetServiceClient(v.conn).PauseClusters(v.root(), &sluicev1.PauseClustersRequest{Cluster: "victim-paused"}))))
 	hook, err := sluicev1.NewWebhookServiceClient(v.conn).CreateWebhook(v.root(), &sluicev1.CreateWebhookRequest{Url: v.receiver, Clusters: []string{"victim"}})
-	check(t, implemented(err))
-	v.webhook = cmp.Or(hook.GetWebhook().GetId(), "none")
+	check(t, err)
+	v.webhook = hook.GetWebhook().GetId()
 
 	revokedAgent, revokedAdmin := v.token(agent, "victim"), v.token(admin)
 	for _, token := range []*sluicev1.CreateTokenResponse{revokedAgent, revokedAdmin} {
@@ -94,7 +93,7 @@ func (v *victim) state() string {
 	tokens, err := v.ListTokens(v.root(), &sluicev1.ListTokensRequest{IncludeExpired: true})
 	check(v.t, err)
 	hooks, err := sluicev1.NewWebhookServiceClient(v.conn).ListWebhooks(v.root(), &sluicev1.ListWebhooksRequest{})
-	check(v.t, implemented(err))
+	check(v.t, err)
 	clusters, err := v.ListClusters(v.root(), &sluicev1.ListClustersRequest{})
 	check(v.t, err)
 	// The rollout's driver changes its message meanwhile, and the server notes when the agent was last seen.
