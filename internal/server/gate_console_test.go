@@ -127,9 +127,13 @@ func TestEveryConsoleRouteAgainstEveryWrongToken(t *testing.T) {
 			if code != runtime.HTTPStatusFromCode(want) {
 				t.Errorf("%s %s with %s token: got %d, want %v", route.Method, request.URL, who, code, want)
 			}
-			// A page may repeat what the request named.
+			// A page may repeat what the request named, and which clusters the visitor's own token is for.
+			known := request.URL.Path + a.form
+			if strings.HasPrefix(who, "the cluster's") {
+				known += "victim"
+			}
 			for _, secret := range []string{"victim", v.action[:8], v.rolloutID[:8]} {
-				if strings.Contains(content, secret) && !strings.Contains(request.URL.Path+a.form, secret) {
+				if strings.Contains(content, secret) && !strings.Contains(known, secret) {
 					t.Errorf("%s %s with %s token shows %s", route.Method, request.URL, who, secret)
 				}
 			}

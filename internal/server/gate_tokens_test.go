@@ -54,7 +54,7 @@ func newVictim(t *testing.T, database string) *victim {
 	check(t, err)
 	v.create("victim", "n2")
 	v.lease, v.rolloutID = leases[0].GetToken(), v.storeRollout("victim")
-	check(t, implemented(errorOf(sluicev1.NewFleetServiceClient(v.conn).PauseClusters(v.root(), &sluicev1.PauseClustersRequest{Cluster: "victim-paused"}))))
+	check(t, errorOf(sluicev1.NewFleetServiceClient(v.conn).PauseClusters(v.root(), &sluicev1.PauseClustersRequest{Cluster: "victim-paused"})))
 	hook, err := sluicev1.NewWebhookServiceClient(v.conn).CreateWebhook(v.root(), &sluicev1.CreateWebhookRequest{Url: v.receiver, Clusters: []string{"victim"}})
 	check(t, err)
 	v.webhook = hook.GetWebhook().GetId()
@@ -76,13 +76,6 @@ func newVictim(t *testing.T, database string) *victim {
 		v.insiders[roleName(role)], v.outsiders[roleName(role)] = v.with(role, "victim", "victim-paused"), v.with(role, "b")
 	}
 	return v
-}
-
-func implemented(err error) error {
-	if status.Code(err) == codes.Unimplemented {
-		return nil
-	}
-	return err
 }
 
 // state is all that a wrong token might change.
@@ -205,7 +198,7 @@ func (v *victim) tryEach(entrances []entrance) {
 			v.withWrongTokens(a.roles, a.outsider, func(who string, ctx context.Context, want codes.Code) {
 				response, err := e.call(ctx, a.request)
 				// An ack's response repeats the token that was sent.
-				if status.Code(err) != want && status.Code(err) != codes.Unimplemented || strings.Contains(strings.ReplaceAll(response, v.lease, ""), "victim") {
+				if status.Code(err) != want || strings.Contains(strings.ReplaceAll(response, v.lease, ""), "victim") {
 					t.Errorf("%s {%v} with %s token: got %v and %q, want %v", e.name, a.request, who, err, response, want)
 				}
 			})
@@ -220,7 +213,7 @@ func (v *victim) tryEach(entrances []entrance) {
 			if !leadsTo(e, a) || slices.Contains([]string{"InspectNodes", "PlanRemoval", "PlanRollout"}, a.rpc) {
 				continue
 			}
-			if _, err := e.call(v.insiders[strings.Fields(a.roles)[0]], a.request); implemented(err) != nil {
+			if _, err := e.call(v.insiders[strings.Fields(a.roles)[0]], a.request); err != nil {
 				t.Errorf("%s {%v} with a rightful token: %v", e.name, a.request, err)
 			}
 		}
