@@ -186,6 +186,38 @@ func TestAWebhookIsSentWhatOperatorsSee(t *testing.T) {
 	})
 }
 
+func TestAStuckPoolIsReportedWithNoNodeCalledSafe(t *testing.T) {
+	postgres.OnBoth(t, func(t *testing.T, database string) {
+		o := toLoopback
+		o.StuckAfter = time.Nanosecond
+		r := webhookRig{rig: start(t, database, o)}
+		r.WebhookServiceClient = sluicev1.NewWebhookServiceClient(r.conn)
+		c, poller := r.receiver(acceptAll), r.with(agent, "a")
+		check(t, errorOf(r.CreateAction(r.root(), &sluicev1.CreateActionRequest{Cluster: "a", Spec: &sluicev1.ActionSpec{
+			Kind: &sluicev1.ActionSpec_DrainPool{DrainPool: &sluicev1.DrainPool{NodeSelector: "pool=blue", MaxUnavailable: "2"}},
+		}})))
+		leases, err := r.poll(poller, "uid")
+		check(t, err)
+		acks, err := r.AckActions(poller)
+		check(t, err)
+		for sequence := range int32(2) {
+			check(t, acks.Send(&sluicev1.AckActionsRequest{LeaseToken: leases[0].GetToken(), Sequence: sequence + 1, Status: &sluicev1.Status{
+				State: sluicev1.State_STATE_RUNNING, Reason: sluicev1.Reason_REASON_DISRUPTION_BUDGET,
+				Nodes: []*sluicev1.NodeReport{{Name: "n1", State: sluicev1.State_STATE_SUCCEEDED, SafeToPowerOff: true}},
+			}}))
+			check(t, errorOf(acks.Recv()))
+		}
+		stored, err := r.GetAction(r.root(), &sluicev1.GetActionRequest{Id: leases[0].GetActionId()})
+		check(t, err)
+		want := stored.GetAction()
+		equal(t, "operators see it stuck, with a safe node", want.GetStuckTime() != nil && want.GetStatus().GetNodes()[0].GetSafeToPowerOff(), true)
+		want.Status.Nodes[0].SafeToPowerOff = false
+		if got := r.awaitEvent(c, "action.stuck").GetAction(); !proto.Equal(got, want) {
+			t.Errorf("got {%v}, want {%v}", got, want)
+		}
+	})
+}
+
 func TestOnlyAResultCallsANodeSafe(t *testing.T) {
 	t.Parallel()
 	for state, want := range map[sluicev1.State]bool{sluicev1.State_STATE_RUNNING: false, sluicev1.State_STATE_PENDING: false, sluicev1.State_STATE_FAILED: true} {
