@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,20 +15,29 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice/sluice/internal/server/queue"
+	"github.com/sluice/sluice/internal/server/webhook"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/postgres"
 )
 
 var saveRelease = flag.String("save-release", "", "save databases of today's schema as testdata/NAME; those of earlier releases are never changed")
 
+const fixtureSecret = "whsec_Zml4dHVyZQ=="
+
 var fixtureHash = sha256.Sum256([]byte("fixture"))
 
 // contents is what a saved database held, as the API shows it.
 type contents struct {
-	Actions, Clusters, Tokens, Rollouts json.RawMessage
-	LeaseToken                          string
+	Actions, Clusters, Tokens, Rollouts, Webhooks, Event json.RawMessage
+	LeaseToken                                           string
+}
+
+// messages has a field for each message that read returns.
+func (c *contents) messages() []*json.RawMessage {
+	return []*json.RawMessage{&c.Actions, &c.Clusters, &c.Tokens, &c.Rollouts, &c.Webhooks, &c.Event}
 }
 
 func TestDatabasesOfEarlierReleasesStillWork(t *testing.T) {
@@ -61,7 +71,8 @@ func restore(t *testing.T, base string) string {
 }
 
 func resume(t *testing.T, base string) {
-	want := contents{Rollouts: []byte("{}")} // Before schema 5 there were none.
+	// Rollouts came with schema 5, and webhooks with schema 7.
+	want := contents{Rollouts: []byte("{}"), Webhooks: []byte("{}"), Event: []byte("{}")}
 	text, err := os.ReadFile(base + ".json")
 	check(t, err)
 	check(t, json.Unmarshal(text, &want))
@@ -69,7 +80,7 @@ func resume(t *testing.T, base string) {
 	s, q := open(t, restore(t, base))
 	for i, got := range read(t, s) {
 		expected := got.ProtoReflect().New().Interface()
-		check(t, protojson.Unmarshal([]json.RawMessage{want.Actions, want.Clusters, want.Tokens, want.Rollouts}[i], expected))
+		check(t, protojson.Unmarshal(*want.messages()[i], expected))
 		if diff := cmp.Diff(expected, got, protocmp.Transform()); diff != "" {
 			t.Errorf("%s: %s", base, diff)
 		}
@@ -84,6 +95,7 @@ func resume(t *testing.T, base string) {
 	_, err = q.Create(t.Context(), drain("new", ""), "tester")
 	check(t, err)
 	resumeRollouts(t, s, q)
+	resumeWebhooks(t, s, q)
 }
 
 func read(t *testing.T, s *Store) []proto.Message {
@@ -97,7 +109,10 @@ func read(t *testing.T, s *Store) []proto.Message {
 	check(t, err)
 	tokens, err := s.Tokens(t.Context(), TokenFilter{IncludeExpired: true, Limit: 100})
 	check(t, err)
-	return []proto.Message{actions, &sluicev1.ListClustersResponse{Clusters: clusters}, &sluicev1.ListTokensResponse{Tokens: tokens}, readRollouts(t, s)}
+	webhooks, event := readWebhooks(t, s)
+	return []proto.Message{
+		actions, &sluicev1.ListClustersResponse{Clusters: clusters}, &sluicev1.ListTokensResponse{Tokens: tokens}, readRollouts(t, s), webhooks, event,
+	}
 }
 
 func report(t *testing.T, q *queue.Queue, token string, sequence int32, status *sluicev1.Status) sluicev1.Verdict {
@@ -130,7 +145,50 @@ func populate(t *testing.T, s *Store, q *queue.Queue) string {
 	}}))
 	check(t, only(q.Create(ctx, supersede("pending"), "tester")))
 	populateRollouts(t, s)
+	populateFleet(t, s, q)
 	return leases[0].GetToken()
+}
+
+// populateFleet leaves labels, a paused cluster, a journal, and a webhook with one event that it has refused.
+func populateFleet(t *testing.T, s *Store, q *queue.Queue) {
+	ctx, labeled := t.Context(), drain("labeled", "labeled")
+	labeled.Labels = map[string]string{"team": "blue", "example.com/ticket": "42"}
+	check(t, only(s.CreateLabeledCluster(ctx, "paused", map[string]string{"env": "prod"})))
+	check(t, s.Pause(ctx, []string{"paused"}, "tester", "an incident"))
+	addWebhook(t, s, "saved", "a")
+	created, err := q.Create(ctx, labeled, "tester")
+	check(t, err)
+	check(t, only(q.Cancel(ctx, "a", created.GetId(), "tester")))
+	lease, err := s.LeaseWebhook(ctx, "saved", time.Minute)
+	check(t, err)
+	check(t, s.EndWebhookLease(ctx, lease, webhook.Outcome{Retries: []webhook.Retry{{Event: dueEvents(t, s, "saved")[0]}}, Error: "HTTP 503", Failures: 1}))
+	check(t, s.WriteJournal(ctx, []string{"a"}))
+}
+
+// readWebhooks also returns the event that waits, which is empty if there is none.
+func readWebhooks(t *testing.T, s *Store) (*sluicev1.ListWebhooksResponse, *sluicev1.WebhookEvent) {
+	webhooks, err := s.Webhooks(t.Context())
+	check(t, err)
+	waiting := &sluicev1.WebhookEvent{}
+	for _, event := range dueEvents(t, s, "saved") {
+		waiting = &sluicev1.WebhookEvent{Type: event.Type, Timestamp: timestamppb.New(event.Time), Data: event.Data}
+	}
+	return &sluicev1.ListWebhooksResponse{Webhooks: webhooks}, waiting
+}
+
+// resumeWebhooks leases the saved webhook, or a new one if the schema had none, for an action that ends now.
+func resumeWebhooks(t *testing.T, s *Store, q *queue.Queue) {
+	if saved, _ := readWebhooks(t, s); len(saved.GetWebhooks()) == 0 {
+		addWebhook(t, s, "saved", "a")
+	}
+	ended := endAnAction(t, q, "a")
+	lease, err := s.LeaseWebhook(t.Context(), "saved", time.Minute)
+	if check(t, err); lease == nil || lease.Secret != fixtureSecret {
+		t.Errorf("the webhook's lease is %v", lease)
+	}
+	if !slices.ContainsFunc(dueEvents(t, s, "saved"), func(e *webhook.Event) bool { return proto.Equal(e.Data.GetAction(), ended) }) {
+		t.Errorf("there is no event for {%v}", ended)
+	}
 }
 
 func save(t *testing.T, database, base string) {
@@ -139,7 +197,7 @@ func save(t *testing.T, database, base string) {
 	for i, message := range read(t, s) {
 		text, err := protojson.Marshal(message)
 		check(t, err)
-		*[]*json.RawMessage{&saved.Actions, &saved.Clusters, &saved.Tokens, &saved.Rollouts}[i] = text
+		*saved.messages()[i] = text
 	}
 	text, err := json.MarshalIndent(saved, "", "  ")
 	check(t, err)

@@ -21,7 +21,7 @@ import (
 func addWebhook(t *testing.T, s *Store, id string, clusters ...string) {
 	t.Helper()
 	w := &sluicev1.Webhook{Id: id, Url: "http://127.0.0.1:1/", EventTypes: webhook.Types(), Clusters: clusters, CreatedBy: "tester"}
-	check(t, s.CreateWebhook(t.Context(), w, "whsec_Zml4dHVyZQ==", 100))
+	check(t, s.CreateWebhook(t.Context(), w, fixtureSecret, 100))
 }
 
 func dueEvents(t *testing.T, s *Store, id string) []*webhook.Event {
