@@ -19,7 +19,7 @@ const (
 
 	stuckShown, othersShown, podsShown = 100, 50, 5
 	// These keep the overview within a response, whatever agents report.
-	blockersPerAction, namesPerBlocker, maxBlockerTextBytes = 10, 3, 400
+	blockersPerAction, namesPerBlocker, maxBlockerTextBytes = 6, 3, 512
 )
 
 func (s fleetService) GetOverview(ctx context.Context, request *sluicev1.GetOverviewRequest) (*sluicev1.GetOverviewResponse, error) {
@@ -72,7 +72,7 @@ func groupByBlocker(records []*queue.Record) (blockers []*sluicev1.Blocker) {
 }
 
 func blockerKey(b *sluicev1.Blocker) string {
-	return fmt.Sprintf("%d %q %q", b.GetReason(), b.GetNamespace(), b.GetBlockedBy())
+	return fmt.Sprintf("%v %q %q", b.GetReason(), b.GetNamespace(), b.GetBlockedBy())
 }
 
 // blockersOf returns what blocks one action. Each has that action alone.

@@ -95,7 +95,9 @@ func (tr *trial) step() {
 		if rapid.Bool().Draw(t, "looks first") {
 			tr.look()
 		}
-		if tr.plan(); !rarely(t, "dies before creating") {
+		was := tr.r
+		tr.plan()
+		if tr.judgePause(was); !rarely(t, "dies before creating") {
 			tr.create()
 		}
 	case "agent":
@@ -113,6 +115,16 @@ func (tr *trial) step() {
 		tr.now = tr.now.Add(oneOf(t, "delay", time.Second, 20*time.Second, 40*time.Second))
 	case "trouble":
 		tr.trouble()
+	}
+}
+
+// judgePause looks at one step of the rollout, from was.
+func (tr *trial) judgePause(was *v1.Rollout) {
+	for i, n := range tr.r.GetNodes() {
+		newDrain := n.GetStage() == v1.RolloutStage_ROLLOUT_STAGE_DRAINING && n.GetActionCount() > was.GetNodes()[i].GetActionCount()
+		if tr.pausedBy != "" && (newDrain || n.GetTask().GetOffered() && n.GetFailure() == "") {
+			tr.t.Fatalf("during a pause: %v", n)
+		}
 	}
 }
 
@@ -153,7 +165,9 @@ func (tr *trial) judgeTask(task *v1.Task) {
 
 func (tr *trial) trouble() {
 	m := oneOf(tr.t, "machine", tr.machines...)
-	switch oneOf(tr.t, "trouble", "resume", "resume", "resume", "restart", "restart", "pause", "abort", "stranger", "cordon", "vanish", "uncordon") {
+	switch oneOf(tr.t, "trouble", "resume", "resume", "resume", "restart", "restart", "pause", "abort", "stranger", "cordon", "vanish", "uncordon", "fleet") {
+	case "fleet":
+		tr.pausedBy = oneOf(tr.t, "paused by", "dana", "")
 	case "resume":
 		tr.r, _ = rollout.Resume(tr.r, false, "test", tr.now)
 	case "restart":
@@ -220,6 +234,7 @@ func count(yes bool) int {
 
 // calmDown has an operator mend what others broke, and resume until the rollout has ended.
 func (tr *trial) calmDown(abort bool) {
+	tr.pausedBy = ""
 	if abort {
 		tr.r = rollout.Abort(tr.r, "tester", tr.now)
 	}

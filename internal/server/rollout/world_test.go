@@ -54,6 +54,8 @@ type world struct {
 	wake     time.Time
 	machines []*machine
 
+	// pausedBy is set while the whole fleet is paused.
+	pausedBy string
 	// view is what the driver has seen of viewOf's nodes.
 	view   rollout.View
 	viewOf string
@@ -141,7 +143,7 @@ func (w *world) look() {
 
 // plan is the driver's pass.
 func (w *world) plan() (changed bool) {
-	seen := rollout.Observed{Now: w.now, Actions: w.actions}
+	seen := rollout.Observed{Now: w.now, Actions: w.actions, PausedBy: w.pausedBy}
 	if w.viewOf == w.r.GetCluster() {
 		seen.Nodes = w.view
 	}
