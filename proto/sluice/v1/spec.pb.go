@@ -492,10 +492,12 @@ type DrainNode struct {
 	WaitForWorkloads bool `protobuf:"varint,17,opt,name=wait_for_workloads,json=waitForWorkloads,proto3" json:"wait_for_workloads,omitempty"`
 	// How long wait_for_workloads waits, from when the last pod went. Unset: 10m.
 	WorkloadTimeout *durationpb.Duration `protobuf:"bytes,18,opt,name=workload_timeout,json=workloadTimeout,proto3" json:"workload_timeout,omitempty"`
-	// Set: the machine goes this long after the action's creation, whatever happens. Replacements start first
-	// where that helps. Each pod's PDB is honoured until its last moment, which is the deadline less its grace
-	// period less 5s. The pod is then deleted, with as much of its grace period as is left. Not for drain_pool
-	// or inspect_nodes.
+	// How long after the action's creation the machine goes away, drained or not, as after a spot notice.
+	// Each pod's PodDisruptionBudget is honoured until the pod's last moment, which is the deadline less its
+	// grace period less 5s. Its eviction is then tried once more and, unless that is granted, the pod is
+	// deleted with as much of its grace period as is left. Pods in the policy's protectedNamespaces are only
+	// ever evicted. If pods remain at the deadline, the drain fails as REASON_DEADLINE.
+	// It implies supersede and, without skip_eviction, replace_first. Not allowed in drain_pool or inspect_nodes.
 	Deadline *durationpb.Duration `protobuf:"bytes,19,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// List the moved pods' controllers in Status.workloads as wait_for_workloads does, but do not wait for them.
 	// NODE_CONDITION_WORKLOADS_READY can do that later.
@@ -687,7 +689,9 @@ type Workload struct {
 	Selector string `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
 	// How many Ready pods are waited for: as many as it had before the drain, unless it has been scaled down since.
 	ReadyWanted int32 `protobuf:"varint,5,opt,name=ready_wanted,json=readyWanted,proto3" json:"ready_wanted,omitempty"`
-	// How many it has on other nodes now. Pods that were removed after it had reached ready_wanted still count.
+	// How many Ready pods it has now, not counting those that are terminating. A drain counts only pods on
+	// other nodes, and NODE_CONDITION_WORKLOADS_READY counts those on any node. Once it has reached ready_wanted,
+	// a pod that is then removed, as by another drain, still counts. One that stops being Ready does not.
 	Ready int32 `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
 	// For a pool: the node whose drain waits for it.
 	NodeName      string `protobuf:"bytes,7,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
