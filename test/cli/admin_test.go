@@ -101,7 +101,7 @@ func TestWithNoClusterChosenAnIDIsFoundAnywhereAndErrorsNameTheClusters(t *testi
 	sh.run("get "+ids["prod"][:8], 0, ids["prod"])
 	sh.run("cancel "+ids["edge"][:8], 0, "drain canceled")
 	sh.run("watch "+ids["edge"][:8], 1, "drain canceled")
-	sh.run("get "+ids["secret"][:8], 1, "no action", "edge, prod")
+	sh.run("get "+ids["secret"][:8], 1, "no action in the clusters that your token covers")
 	sh.run("cancel "+ids["prod"][:8]+" --cluster edge", 1, `no action in cluster "edge"`)
 	for _, line := range []string{"list", "watch", "drain n1", "list --cluster typo"} {
 		sh.run(line, 1, "edge, prod; pick one with --cluster")

@@ -120,7 +120,7 @@ func (s *tracked) stalled() bool {
 
 func (s *tracked) waitingFor() string {
 	// Any other message is what an agent said before it lost the action.
-	if message := s.action.GetStatus().GetMessage(); strings.HasPrefix(message, "waiting for action ") || strings.Contains(message, " is paused") {
+	if message := s.action.GetStatus().GetMessage(); strings.HasPrefix(message, "waiting for action ") || strings.HasPrefix(message, "waiting, because ") {
 		return message
 	}
 	if s.action.GetCluster() == "" {
