@@ -19,7 +19,9 @@ import (
 // backend is a server as it faces the internet: TLS, tokens, and default settings but for the rate limit.
 type backend struct {
 	*harness.Server
-	caFile   string
+	caFile string
+	// secret is the admin token.
+	secret   string
 	admin    sluicev1.AdminServiceClient
 	operator sluicev1.OperatorServiceClient
 }
@@ -30,7 +32,7 @@ func startBackend(t harness.TB, program, database string, flags ...string) *back
 	harness.Check(t, os.WriteFile(tokenFile, []byte(secret), 0o600))
 	ca := certs.NewCA(t)
 	pair := ca.Issue(t, "127.0.0.1")
-	b := &backend{caFile: ca.CertFile, Server: &harness.Server{Addr: harness.FreeAddr(t), Database: database}}
+	b := &backend{caFile: ca.CertFile, secret: secret, Server: &harness.Server{Addr: harness.FreeAddr(t), Database: database}}
 	httpAddr := harness.FreeAddr(t)
 	b.Program = harness.NewProgram(t, program, append([]string{
 		"--listen", b.Addr, "--http-listen", httpAddr, "--database", database,

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"database/sql"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -9,9 +8,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	_ "github.com/jackc/pgx/v5/stdlib"
-	"google.golang.org/protobuf/proto"
-	_ "modernc.org/sqlite"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/harness"
@@ -53,50 +49,25 @@ func measureHistory(t harness.TB, s settings, db database, out io.Writer) {
 func startArchive(t harness.TB, s settings, db database, finished int) *archive {
 	a := &archive{backend: startBackend(t, s.server, db.create(t)), times: map[string][]time.Duration{}}
 	a.agent = a.enrol(t, historyCluster)
-	a.Stop(t)
-	fill(t, db, a.Database, finished)
-	a.Start(t)
+	a.edit(t, db, func(l *loader) { fill(l, finished) })
 	harness.Await(t, func() (err error) {
-		if _, err = a.admin.ListClusters(t.Context(), &sluicev1.ListClustersRequest{}); err == nil {
-			a.acks, err = a.agent.AckActions(t.Context())
-		}
+		a.acks, err = a.agent.AckActions(t.Context())
 		return err
 	})
 	return a
 }
 
 // fill writes the history with SQL: through the API, a million actions would take the better part of an hour.
-func fill(t harness.TB, db database, source string, finished int) {
-	driver, random, bytes, after := "sqlite", `lower(hex(randomblob(18)))`, `BLOB`, `PRAGMA wal_checkpoint(TRUNCATE)`
-	if db.postgres != nil {
-		driver, random, bytes, after = "pgx", `gen_random_uuid()::text`, `BYTEA`, `CHECKPOINT`
-	} else {
-		source += "?_pragma=cache_size(-1000000)&_synchronous=OFF"
-	}
-	conn, err := sql.Open(driver, source)
-	harness.Check(t, err)
-	defer conn.Close()
-	spec, err := proto.Marshal(drain(historyCluster, "n0", "").GetSpec())
-	harness.Check(t, err)
-	status, err := proto.Marshal(succeeded())
-	harness.Check(t, err)
-	_, err = conn.ExecContext(t.Context(), fmt.Sprintf(`
+func fill(l *loader, finished int) {
+	l.exec(fmt.Sprintf(`
 		WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < %[1]d)
 		INSERT INTO actions (id, cluster, position, revision, request_id, node, kind, dry_run, created_by,
 			created_at, expires_at, started_at, finished_at, state, safe_to_power_off, attempts, spec, status)
 		SELECT %[2]s, '%[3]s', n, n, %[2]s, 'n' || (n %% %[4]d), 'drain', FALSE, 'fleet',
 			%[5]d + n, %[5]d + n, %[5]d + n, %[5]d + n, 3, TRUE, 1, CAST($1 AS %[6]s), CAST($2 AS %[6]s)
-		FROM numbers`, finished, random, historyCluster, historyNodes, time.Now().Add(-time.Hour).UnixMicro(), bytes), spec, status)
-	harness.Check(t, err)
-	statements := []string{fmt.Sprintf(`UPDATE clusters SET revision = %d`, finished), after}
-	if db.postgres != nil {
-		// A table that grew over time would have been through autovacuum.
-		statements = append([]string{`VACUUM ANALYZE`}, statements...)
-	}
-	for _, statement := range statements {
-		_, err = conn.ExecContext(t.Context(), statement)
-		harness.Check(t, err)
-	}
+		FROM numbers`, finished, l.randomID, historyCluster, historyNodes, time.Now().Add(-time.Hour).UnixMicro(), l.bytes),
+		l.encode(drainSpec("n0")), l.encode(succeeded()))
+	l.exec(fmt.Sprintf(`UPDATE clusters SET revision = %d`, finished))
 }
 
 func (a *archive) time(t harness.TB, call string, do func() error) {

@@ -26,16 +26,17 @@ type settings struct {
 	idle, load, step, flatOut time.Duration
 	history, samples          int
 	backlog                   backlogSettings
+	screens                   screenSettings
 }
 
 var parts = map[string]func(harness.TB, settings, database, io.Writer){
-	"load": measureLoad, "history": measureHistory, "compare": measureRatio, "backlog": measureBacklog,
+	"load": measureLoad, "history": measureHistory, "compare": measureRatio, "backlog": measureBacklog, "screens": measureScreens,
 }
 
 func main() {
-	s := settings{backlog: fullBacklog}
+	s := settings{backlog: fullBacklog, screens: fullScreens}
 	flag.Usage = func() {
-		fmt.Fprint(flag.CommandLine.Output(), "Usage: fleet [flags] [load | history | compare | backlog]...\n"+
+		fmt.Fprint(flag.CommandLine.Output(), "Usage: fleet [flags] [load | history | compare | backlog | screens]...\n"+
 			"With no measurement named, it makes those of -parts.\n")
 		flag.PrintDefaults()
 	}
@@ -51,6 +52,7 @@ func main() {
 	flag.DurationVar(&s.flatOut, "flat-out", 30*time.Second, "how long to send as many actions as the server takes")
 	flag.IntVar(&s.history, "history", 1_000_000, "finished actions to compare with 1,000")
 	flag.IntVar(&s.samples, "samples", 500, "calls of each kind in that comparison")
+	flag.IntVar(&s.screens.samples, "screen-samples", s.screens.samples, "loads of each screen and list, at each size of fleet")
 	flag.Parse()
 	s.databases, s.parts = strings.Split(*databases, ","), flag.Args()
 	if len(s.parts) == 0 {
@@ -68,7 +70,7 @@ func run(t harness.TB, s settings, out io.Writer) {
 	for _, part := range s.parts {
 		switch {
 		case parts[part] == nil:
-			t.Fatalf("%q is not load, history, compare or backlog; flags go before those names", part)
+			t.Fatalf("%q is not load, history, compare, backlog or screens; flags go before those names", part)
 		case part == "compare" && (s.against == "" || s.flatOut <= 0):
 			t.Fatalf("compare needs -against, and a -flat-out above 0")
 		}
