@@ -31,9 +31,9 @@ type kind struct {
 
 // kinds has one row for each kind of action.
 var kinds = []kind{
-	{KindDrain, "drain_node", func(s *sluicev1.ActionSpec) error { return validateDrain("drain_node", s.GetDrainNode()) }},
+	{KindDrain, "drain_node", func(s *sluicev1.ActionSpec) error { return ValidateDrain("drain_node", s.GetDrainNode()) }},
 	{KindDelete, "delete_node", func(s *sluicev1.ActionSpec) error {
-		return validateDrain("delete_node.drain", s.GetDeleteNode().GetDrain())
+		return ValidateDrain("delete_node.drain", s.GetDeleteNode().GetDrain())
 	}},
 	{KindTaint, "taint_node", func(s *sluicev1.ActionSpec) error { return validateTaintNode(s.GetTaintNode()) }},
 	{KindUncordon, "uncordon_node", func(*sluicev1.ActionSpec) error { return nil }},

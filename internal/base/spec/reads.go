@@ -18,9 +18,9 @@ func validateInspect(q *sluicev1.InspectNodes) error {
 	}
 	_, tokenErr := PageStart(q)
 	return cmp.Or(
-		validateSelector("inspect_nodes.node_selector", q.GetNodeSelector()),
+		ValidateSelector("inspect_nodes.node_selector", q.GetNodeSelector()),
 		tokenErr,
-		validateDrain("inspect_nodes.drain", q.GetDrain()),
+		ValidateDrain("inspect_nodes.drain", q.GetDrain()),
 		validateNoDeadline("inspect_nodes.drain", q.GetDrain()),
 	)
 }
@@ -41,8 +41,8 @@ func validatePlan(q *sluicev1.PlanRemoval) error {
 	}
 	return cmp.Or(
 		validateNodes("plan_removal.nodes", q.GetNodes()),
-		validateSelector("plan_removal.node_selector", q.GetNodeSelector()),
-		validateDrain("plan_removal.drain", q.GetDrain()),
+		ValidateSelector("plan_removal.node_selector", q.GetNodeSelector()),
+		ValidateDrain("plan_removal.drain", q.GetDrain()),
 	)
 }
 

@@ -9,7 +9,7 @@ const maxSelectorValues = 50
 
 // ParseSelector reads a selector for the labels of actions or clusters. One that is empty has no requirements.
 func ParseSelector(field, text string) ([]labels.Requirement, error) {
-	if err := validateSelector(field, text); err != nil {
+	if err := ValidateSelector(field, text); err != nil {
 		return nil, err
 	}
 	requirements, _ := labels.ParseToRequirements(text) // It has just been parsed.

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/labels"
@@ -54,7 +55,7 @@ func Validate(s *sluicev1.ActionSpec) error {
 	if s == nil {
 		return invalid("spec", "is required")
 	}
-	if err := findUnknown(s.ProtoReflect(), ""); err != nil {
+	if err := ValidateKnown(s); err != nil {
 		return err
 	}
 	return cmp.Or(
@@ -62,23 +63,24 @@ func Validate(s *sluicev1.ActionSpec) error {
 		validateTarget(s),
 		validateDryRunWith(s),
 		validateSupersede(s),
-		validateText("note", s.GetNote(), maxTextBytes),
+		ValidateNote("note", s.GetNote()),
 	)
 }
 
-func validateDrain(path string, d *sluicev1.DrainNode) error {
+// ValidateDrain checks a drain's options. Like the other exported checks of one field, it returns a *FieldError.
+func ValidateDrain(path string, d *sluicev1.DrainNode) error {
 	if err := cmp.Or(
-		validateDuration(path+".eviction_timeout", d.GetEvictionTimeout(), "to go straight to the fallback, set skip_eviction"),
-		validateDuration(path+".delete_timeout", d.GetDeleteTimeout(), "to hardly wait, use 1s"),
-		validateDuration(path+".max_grace_period", d.GetMaxGracePeriod(), "only FALLBACK_FORCE_DELETE uses zero grace"),
-		validateDuration(path+".volume_timeout", d.GetVolumeTimeout(), "not to wait, set skip_volume_wait"),
-		validateDuration(path+".load_balancer_hold", d.GetLoadBalancerHold(), "for no hold, leave it unset"),
-		validateDuration(path+".skip_wait_for_delete_timeout", d.GetSkipWaitForDeleteTimeout(), "to wait for every pod, leave it unset"),
-		validateDuration(path+".settle_time", d.GetSettleTime(), "to hardly wait, use 1ms"),
-		validateDuration(path+".connection_drain", d.GetConnectionDrain(), "to keep pods in their Services, leave it unset"),
-		validateDuration(path+".workload_timeout", d.GetWorkloadTimeout(), "not to wait, leave wait_for_workloads unset"),
-		validateDuration(path+".deadline", d.GetDeadline(), "for a machine that is about to go, use 1s"),
-		validateSelector(path+".pod_selector", d.GetPodSelector()),
+		ValidateDuration(path+".eviction_timeout", d.GetEvictionTimeout(), "to go straight to the fallback, set skip_eviction"),
+		ValidateDuration(path+".delete_timeout", d.GetDeleteTimeout(), "to hardly wait, use 1s"),
+		ValidateDuration(path+".max_grace_period", d.GetMaxGracePeriod(), "only FALLBACK_FORCE_DELETE uses zero grace"),
+		ValidateDuration(path+".volume_timeout", d.GetVolumeTimeout(), "not to wait, set skip_volume_wait"),
+		ValidateDuration(path+".load_balancer_hold", d.GetLoadBalancerHold(), "for no hold, leave it unset"),
+		ValidateDuration(path+".skip_wait_for_delete_timeout", d.GetSkipWaitForDeleteTimeout(), "to wait for every pod, leave it unset"),
+		ValidateDuration(path+".settle_time", d.GetSettleTime(), "to hardly wait, use 1ms"),
+		ValidateDuration(path+".connection_drain", d.GetConnectionDrain(), "to keep pods in their Services, leave it unset"),
+		ValidateDuration(path+".workload_timeout", d.GetWorkloadTimeout(), "not to wait, leave wait_for_workloads unset"),
+		ValidateDuration(path+".deadline", d.GetDeadline(), "for a machine that is about to go, use 1s"),
+		ValidateSelector(path+".pod_selector", d.GetPodSelector()),
 	); err != nil {
 		return err
 	}
@@ -107,14 +109,14 @@ func validatePool(p *sluicev1.DrainPool) error {
 		return invalid("drain_pool.max_unavailable", "%v", err)
 	}
 	return cmp.Or(
-		validateSelector("drain_pool.node_selector", p.GetNodeSelector()),
-		validateDrain("drain_pool.drain", p.GetDrain()),
+		ValidateSelector("drain_pool.node_selector", p.GetNodeSelector()),
+		ValidateDrain("drain_pool.drain", p.GetDrain()),
 		validateNoDeadline("drain_pool.drain", p.GetDrain()),
 	)
 }
 
-// validateDuration accepts an unset duration. The hint names the way to get what zero may have meant.
-func validateDuration(field string, d *durationpb.Duration, hint string) error {
+// ValidateDuration accepts an unset duration. The hint names the way to get what zero may have meant.
+func ValidateDuration(field string, d *durationpb.Duration, hint string) error {
 	switch {
 	case d == nil:
 		return nil
@@ -130,7 +132,8 @@ func validateDuration(field string, d *durationpb.Duration, hint string) error {
 	return nil
 }
 
-func validateSelector(field, selector string) error {
+// ValidateSelector checks a label selector.
+func ValidateSelector(field, selector string) error {
 	if err := validateText(field, selector, maxSelectorBytes); err != nil {
 		return err
 	}
@@ -139,6 +142,9 @@ func validateSelector(field, selector string) error {
 	}
 	return nil
 }
+
+// ValidateNote checks a short text for people.
+func ValidateNote(field, text string) error { return validateText(field, text, maxTextBytes) }
 
 func validateText(field, text string, maxBytes int) error {
 	switch {
@@ -150,8 +156,10 @@ func validateText(field, text string, maxBytes int) error {
 	return nil
 }
 
-// findUnknown looks through m for a field or enum value that this release was not built with.
+// ValidateKnown refuses a spec with a field or enum value that this release was not built with.
 // Protobuf would drop it silently, and it may be a safeguard that the sender relies on.
+func ValidateKnown(s proto.Message) error { return findUnknown(s.ProtoReflect(), "") }
+
 func findUnknown(m protoreflect.Message, prefix string) error {
 	if raw := m.GetUnknown(); len(raw) > 0 {
 		number, _, _ := protowire.ConsumeTag(raw)

@@ -50,9 +50,9 @@ func validateWait(w *sluicev1.WaitForNodes) error {
 		return invalid("wait_for_nodes.boot_id", "needs NODE_CONDITION_REBOOTED")
 	}
 	return cmp.Or(
-		validateSelector("wait_for_nodes.node_selector", w.GetNodeSelector()),
+		ValidateSelector("wait_for_nodes.node_selector", w.GetNodeSelector()),
 		validateText("wait_for_nodes.boot_id", w.GetBootId(), maxTextBytes),
-		validateDuration("wait_for_nodes.timeout", w.GetTimeout(), "to look only once, use 1ms"),
+		ValidateDuration("wait_for_nodes.timeout", w.GetTimeout(), "to look only once, use 1ms"),
 		validateWorkloads("wait_for_nodes.workloads", w.GetWorkloads()),
 	)
 }
@@ -90,6 +90,6 @@ func validateWorkload(path string, w *sluicev1.Workload) error {
 		validateText(path+".kind", w.GetKind(), maxTextBytes),
 		validateText(path+".name", w.GetName(), maxTextBytes),
 		validateText(path+".node_name", w.GetNodeName(), maxTextBytes),
-		validateSelector(path+".selector", w.GetSelector()),
+		ValidateSelector(path+".selector", w.GetSelector()),
 	)
 }
