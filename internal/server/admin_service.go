@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
@@ -60,9 +59,10 @@ func (s adminService) ListClusters(ctx context.Context, request *sluicev1.ListCl
 	if err != nil {
 		return nil, err
 	}
+	clusters, more := fitPage(clusters, limit)
 	response := &sluicev1.ListClustersResponse{Clusters: clusters}
-	if len(clusters) > limit {
-		response.Clusters, response.NextPageToken = clusters[:limit], pages.token(cursor{text: clusters[limit-1].GetName()})
+	if more {
+		response.NextPageToken = pages.token(cursor{text: clusters[len(clusters)-1].GetName()})
 	}
 	return response, nil
 }
@@ -152,13 +152,11 @@ func (s adminService) ListTokens(ctx context.Context, request *sluicev1.ListToke
 	if err != nil {
 		return nil, err
 	}
-	response, bytes := &sluicev1.ListTokensResponse{Tokens: found}, 0
-	for i, token := range found {
-		if bytes += proto.Size(token); i == limit || bytes > queue.MaxPageBytes {
-			last := found[i-1]
-			response.Tokens, response.NextPageToken = found[:i], pages.token(cursor{last.GetCreateTime().AsTime().UnixMicro(), last.GetId()})
-			break
-		}
+	found, more := fitPage(found, limit)
+	response := &sluicev1.ListTokensResponse{Tokens: found}
+	if more {
+		last := found[len(found)-1]
+		response.NextPageToken = pages.token(cursor{last.GetCreateTime().AsTime().UnixMicro(), last.GetId()})
 	}
 	return response, nil
 }

@@ -83,10 +83,8 @@ func blockersOf(action *sluicev1.Action) (blockers []*sluicev1.Blocker) {
 		return []*sluicev1.StuckAction{{Id: action.GetId(), Cluster: action.GetCluster(), NodeName: brief(node), StuckTime: action.GetStuckTime()}}
 	}
 	known := map[string]*sluicev1.StuckAction{}
-	for _, pod := range status.GetPods() {
-		if !queue.BlockingPod(pod) {
-			continue
-		}
+	obstacles := queue.ObstaclesIn(status)
+	for _, pod := range obstacles.Pods {
 		blocker := blockerOf(pod)
 		stuck := known[blockerKey(blocker)]
 		if stuck == nil && len(blockers) == blockersPerAction {
@@ -102,7 +100,7 @@ func blockersOf(action *sluicev1.Action) (blockers []*sluicev1.Blocker) {
 		}
 	}
 	if len(blockers) == 0 { // The pods are gone, and it waits for a volume, a workload or the API server.
-		return []*sluicev1.Blocker{{Reason: status.GetReason(), Message: brief(status.GetMessage()), Actions: entry("")}}
+		return []*sluicev1.Blocker{{Reason: obstacles.Reason, Message: brief(obstacles.Message), Actions: entry(obstacles.Node)}}
 	}
 	return blockers
 }

@@ -1,7 +1,10 @@
 package server
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/sqlstore"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -200,4 +204,56 @@ func TestTheOverviewFitsAResponseWhateverAgentsReport(t *testing.T) {
 	if size := proto.Size(&sluicev1.GetOverviewResponse{Blockers: groupByBlocker(records)}); size > queue.MaxPageBytes {
 		t.Fatalf("the blockers take %d bytes", size)
 	}
+}
+
+// pausingStore has a cluster paused between the decision to hand out a task and its commit.
+type pausingStore struct{ *sqlstore.Store }
+
+func (s pausingStore) SaveRollout(ctx context.Context, was, next *sluicev1.Rollout) error {
+	return cmp.Or(s.Pause(ctx, nil, "dana", ""), s.Store.SaveRollout(ctx, was, next))
+}
+
+func TestNoTaskIsHandedOutOnceAPauseHasReturned(t *testing.T) {
+	r := start(t, "", Options{})
+	newPool(t, "a", 1).connect(r)
+	id := r.roll(rolloutOf(reboot, "all", "a"))
+	r.await(id, func(seen *sluicev1.Rollout) bool { return seen.GetNodes()[0].GetTask().GetOffered() })
+
+	other := driver.New(pausingStore{r.server.store}, r.server.queue, driver.Options{LeaseDuration: time.Hour, Observe: func(_, _ *sluicev1.Rollout) {}})
+	check(t, errorOf(other.Get(t.Context(), id)))
+	tasks, err := other.Poll(t.Context(), func(string, string) bool { return true }, 1, 0)
+	check(t, err)
+	equal(t, "paused", r.pausedClusters(), "ab")
+	equal(t, "tasks", len(tasks), 0)
+}
+
+func TestCancelingEverythingLeavesNoTaintOfAnAbortedRollout(t *testing.T) {
+	r := start(t, "", Options{})
+	p := newPool(t, "a", 2)
+	p.connect(r)
+	id := r.roll(rolloutOf(reboot, "all", "a"))
+	r.await(id, func(seen *sluicev1.Rollout) bool { return seen.GetNodes()[0].GetTask().GetOffered() })
+	check(t, errorOf(r.fleet().PauseClusters(r.root(), &sluicev1.PauseClustersRequest{Cluster: "a"})))
+	check(t, errorOf(r.AbortRollout(r.root(), &sluicev1.AbortRolloutRequest{Id: id})))
+	untainting := func(unlike string) func(*sluicev1.Rollout) bool {
+		return func(seen *sluicev1.Rollout) bool {
+			return !slices.ContainsFunc(seen.GetNodes(), func(n *sluicev1.RolloutNode) bool {
+				return n.GetStage() != sluicev1.RolloutStage_ROLLOUT_STAGE_UNTAINTING || n.GetAction().GetId() == "" || strings.Contains(unlike, n.GetAction().GetId())
+			})
+		}
+	}
+	first := r.await(id, untainting(""))
+	check(t, errorOf(r.fleet().CancelFleetActions(r.root(), &sluicev1.CancelFleetActionsRequest{Cluster: "a"})))
+	r.await(id, untainting(first.String()))
+	check(t, errorOf(r.fleet().ResumeClusters(r.root(), &sluicev1.ResumeClustersRequest{Cluster: "a"})))
+	r.awaitState(id, aborted)
+	_, actions, _ := p.counts()
+	equal(t, "actions", actions, "map[drain n1:1 taint n1:2 taint n2:2 uncordon n1:1]")
+}
+
+func TestAPageOfClustersWithLongLabelsFitsAResponse(t *testing.T) {
+	clusters := slices.Repeat([]*sluicev1.Cluster{{Labels: map[string]string{"k": strings.Repeat("v", 6000)}}}, maxPageSize)
+	page, more := fitPage(clusters, maxPageSize)
+	equal(t, "more", more, true)
+	equal(t, "fits", proto.Size(&sluicev1.ListClustersResponse{Clusters: page}) < maxMessageBytes, true)
 }

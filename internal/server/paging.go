@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice/sluice/internal/server/queue"
 )
 
@@ -44,6 +46,17 @@ func (p pager) token(c cursor) string {
 	body := append(binary.BigEndian.AppendUint64(nil, uint64(c.number)), c.text...)
 	check := sha256.Sum256(append([]byte(p), body...))
 	return base64.RawURLEncoding.EncodeToString(append(check[:checkBytes], body...))
+}
+
+// fitPage returns as many items as the limit and a response's size allow, but at least one.
+func fitPage[T proto.Message](items []T, limit int) (page []T, more bool) {
+	bytes := 0
+	for i, item := range items {
+		if bytes += proto.Size(item); i == limit || i > 0 && bytes > queue.MaxPageBytes {
+			return items[:i], true
+		}
+	}
+	return items, false
 }
 
 type pageRequest interface {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/queue"
@@ -63,14 +62,13 @@ func (s rolloutService) ListRollouts(ctx context.Context, request *sluicev1.List
 	}
 	filter.BeforeMicros, filter.BeforeID, filter.Limit = from.number, from.text, limit+1
 	headers, err := s.store.Rollouts(ctx, filter)
-	bytes := 0
 	for i, header := range headers {
-		header = shown(header, nil)
-		if bytes += proto.Size(header); i == limit || i > 0 && bytes > queue.MaxPageBytes {
-			response.NextPageToken = pages.token(cursor{number: headers[i-1].GetCreateTime().AsTime().UnixMicro(), text: headers[i-1].GetId()})
-			break
-		}
-		response.Rollouts = append(response.Rollouts, header)
+		headers[i] = shown(header, nil)
+	}
+	headers, more := fitPage(headers, limit)
+	if response.Rollouts = headers; more {
+		last := headers[len(headers)-1]
+		response.NextPageToken = pages.token(cursor{last.GetCreateTime().AsTime().UnixMicro(), last.GetId()})
 	}
 	return response, err
 }

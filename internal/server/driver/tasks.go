@@ -56,7 +56,7 @@ func (d *Driver) offers(takes Runner) (entries []*entry, offered <-chan struct{}
 
 func (d *Driver) claim(ctx context.Context, e *entry, takes Runner, most int) (tasks []*sluicev1.Task, err error) {
 	var judged time.Time
-	_, err = d.update(ctx, e, func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
+	claimed, err := d.update(ctx, e, func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
 		tasks, judged = nil, time.Now()
 		// A task stays on offer until the rollout's next step has seen the pause.
 		pausedBy, err := d.readPause(ctx, r)
@@ -68,8 +68,13 @@ func (d *Driver) claim(ctx context.Context, e *entry, takes Runner, most int) (t
 		}
 		return r, err
 	})
-	// After a commit that stalled, safe_to_power_off is no longer fresh, or the lease is over. The task is then offered again.
-	if err != nil || time.Since(judged) > min(rollout.Fresh, d.options.LeaseDuration) {
+	if err != nil || len(tasks) == 0 {
+		return nil, err
+	}
+	// The cluster may have been paused during the commit. After one that stalled, safe_to_power_off is no
+	// longer fresh, or the lease is over. The task is then offered again.
+	pausedBy, err := d.readPause(ctx, claimed)
+	if err != nil || pausedBy != "" || time.Since(judged) > min(rollout.Fresh, d.options.LeaseDuration) {
 		return nil, err
 	}
 	return tasks, nil

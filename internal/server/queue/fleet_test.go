@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -55,15 +56,21 @@ func TestListsOfTheFleetAgreeWithAPlainSearch(t *testing.T) {
 			_, err := r.store.CreateLabeledCluster(t.Context(), fmt.Sprint("c", i), set)
 			check(t, err)
 		}
-		// This one has so long a history that lists which include it go by another index.
-		check(t, r.store.Update(t.Context(), "c1", queue.Selection{}, func(tx queue.Tx) error {
-			long := &queue.Record{Query: true, Action: &sluicev1.Action{Id: "long", Spec: drain("long"), Status: status(pending), CreateTime: timestamppb.New(tx.Now()), ExpireTime: timestamppb.New(tx.Now())}}
-			tx.Insert(long)
-			for range 60_000 {
-				check(t, tx.Save(long))
-			}
-			return nil
-		}))
+		// These hidden ones are so many that lists which include their cluster go by another index.
+		var askers errgroup.Group
+		askers.SetLimit(64)
+		for i := range 2000 {
+			askers.Go(func() error {
+				return r.store.Update(t.Context(), "c1", queue.Selection{}, func(tx queue.Tx) error {
+					now := timestamppb.New(tx.Now())
+					tx.Insert(&queue.Record{Query: true, Action: &sluicev1.Action{
+						Id: fmt.Sprint("hidden", i), Spec: drain(fmt.Sprint("hidden", i)), Status: status(pending), CreateTime: now, ExpireTime: now,
+					}})
+					return nil
+				})
+			})
+		}
+		check(t, askers.Wait())
 		var newestFirst []*sluicev1.Action
 		for i := range 120 {
 			action, err := r.Create(t.Context(), &sluicev1.CreateActionRequest{

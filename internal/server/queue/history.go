@@ -34,12 +34,14 @@ func (r *Record) agent() string {
 // noteBlocked records each reason once, since a drain may go back and forth between two for every pod.
 func (r *Record) noteBlocked(now time.Time) {
 	status := r.Action.GetStatus()
-	known := slices.ContainsFunc(r.Action.GetTimeline(), func(e *sluicev1.Event) bool {
-		return e.GetKind() == eventBlocked && e.GetReason() == status.GetReason()
-	})
-	if !known && (Blocking(status.GetReason()) || status.GetReason() == sluicev1.Reason_REASON_NO_ROOM) {
-		event := timeline.New(now, eventBlocked, r.agent(), status.GetMessage())
-		event.Reason = status.GetReason()
+	main := ObstaclesIn(status)
+	if main.none() && status.GetReason() == sluicev1.Reason_REASON_NO_ROOM {
+		main = Obstacles{Reason: status.GetReason(), Message: status.GetMessage()}
+	}
+	known := slices.ContainsFunc(r.Action.GetTimeline(), func(e *sluicev1.Event) bool { return e.GetKind() == eventBlocked && e.GetReason() == main.Reason })
+	if !known && !main.none() {
+		event := timeline.New(now, eventBlocked, r.agent(), main.Message)
+		event.Reason = main.Reason
 		r.Action.Timeline = timeline.Add(r.Action.GetTimeline(), event)
 	}
 }

@@ -77,6 +77,8 @@ func TestWhenADrainIsStuck(t *testing.T) {
 	const waiting, blocked = sluicev1.Outcome_OUTCOME_WAITING, sluicev1.Outcome_OUTCOME_BLOCKED
 	stopping, volume := starting(), starting()
 	stopping.Reason, volume.Reason = sluicev1.Reason_REASON_TERMINATING, sluicev1.Reason_REASON_VOLUME_ATTACHED
+	finalizing := waitingOn(sluicev1.Outcome_OUTCOME_TERMINATING, 3)
+	finalizing.Reason, finalizing.Pods[0].Reason = sluicev1.Reason_REASON_FINALIZER, sluicev1.Reason_REASON_FINALIZER
 	onBoth(t, func(t *testing.T, r *rig) {
 		id := r.create("n1")
 		h := r.start(id)
@@ -91,10 +93,13 @@ func TestWhenADrainIsStuck(t *testing.T) {
 			{"a pod leaves", stuckAfter / 2, waitingOn(waiting, 1), false},
 			{"and then none", stuckAfter, waitingOn(waiting, 1), true},
 			{"another leaves", 0, waitingOn(waiting, 2), false},
-			{"a pod needs help", 6 * time.Second, waitingOn(blocked, 2), true},
+			{"a pod needs help", 6 * time.Second, waitingOn(blocked, 2), false},
+			{"and still does", 6 * time.Second, waitingOn(blocked, 2), true},
 			{"whatever the others do", 0, waitingOn(blocked, 3), true},
 			{"it is evicted", 0, stopping, false},
 			{"and takes long to stop", 2 * stuckAfter, stopping, false},
+			{"as does one with a finalizer", 0, finalizing, false},
+			{"within its grace period", 2 * stuckAfter, finalizing, false},
 			{"its volume is attached", 0, volume, false},
 			{"and stays so", stuckAfter, volume, true},
 		} {
@@ -115,4 +120,14 @@ func TestWhenADrainIsStuck(t *testing.T) {
 		h.ack(&sluicev1.Status{State: failed, Reason: volume.GetReason()}, recorded)
 		equal(t, "stuck after its end", r.get(id).GetStuckTime() != nil, false)
 	})
+}
+
+func TestAPoolIsHeldUpOnlyByItsUnfinishedNodes(t *testing.T) {
+	pool := &sluicev1.Status{
+		Nodes: []*sluicev1.NodeReport{{Name: "n1", State: failed, Reason: sluicev1.Reason_REASON_DISRUPTION_BUDGET}, {Name: "n2", State: running}},
+		Pods:  []*sluicev1.PodReport{{NodeName: "n1", Outcome: sluicev1.Outcome_OUTCOME_BLOCKED, Reason: sluicev1.Reason_REASON_DISRUPTION_BUDGET}},
+	}
+	equal(t, "obstacles", fmt.Sprint(queue.ObstaclesIn(pool)), fmt.Sprint(queue.Obstacles{}))
+	pool.Nodes[1].Reason = sluicev1.Reason_REASON_VOLUME_ATTACHED
+	equal(t, "obstacles", fmt.Sprint(queue.ObstaclesIn(pool)), fmt.Sprint(queue.Obstacles{Reason: sluicev1.Reason_REASON_VOLUME_ATTACHED, Node: "n2"}))
 }

@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
+	"github.com/sluice/sluice/test/postgres"
 )
 
 func (r *rig) pause(clusters ...string) {
@@ -120,6 +122,7 @@ func TestAnUncordonGoesAheadOfWhatAPauseHolds(t *testing.T) {
 
 		r.resume("a")
 		r.poll() // The node still has one lease at a time.
+		equal(t, "message", r.is(first, pending).GetMessage(), "waiting for action "+again+", which came first")
 		h.ack(status(pending), recorded)
 		r.start(again).ack(status(succeeded), recorded)
 		for _, id := range []string{first, second, last} {
@@ -135,4 +138,43 @@ func TestAHeldActionSaysWhyItExpired(t *testing.T) {
 		r.pass(2 * time.Minute)
 		equal(t, "message", r.is(id, expired).GetMessage(), "not started in time: the cluster was paused by dana: incident")
 	})
+}
+
+func TestHeldSuspectsDoNotKeepACanceledActionFromItsAgent(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		var ids []string
+		for i := range queue.SuspectsAtOnce + 1 {
+			ids = append(ids, r.create(fmt.Sprint("n", i)))
+		}
+		started := ids[queue.SuspectsAtOnce]
+		for range queue.SuspectLapses {
+			r.poll(ids...)[queue.SuspectsAtOnce].ack(starting(), proceed)
+			r.pass(leaseTime + 10*time.Second)
+		}
+		r.pause("a")
+		r.cancel(started)
+		r.lease(started).ack(starting(), cancel)
+	})
+}
+
+// On SQLite one writer commits everything in turn, so only PostgreSQL has this race.
+func TestAPauseWaitsForAStartThatIsBeingCommitted(t *testing.T) {
+	r := newRig(t, postgres.Database(t), 10)
+	id := r.create("n1")
+	h, startedByThen := r.lease(id), make(chan bool, 1)
+	r.store.beforeCommit.Store(new(func() error {
+		r.background(func(ctx context.Context) {
+			err := r.store.Pause(ctx, nil, "dana", "")
+			action, _ := r.Get(ctx, id)
+			startedByThen <- err == nil && action.GetStartTime() != nil
+		})
+		select { // A pause that did not wait would be done by then.
+		case started := <-startedByThen:
+			startedByThen <- started
+		case <-time.After(300 * time.Millisecond):
+		}
+		return nil
+	}))
+	h.ack(starting(), proceed)
+	equal(t, "started when the pause returned", receive(t, startedByThen), true)
 }

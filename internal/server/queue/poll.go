@@ -118,10 +118,10 @@ func (q *Queue) claim(ctx context.Context, p Poll) ([]*sluicev1.Lease, error) {
 // suspects whose turn it is, and the rest.
 func (e *edit) deliverable(selection Selection) (Page, error) {
 	// These do not wait even for a suspect that runs alone, because their machine may be about to go.
-	if superseding := e.withoutHeld(e.Superseding().Records); len(superseding) > 0 {
-		return Page{Records: superseding, More: true}, nil
+	if superseding := e.Superseding(); len(superseding.Records) > 0 {
+		return Page{Records: superseding.Records, More: true}, nil
 	}
-	suspects, othersWait := nextSuspects(e.withoutHeld(e.Suspects()))
+	suspects, othersWait := nextSuspects(e.Suspects())
 	if selection.ReadOnly {
 		suspects = slices.DeleteFunc(slices.Clone(suspects), func(r *Record) bool { return !selection.AlsoSuperseding || !r.supersedes() })
 	}

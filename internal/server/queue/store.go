@@ -84,6 +84,7 @@ type Tx interface {
 	// Queries returns, oldest first, up to Limit pending records that Ask waits for.
 	Queries() Page
 	// Superseding returns, oldest first, up to Limit pending records that supersede and are not suspects.
+	// Like Suspects, it leaves out those that a pause holds.
 	Superseding() Page
 	// Earlier returns, oldest first, the unfinished records with this spec.LockKey and a lower Position. It does
 	// not see this transaction's writes. It costs a round trip, for which all who share the commit wait.

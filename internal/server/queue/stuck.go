@@ -22,13 +22,47 @@ var routine = []sluicev1.Reason{
 	sluicev1.Reason_REASON_LOAD_BALANCER_HOLD,
 }
 
-// Blocking reports whether an action that waits too long for this reason is stuck.
-func Blocking(reason sluicev1.Reason) bool { return !slices.Contains(routine, reason) }
-
-// BlockingPod reports whether an action that waits too long for this pod is stuck.
-func BlockingPod(pod *sluicev1.PodReport) bool {
-	return needsHelp(pod) || pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && Blocking(pod.GetReason())
+// Obstacles is what an action waits for, of the things that leave it stuck if they last.
+type Obstacles struct {
+	// Reason is the main one, or REASON_UNSPECIFIED if there is none. Node is set for a pool.
+	Reason        sluicev1.Reason
+	Message, Node string
+	Pods          []*sluicev1.PodReport
 }
+
+// ObstaclesIn reads a running action's status.
+func ObstaclesIn(status *sluicev1.Status) (o Obstacles) {
+	// A pool's nodes have reasons of their own, and those that have failed keep their blocked pods.
+	candidates, finished := []Obstacles{{Reason: status.GetReason(), Message: status.GetMessage()}}, map[string]bool{}
+	for _, node := range status.GetNodes() {
+		if finished[node.GetName()] = spec.Final(node.GetState()); !finished[node.GetName()] {
+			candidates = append(candidates, Obstacles{Reason: node.GetReason(), Message: node.GetMessage(), Node: node.GetName()})
+		}
+	}
+	// A pod within its grace period may show a reason, such as its Job's finalizer, that is no obstacle yet.
+	harmless := slices.Clone(routine)
+	for _, pod := range status.GetPods() {
+		switch {
+		case finished[pod.GetNodeName()]:
+		case needsHelp(pod), pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && !slices.Contains(routine, pod.GetReason()):
+			o.Pods = append(o.Pods, pod)
+		case pod.GetOutcome() == sluicev1.Outcome_OUTCOME_TERMINATING && !slices.Contains(harmless, pod.GetReason()):
+			harmless = append(harmless, pod.GetReason())
+		}
+	}
+	if i := slices.IndexFunc(candidates, func(c Obstacles) bool { return !slices.Contains(harmless, c.Reason) }); i >= 0 {
+		o.Reason, o.Message, o.Node = candidates[i].Reason, candidates[i].Message, candidates[i].Node
+	} else if len(o.Pods) > 0 {
+		o.Reason, o.Message, o.Node = o.Pods[0].GetReason(), status.GetMessage(), o.Pods[0].GetNodeName()
+	}
+	return o
+}
+
+func (o Obstacles) none() bool {
+	return o.Reason == sluicev1.Reason_REASON_UNSPECIFIED && len(o.Pods) == 0
+}
+
+func (o Obstacles) needHelp() bool { return slices.ContainsFunc(o.Pods, needsHelp) }
 
 func needsHelp(pod *sluicev1.PodReport) bool {
 	return pod.GetOutcome() == sluicev1.Outcome_OUTCOME_BLOCKED
@@ -37,14 +71,16 @@ func needsHelp(pod *sluicev1.PodReport) bool {
 // judgeStuck runs on every ack of a running action, with the status from before it, and reports whether it changed the record.
 func (r *Record) judgeStuck(now time.Time, before *sluicev1.Status, stuckAfter time.Duration) bool {
 	status, wasWaiting, wasStuck := r.Action.GetStatus(), r.WaitingSince, r.Action.GetStuckTime() != nil
-	blocked := slices.ContainsFunc(status.GetPods(), needsHelp)
-	waits := Blocking(status.GetReason()) || slices.ContainsFunc(status.GetPods(), BlockingPod)
+	obstacles := ObstaclesIn(status)
+	blocked := obstacles.needHelp()
 	restoring := r.Action.GetCancelRequested() || status.GetNextState() != sluicev1.State_STATE_UNSPECIFIED
 	switch {
-	case !waits || restoring || spec.ReadOnly(r.Action.GetSpec()):
+	case obstacles.none() || restoring || spec.ReadOnly(r.Action.GetSpec()):
 		r.WaitingSince = time.Time{}
-	// A blocked pod stays blocked however many others leave.
-	case r.WaitingSince.IsZero(), !blocked && workDone(status) > workDone(before):
+	case r.WaitingSince.IsZero(), blocked && !wasStuck && !ObstaclesIn(before).needHelp():
+		r.WaitingSince = now
+	case blocked: // It stays so, however many other pods leave.
+	case workDone(status) > workDone(before), status.GetCounts().GetVanished() > before.GetCounts().GetVanished():
 		r.WaitingSince = now
 	}
 	if blocked {

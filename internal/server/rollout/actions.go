@@ -25,6 +25,12 @@ type result struct {
 
 func (r result) succeeded() bool { return r.GetStatus().GetState() == sluicev1.State_STATE_SUCCEEDED }
 
+// sweptUp reports whether an action was canceled unstarted during a pause, as by a cancel of everything. One that
+// restores a node is then asked for again, because a stopping rollout would otherwise leave its taint or its cordon.
+func (p *pass) sweptUp(r result) bool {
+	return p.seen.PausedBy != "" && r.GetCancelRequested() && r.GetStartTime() == nil && r.GetStatus().GetState() == sluicev1.State_STATE_CANCELED
+}
+
 func (r result) foundNoNode() bool {
 	reason := r.GetStatus().GetReason()
 	return reason == sluicev1.Reason_REASON_NODE_NOT_FOUND || reason == sluicev1.Reason_REASON_NODE_REPLACED
@@ -67,6 +73,8 @@ func (p *pass) changeTaint(n *sluicev1.RolloutNode) {
 	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: change}})
 	switch {
 	case !over:
+	case !adds && p.sweptUp(r):
+		p.wake = p.now
 	case r.succeeded() || r.foundNoNode():
 		n.Tainted = adds
 		p.proceed(n)
@@ -185,6 +193,8 @@ func (p *pass) uncordon(n *sluicev1.RolloutNode) {
 	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: &sluicev1.UncordonNode{}}})
 	switch {
 	case !over:
+	case p.sweptUp(r):
+		p.wake = p.now
 	case r.succeeded() || r.GetStatus().GetState() == sluicev1.State_STATE_SKIPPED:
 		if n.Cordoned = false; r.GetStatus().GetCordoned() && !r.foundNoNode() {
 			warn(n, kept)

@@ -16,8 +16,8 @@ import (
 const (
 	// selectivePrefix is the length from which few ids, of all clusters, share a prefix.
 	selectivePrefix = 3
-	// shortHistory is how many revisions some clusters may have between them, for a list to sort all their actions.
-	shortHistory = 50_000
+	// A list of up to fewClusters sorts their actions in a state if there are under fewActions. Otherwise it goes through the fleet's.
+	fewClusters, fewActions = 1000, 2000
 	// stuck repeats the condition of the index actions_stuck.
 	stuck = `stuck_at IS NOT NULL AND state + 0 <= 2`
 )
@@ -61,7 +61,10 @@ func (s *Store) listCluster(ctx context.Context, f queue.Filter) (queue.Page, er
 	case len(f.States) == 0 || f.IDPrefix != "":
 		where += ` AND ` + wanted + inStates(f.States)
 	default:
-		newest := newestOfEach(f.States, `SELECT id FROM actions WHERE `+where+` AND `+wanted+` AND state = `, ` ORDER BY position DESC LIMIT `+args.add(f.Limit+1))
+		limit := args.add(f.Limit + 1)
+		newest := forEachState(f.States, func(state sluicev1.State) string {
+			return fmt.Sprintf(`SELECT id FROM actions WHERE %s AND %s AND state = %d ORDER BY position DESC LIMIT %s`, where, wanted, state, limit)
+		})
 		where, order = `id IN (`+newest+`)`, `position + 0`
 	}
 	return s.page(ctx, f.Limit, `WHERE `+where+` ORDER BY `+order+` DESC`, args)
@@ -69,54 +72,62 @@ func (s *Store) listCluster(ctx context.Context, f queue.Filter) (queue.Page, er
 
 // listFleet starts from whichever index leads to the fewest actions that it has to pass over.
 func (s *Store) listFleet(ctx context.Context, f queue.Filter) (queue.Page, error) {
-	few, err := s.hasShortHistory(ctx, f.Scope)
-	if err != nil {
+	clusters, limited, err := s.clustersIn(ctx, f.Scope)
+	if err != nil || limited && len(clusters) == 0 {
 		return queue.Page{}, err
 	}
 	var args params
 	before, limit := ` < (`+args.add(f.Before.Number)+`, `+args.add(f.Before.ID)+`)`, ` DESC LIMIT `+args.add(f.Limit+1)
-	clusters, label := s.clustersIn(&args, f.Scope), requiredLabel(f.Labels)
-	wanted := wantedBy(&args, f) + hasIDPrefix(&args, f.IDPrefix)
-	if clusters != "" && !few {
-		wanted += ` AND cluster || '' IN ` + clusters
-	} else if few {
-		wanted += ` AND cluster IN ` + clusters
+	wanted, inClusters := wantedBy(&args, f)+hasIDPrefix(&args, f.IDPrefix), ``
+	if limited {
+		inClusters = ` IN ` + s.set(&args, clusters)
+		wanted += ` AND cluster || ''` + inClusters
 	}
+	sorted := ` AND (created_at + 0, id)` + before + ` ORDER BY created_at + 0 DESC, id` + limit
 	var newest string
-	switch finished := len(f.States) == 0 || slices.ContainsFunc(f.States, spec.Final); {
+	switch label := requiredLabel(f.Labels); {
 	case f.Stuck:
 		newest = `SELECT id FROM actions WHERE ` + wanted + inStates(f.States) + ` AND created_at * 1 <= $1 AND (created_at * 1, id)` + before +
 			` ORDER BY created_at * 1 DESC, id` + limit
-	case len(f.IDPrefix) >= selectivePrefix || few && finished:
-		newest = `SELECT id FROM actions WHERE ` + wanted + inStates(f.States) + ` AND (created_at + 0, id)` + before + ` ORDER BY created_at + 0 DESC, id` + limit
-	case few:
-		newest = `SELECT id FROM actions WHERE ` + wanted + ` AND state IN ` + numbers(f.States) + ` AND (created_at + 0, id)` + before +
-			` ORDER BY created_at + 0 DESC, id` + limit
-	case label != "" && finished:
+	case len(f.IDPrefix) >= selectivePrefix:
+		newest = `SELECT id FROM actions WHERE ` + wanted + inStates(f.States) + sorted
+	case label != "" && (len(f.States) == 0 || slices.ContainsFunc(f.States, spec.Final)):
 		newest = `SELECT action FROM action_labels WHERE label = ` + args.add(label) + ` AND (created_at, action)` + before +
 			` AND (SELECT ` + wanted + inStates(f.States) + ` FROM actions WHERE id = action) ORDER BY created_at DESC, action` + limit
 	default:
 		if len(f.States) == 0 {
 			f.States = everyState
 		}
-		newest = `SELECT id FROM (` + newestOfEach(f.States, `SELECT created_at, id FROM actions WHERE `+wanted+` AND (created_at, id)`+before+` AND state * 1 = `,
-			` ORDER BY created_at DESC, id`+limit) + `) AS merged ORDER BY created_at DESC, id` + limit
+		rare, err := s.rareStates(ctx, clusters, f.States)
+		if err != nil {
+			return queue.Page{}, err
+		}
+		newest = `SELECT id FROM (` + forEachState(f.States, func(state sluicev1.State) string {
+			if slices.Contains(rare, state) {
+				return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND cluster%s AND state = %d%s`, wanted, inClusters, state, sorted)
+			}
+			return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND state * 1 = %d AND (created_at, id)%s ORDER BY created_at DESC, id%s`,
+				wanted, state, before, limit)
+		}) + `) AS merged ORDER BY created_at DESC, id` + limit
 	}
 	return s.page(ctx, f.Limit, `WHERE id IN (`+newest+`) ORDER BY created_at + 0 DESC, id DESC`, args)
 }
 
-// hasShortHistory reports whether the scope is limited to some clusters, and those have few actions.
-func (s *Store) hasShortHistory(ctx context.Context, scope queue.Scope) (bool, error) {
-	var (
-		args      params
-		revisions int64
-	)
-	where := s.inScope(&args, scope)
-	if where == "" {
-		return false, nil
+// rareStates returns the states in which these clusters have few actions. It returns none for the whole fleet, or a large part of it.
+func (s *Store) rareStates(ctx context.Context, clusters []string, states []sluicev1.State) ([]sluicev1.State, error) {
+	if len(clusters) == 0 || len(clusters) > fewClusters {
+		return nil, nil
 	}
-	_, err := one(ctx, s.engine, []any{&revisions}, `SELECT CAST(coalesce(sum(revision - pruned_revision), 0) AS BIGINT) FROM clusters WHERE TRUE`+where, args...)
-	return revisions <= shortHistory, err
+	var args params
+	named := s.set(&args, clusters)
+	return all(ctx, s.engine, func(r row) (sluicev1.State, error) {
+		var state int32
+		err := r.Scan(&state)
+		return sluicev1.State(state), err
+	}, forEachState(states, func(state sluicev1.State) string {
+		return fmt.Sprintf(`SELECT %[1]d WHERE (SELECT count(*) FROM (SELECT 1 FROM actions WHERE cluster IN %[2]s AND state = %[1]d LIMIT %[3]d) AS found) < %[3]d`,
+			state, named, fewActions)
+	}), args...)
 }
 
 // inScope returns " AND" each of the scope's conditions on the table clusters.
@@ -127,19 +138,22 @@ func (s *Store) inScope(args *params, scope queue.Scope) string {
 	return s.within(args, `name`, scope.Within) + matchLabels(args, `clusters.labels`, scope.ClusterLabels)
 }
 
-// clustersIn returns a subquery of the scope's clusters, or "" if it has them all.
-func (s *Store) clustersIn(args *params, scope queue.Scope) string {
-	if where := s.inScope(args, scope); where != "" {
-		return `(SELECT name FROM clusters WHERE TRUE` + where + `)`
+// clustersIn names the scope's clusters, if it is limited to some.
+func (s *Store) clustersIn(ctx context.Context, scope queue.Scope) (names []string, limited bool, err error) {
+	if len(scope.ClusterLabels) == 0 {
+		return scope.Within, len(scope.Within) > 0, nil
 	}
-	return ""
+	var args params
+	text := `SELECT name FROM clusters WHERE TRUE` + s.inScope(&args, scope)
+	names, err = all(ctx, s.engine, scanText, text, args...)
+	return names, true, err
 }
 
-// newestOfEach joins one query for each state, which has the state's number between head and tail. Only within one state is an index in order.
-func newestOfEach(states []sluicev1.State, head, tail string) string {
+// forEachState joins the results of one query for each state. Only within one state is an index in order.
+func forEachState(states []sluicev1.State, query func(sluicev1.State) string) string {
 	parts := make([]string, len(states))
 	for i, state := range states {
-		parts[i] = fmt.Sprintf(`SELECT * FROM (%s%d%s) AS newest`, head, state, tail)
+		parts[i] = `SELECT * FROM (` + query(state) + `) AS part`
 	}
 	return strings.Join(parts, ` UNION ALL `)
 }

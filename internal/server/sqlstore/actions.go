@@ -22,7 +22,7 @@ const (
 	selectBehind  = recordColumns + waitingFor + ` FROM actions `
 	// waitingFor has the head of a blocked action's line, and the cluster's pause. Claims and acks have no use for them.
 	waitingFor = `, coalesce(CASE WHEN blocked AND NOT supersedes AND state + 0 = 1 THEN (
-			SELECT id FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 AND id <> actions.id
+			SELECT id FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 AND NOT blocked
 			ORDER BY position LIMIT 1
 		) END, ''), CASE WHEN state + 0 = 1 THEN coalesce((` + pausedBy + `actions.cluster), (` + pausedBy + `''), '') ELSE '' END`
 	recordColumns = `

@@ -1,8 +1,11 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -10,9 +13,14 @@ import (
 
 const (
 	// pausedBy needs a cluster's name after it. It gives queue.Tx.PausedBy, or no row if that is for the fleet's pause to say.
-	pausedBy = `SELECT CASE WHEN NOT paused THEN '' WHEN reason = '' THEN created_by ELSE created_by || ': ' || reason END FROM pauses WHERE pauses.cluster = `
+	pausedBy    = `SELECT CASE WHEN NOT paused THEN '' WHEN reason = '' THEN created_by ELSE created_by || ': ' || reason END FROM pauses WHERE pauses.cluster = `
+	noNewChange = `started_at IS NOT NULL OR kind = 'uncordon' OR priority = 1`
 	// passingPause repeats the condition of the index actions_passing_pause.
-	passingPause = `state + 0 = 1 AND (started_at IS NOT NULL OR kind = 'uncordon' OR priority = 1)`
+	passingPause = `state + 0 = 1 AND (` + noNewChange + `)`
+	// notHeld leaves out the pending actions that a pause of the cluster $1 holds.
+	notHeld = ` AND (state + 0 = 2 OR priority = 2 OR ` + noNewChange + ` OR coalesce((` + pausedBy + `$1), (` + pausedBy + `''), '') = '')`
+	// turnsAtOnce is enough to fill the commits that clusters share.
+	turnsAtOnce  = 2 * commitRecords
 	pauseColumns = `cluster, created_by, created_at, reason`
 	// setPause leaves a pause that is in force as it is.
 	setPause = `
@@ -20,8 +28,29 @@ const (
 		WHERE NOT pauses.paused`
 )
 
-// Pause pauses those of the clusters that exist or, given none, the whole fleet.
+// Pause pauses those of the clusters that exist or, given none, the whole fleet. Once it has returned, no new change starts in them.
 func (s *Store) Pause(ctx context.Context, clusters []string, by, reason string) error {
+	if err := s.writePause(ctx, clusters, by, reason); err != nil {
+		return err
+	}
+	// A transaction that began before the pause may still start an action. Each of those holds its cluster's lock.
+	var args params
+	text := `SELECT name FROM clusters WHERE unfinished > 0` + s.within(&args, `name`, clusters)
+	busy, err := all(ctx, s.engine, scanText, text, args...)
+	var group errgroup.Group
+	group.SetLimit(turnsAtOnce)
+	for _, cluster := range busy {
+		group.Go(func() error {
+			if err := s.Update(ctx, cluster, queue.Selection{Urgent: true}, func(queue.Tx) error { return nil }); !queue.Refused(err, queue.NotFound) {
+				return err
+			}
+			return nil
+		})
+	}
+	return cmp.Or(err, group.Wait())
+}
+
+func (s *Store) writePause(ctx context.Context, clusters []string, by, reason string) error {
 	return s.transact(ctx, func(ctx context.Context, db session) error {
 		args := params{by, reason}
 		if len(clusters) > 0 {
@@ -85,16 +114,23 @@ func (s *Store) Exempt(ctx context.Context, clusters []string, limit int) ([]str
 
 // PausedBy implements driver.Store.
 func (s *Store) PausedBy(ctx context.Context, clusters []string) (map[string]string, error) {
-	var args params
-	text := `SELECT value, coalesce((` + pausedBy + `value), (` + pausedBy + `''), '') FROM ` + s.set(&args, clusters) + ` AS named`
 	found := map[string]string{}
-	err := s.query(ctx, func(r row) error {
+	return found, s.readPauses(ctx, s.query, clusters, func(cluster, by string) { found[cluster] = by })
+}
+
+// readPauses calls each at least for the clusters that are paused.
+func (s *Store) readPauses(ctx context.Context, read reading, clusters []string, each func(cluster, by string)) error {
+	var args params
+	text := `SELECT value, coalesce((` + pausedBy + `value), (` + pausedBy + `''), '') FROM ` + s.set(&args, clusters) + ` AS named
+		WHERE EXISTS (SELECT 1 FROM pauses)`
+	return read(ctx, func(r row) error {
 		var cluster, by string
-		err := r.Scan(&cluster, &by)
-		found[cluster] = by
-		return err
+		if err := r.Scan(&cluster, &by); err != nil {
+			return err
+		}
+		each(cluster, by)
+		return nil
 	}, text, args...)
-	return found, err
 }
 
 // PassingPause lets an uncordon pass only what cannot be running or be delivered beside it. Suspects are delivered even when blocked.

@@ -82,21 +82,21 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 			name, indexes string
 			query         func() error
 		}{
-			{"read-only claim", "actions_read_only|actions_suspect", func() error {
+			{"read-only claim", "actions_read_only|actions_suspect|pauses_pkey", func() error {
 				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, ReadOnly: true, Limit: 10})
 			}},
-			{"claim with full slots", "actions_read_only|actions_suspect|actions_superseding", func() error {
+			{"claim with full slots", "actions_read_only|actions_suspect|actions_superseding|pauses_pkey", func() error {
 				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, ReadOnly: true, AlsoSuperseding: true, Limit: 10})
 			}},
 			{"earlier on a node", "actions_in_line", func() error { return only(tx.Earlier("n1", 20_000)) }},
 			{"sweep", key + line, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}, Behind: true}) }},
-			{"claim", "actions_claimable|actions_suspect|actions_read_only|actions_superseding", func() error {
+			{"claim", "actions_claimable|actions_suspect|actions_read_only|actions_superseding|pauses_pkey", func() error {
 				return tx.read(ctx, e.gather, "a", queue.Selection{Claimable: true, Limit: 10})
 			}},
 			{"get", key, func() error { return tx.read(ctx, e.gather, "a", queue.Selection{IDs: []string{"id"}}) }},
 			{"request id", "actions_by_request", func() error { return tx.read(ctx, e.gather, "a", queue.Selection{RequestID: "key"}) }},
 			{"due", "actions_due", func() error { return only(explained.Due(ctx, time.Now(), 10)) }},
-			{"clusters pending", "actions_claimable|actions_suspect|actions_superseding", func() error { return only(explained.ClustersPending(ctx)) }},
+			{"clusters pending", "actions_claimable|actions_suspect|actions_superseding|pauses_pkey", func() error { return only(explained.ClustersPending(ctx)) }},
 			{"backlogs", "actions_due", func() error { return only(explained.Backlogs(ctx)) }},
 			{"prune", "actions_finished", func() error { return only(explained.Prune(ctx, time.Now())) }},
 			{"list", "actions_by_position" + line, list(queue.Filter{})},

@@ -46,11 +46,11 @@ func (c *clusterRow) lock(ctx context.Context, db session, clause string) error 
 	// The subquery has the clock read after the wait for the lock.
 	return db.gather(ctx, func(r row) error {
 		var now int64
-		err := r.Scan(&c.revision, &c.unfinished, &c.heldBackAt, &now, &c.pausedBy)
+		err := r.Scan(&c.revision, &c.unfinished, &c.heldBackAt, &now)
 		c.locked, c.now, c.nowReadAt = true, time.UnixMicro(now), time.Now()
 		return err
 	}, `
-		SELECT revision, unfinished, held_back_at, now_micros(), coalesce((`+pausedBy+`$1), (`+pausedBy+`''), '')
+		SELECT revision, unfinished, held_back_at, now_micros()
 		FROM (SELECT revision, unfinished, held_back_at FROM clusters WHERE name = $1 `+clause+`) AS locked`, c.cluster)
 }
 
@@ -114,7 +114,7 @@ func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, sel
 			selected = readOnly + ` AND priority = 1`
 		}
 		if !selection.ReadOnly || selection.AlsoSuperseding {
-			if err := fillPage(ctx, gather, &tx.superseding, selection.Limit, inCluster+superseding+` ORDER BY position`, params{cluster}); err != nil {
+			if err := fillPage(ctx, gather, &tx.superseding, selection.Limit, inCluster+superseding+notHeld+` ORDER BY position`, params{cluster}); err != nil {
 				return err
 			}
 		}
@@ -122,7 +122,7 @@ func (tx *queueTx) read(ctx context.Context, gather reading, cluster string, sel
 			fillPage(ctx, gather, &tx.queries, selection.Limit, inCluster+readOnly+` AND priority = 2 ORDER BY position`, params{cluster}),
 			fillPage(ctx, gather, &tx.selected, selection.Limit, inCluster+selected+` ORDER BY position`, params{cluster}),
 			fillPage(ctx, gather, &tx.suspects, queue.SuspectsAtOnce,
-				inCluster+suspect+` ORDER BY state DESC, lapses DESC, position`, params{cluster}))
+				inCluster+suspect+notHeld+` ORDER BY state DESC, lapses DESC, position`, params{cluster}))
 	case selection.RequestID != "":
 		return gather(ctx, appendTo(&tx.selected), selectRecords+`WHERE cluster = $1 AND request_id = $2 AND request_id <> ''`, cluster, selection.RequestID)
 	}

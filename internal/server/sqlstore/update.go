@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -76,24 +77,27 @@ func (s *Store) commitAlone(ctx context.Context, sh *share) {
 		return
 	}
 	defer s.lockWaits.Release(1)
-	// A statement sees the pauses as they were when it began to wait, so a second one reads them again.
-	if missing := s.commitShares(ctx, []*share{sh}, s.dialect.lock, s.dialect.lock); len(missing) > 0 {
+	if missing := s.commitShares(ctx, []*share{sh}, s.dialect.lock); len(missing) > 0 {
 		s.answer(sh, queue.NoCluster(sh.cluster))
 	}
 }
 
 // commitShares answers the updates of the clusters that it could lock, and returns the other shares.
-func (s *Store) commitShares(ctx context.Context, shares []*share, lockClauses ...string) (unlocked []*share) {
+func (s *Store) commitShares(ctx context.Context, shares []*share, lockClause string) (unlocked []*share) {
 	rows := make([]clusterRow, len(shares))
 	err := catchPanic(func() error {
 		return s.transact(ctx, func(ctx context.Context, db session) error {
+			byName := make(map[string]*clusterRow, len(shares))
 			for i, sh := range shares {
-				rows[i].cluster = sh.cluster
-				for _, clause := range lockClauses {
-					if err := rows[i].lock(ctx, db, clause); err != nil {
-						return err
-					}
+				rows[i].cluster, byName[sh.cluster] = sh.cluster, &rows[i]
+				if err := rows[i].lock(ctx, db, lockClause); err != nil {
+					return err
 				}
+			}
+			// After the locks, so that Pause can wait for every transaction that has not seen it.
+			err := s.readPauses(ctx, db.gather, slices.Collect(maps.Keys(byName)), func(cluster, by string) { byName[cluster].pausedBy = by })
+			if err != nil {
+				return err
 			}
 			return applyShares(ctx, db, shares, rows)
 		})

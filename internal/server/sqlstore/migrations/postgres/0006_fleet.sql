@@ -1,7 +1,7 @@
 -- +goose Up
--- Earlier replicas may still be running, so this takes its locks as the migrations before it do.
+-- Earlier replicas may still be running, so this gives up on its locks as the migrations before it do, and takes them in their order.
 SET LOCAL lock_timeout = '5s';
-LOCK TABLE clusters, actions, agents, rollouts;
+LOCK TABLE rollouts, clusters, actions, agents;
 
 -- Labels are stored as ",key=value,key=value,", or as '' if there are none.
 ALTER TABLE clusters ADD COLUMN labels TEXT NOT NULL DEFAULT '';
