@@ -53,6 +53,13 @@ groups:
     annotations:
       summary: '{{ $value }} rollouts are paused, with nodes that have failed.'
       description: '"sluice rollout list" shows which, and "sluice rollout status ID" why.'
+  - alert: SluiceClustersPaused
+    expr: max(sluice_server_paused_clusters) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value }} clusters are paused, and some have been for an hour. No new drain starts in them, not even for a spot notice.'
+      description: '"sluice stuck -A" shows who paused them, and why.'
   - alert: SluiceWebhookFailing
     expr: max(sluice_server_webhook_oldest_event_age_seconds) > 900
     for: 1m

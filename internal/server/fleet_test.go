@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
@@ -106,6 +107,11 @@ func TestAllClustersMeansThoseOfTheToken(t *testing.T) {
 
 		check(t, errorOf(fleet.ResumeClusters(r.root(), &sluicev1.ResumeClustersRequest{Cluster: "b"})))
 		equal(t, "after one was resumed", r.pausedClusters(), "ac")
+		check(t, testutil.GatherAndCompare(r.registry, strings.NewReader(`
+			# HELP sluice_server_paused_clusters Clusters in which the server lets no new change start.
+			# TYPE sluice_server_paused_clusters gauge
+			sluice_server_paused_clusters 2
+		`), "sluice_server_paused_clusters"))
 		overview, err := fleet.GetOverview(r.root(), &sluicev1.GetOverviewRequest{})
 		check(t, err)
 		equal(t, "overview", fmt.Sprint(len(overview.GetPauses()), overview.GetResumedClusters()), "2 [b]")

@@ -105,10 +105,12 @@ func reasonLabel(reason sluicev1.Reason) string {
 }
 
 var (
-	databaseUp = prometheus.NewDesc("sluice_server_database_up", "Whether the database answered this scrape.", nil, nil)
-	queueDepth = prometheus.NewDesc("sluice_server_queue_depth", "Unfinished actions, over all clusters.", []string{"state"}, nil)
-	queueAge   = prometheus.NewDesc("sluice_server_queue_oldest_age_seconds", "Age of the oldest unfinished action; 0 if none.", []string{"state"}, nil)
-	agentSeen  = prometheus.NewDesc("sluice_server_agent_last_seen_timestamp_seconds",
+	databaseUp     = prometheus.NewDesc("sluice_server_database_up", "Whether the database answered this scrape.", nil, nil)
+	queueDepth     = prometheus.NewDesc("sluice_server_queue_depth", "Unfinished actions, over all clusters.", []string{"state"}, nil)
+	queueAge       = prometheus.NewDesc("sluice_server_queue_oldest_age_seconds", "Age of the oldest unfinished action; 0 if none.", []string{"state"}, nil)
+	stuckActions   = prometheus.NewDesc("sluice_server_stuck_actions", "Unfinished actions that are stuck, over all clusters.", nil, nil)
+	pausedClusters = prometheus.NewDesc("sluice_server_paused_clusters", "Clusters in which the server lets no new change start.", nil, nil)
+	agentSeen      = prometheus.NewDesc("sluice_server_agent_last_seen_timestamp_seconds",
 		"When a cluster's agent last polled or acked, up to a minute behind.", []string{"cluster"}, nil)
 )
 
@@ -116,7 +118,7 @@ var (
 type storeCollector struct{ store *sqlstore.Store }
 
 func (storeCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{databaseUp, queueDepth, queueAge, agentSeen, rolloutsUnfinished, rolloutsFailing} {
+	for _, desc := range []*prometheus.Desc{databaseUp, queueDepth, queueAge, stuckActions, pausedClusters, agentSeen, rolloutsUnfinished, rolloutsFailing} {
 		out <- desc
 	}
 }
@@ -146,9 +148,15 @@ func (c storeCollector) Collect(out chan<- prometheus.Metric) {
 		gauge(queueDepth, float64(backlogs[state].Count), stateLabel(state))
 		gauge(queueAge, backlogs[state].Oldest.Seconds(), stateLabel(state))
 	}
+	gauge(stuckActions, float64(backlogs[sluicev1.State_STATE_PENDING].Stuck+backlogs[sluicev1.State_STATE_RUNNING].Stuck))
+	paused := 0
 	for _, cluster := range clusters {
+		if cluster.GetPause() != nil {
+			paused++
+		}
 		if seen := cluster.GetLastSeenTime(); seen != nil {
 			gauge(agentSeen, float64(seen.GetSeconds()), cluster.GetName())
 		}
 	}
+	gauge(pausedClusters, float64(paused))
 }

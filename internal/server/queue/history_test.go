@@ -111,6 +111,9 @@ func TestWhenADrainIsStuck(t *testing.T) {
 			if step.stuck != (before.GetStuckTime() != nil) {
 				equal(t, step.name+": watchers are told", now.GetRevision() > before.GetRevision(), true)
 			}
+			backlogs, err := r.store.Backlogs(t.Context())
+			check(t, err)
+			equal(t, step.name+": counted", backlogs[running].Stuck == 1, step.stuck)
 			for _, cluster := range []string{"", "a"} {
 				page, err := r.List(t.Context(), queue.Filter{Scope: queue.Scope{Cluster: cluster}, Stuck: true, Limit: 10})
 				check(t, err)

@@ -74,7 +74,7 @@ func (q *Queue) startFleetWatch(ctx context.Context, w *fleetWatch) (err error) 
 	}
 	return q.eachPage(ctx, Filter{Scope: w.scope, States: unfinished, Limit: changesPerRead}, func(records []*Record) error {
 		for _, r := range records {
-			if err := w.send(r.shown(), Bookmark{}); err != nil {
+			if err := w.send(r.Shown(), Bookmark{}); err != nil {
 				return err
 			}
 		}
@@ -106,7 +106,7 @@ func (w *fleetWatch) catchUp(ctx context.Context) (sent bool, _ error) {
 		}
 		for _, r := range page.Records {
 			w.at, sent = Bookmark{r.Entry, r.Action.GetRevision()}, true
-			if err := w.send(r.shown(), w.at); err != nil {
+			if err := w.send(r.Shown(), w.at); err != nil {
 				return sent, err
 			}
 		}

@@ -54,7 +54,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 		// A repeat comes first: it is answered even when the queue is full.
 		if earlier := e.Selected().Records; len(earlier) > 0 {
 			earlier[0].PausedBy = e.PausedBy()
-			action = earlier[0].shown()
+			action = earlier[0].Shown()
 			return checkRepeat(action, r, ttl)
 		}
 		if e.Unfinished() >= q.options.MaxUnfinished && !r.Query {
@@ -65,7 +65,7 @@ func (q *Queue) insert(ctx context.Context, r *Record, ttl time.Duration) (*slui
 		e.observe(Created, r)
 		e.Insert(r)
 		r.PausedBy = e.PausedBy()
-		action = r.shown() // The caller gets it as it was created.
+		action = r.Shown() // The caller gets it as it was created.
 		// Only an action that is alone in its cluster is sure to be next in line.
 		if e.Unfinished() == 1 && r.PausedBy == "" {
 			if agentID, taken := q.waiters.offer(cluster, handover); taken {
@@ -113,7 +113,7 @@ func (q *Queue) Get(ctx context.Context, id string) (*sluicev1.Action, error) {
 	case r.Query:
 		return nil, NoAction(id)
 	}
-	return r.shown(), nil
+	return r.Shown(), nil
 }
 
 // List returns a page of actions, newest first.
@@ -134,7 +134,7 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, error) {
 	}
 	page, err := q.store.List(ctx, filter)
 	for _, r := range page.Records {
-		r.Action = r.shown()
+		r.Action = r.Shown()
 	}
 	return page, err
 }
@@ -148,7 +148,7 @@ func (q *Queue) Cancel(ctx context.Context, cluster, id, by string) (*sluicev1.A
 	case len(records) == 0:
 		return nil, NoAction(id)
 	}
-	return records[0].shown(), nil
+	return records[0].Shown(), nil
 }
 
 // cancel returns those of the records that exist.

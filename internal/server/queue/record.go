@@ -56,8 +56,8 @@ func (r *Record) state() sluicev1.State { return r.Action.GetStatus().GetState()
 
 func (r *Record) started() bool { return r.Action.GetStartTime() != nil }
 
-// shown is the action as operators see it.
-func (r *Record) shown() *sluicev1.Action {
+// Shown is the action as operators see it.
+func (r *Record) Shown() *sluicev1.Action {
 	action := proto.CloneOf(r.Action)
 	action.Timeline = wholeTimeline(action)
 	if r.state() == sluicev1.State_STATE_PENDING {

@@ -65,7 +65,7 @@ func (q *Queue) sendChanges(ctx context.Context, filter *ChangeFilter, send func
 			return err
 		}
 		for _, r := range page.Records {
-			if err := send(r.shown()); err != nil {
+			if err := send(r.Shown()); err != nil {
 				return err
 			}
 			filter.After = r.Action.GetRevision()

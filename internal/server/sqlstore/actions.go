@@ -207,8 +207,8 @@ func (s *Store) forget(ctx context.Context, tx *clusterTx, entries []entry) erro
 
 // Backlog describes the unfinished actions in one state, over all clusters.
 type Backlog struct {
-	Count  int
-	Oldest time.Duration
+	Count, Stuck int
+	Oldest       time.Duration
 }
 
 // Backlogs returns an entry for each state that has unfinished actions.
@@ -216,13 +216,13 @@ func (s *Store) Backlogs(ctx context.Context) (map[sluicev1.State]Backlog, error
 	backlogs := map[sluicev1.State]Backlog{}
 	err := s.query(ctx, func(r row) error {
 		var (
-			state int32
-			count int
-			age   int64
+			state        int32
+			count, stuck int
+			age          int64
 		)
-		err := r.Scan(&state, &count, &age)
-		backlogs[sluicev1.State(state)] = Backlog{Count: count, Oldest: time.Duration(age) * time.Microsecond}
+		err := r.Scan(&state, &count, &stuck, &age)
+		backlogs[sluicev1.State(state)] = Backlog{Count: count, Stuck: stuck, Oldest: time.Duration(age) * time.Microsecond}
 		return err
-	}, `SELECT state + 0, count(*), now_micros() - min(created_at) FROM actions WHERE due_at > 0 GROUP BY state + 0`)
+	}, `SELECT state + 0, count(*), count(stuck_at), now_micros() - min(created_at) FROM actions WHERE due_at > 0 GROUP BY state + 0`)
 	return backlogs, err
 }

@@ -15,8 +15,8 @@ const (
 	// pausedBy needs a cluster's name after it. It gives queue.Tx.PausedBy, or no row if that is for the fleet's pause to say.
 	pausedBy    = `SELECT CASE WHEN NOT paused THEN '' WHEN reason = '' THEN created_by ELSE created_by || ': ' || reason END FROM pauses WHERE pauses.cluster = `
 	noNewChange = `started_at IS NOT NULL OR kind = 'uncordon' OR priority = 1`
-	// passingPause repeats the condition of the index actions_passing_pause.
-	passingPause = `state + 0 = 1 AND (` + noNewChange + `)`
+	// unpausable repeats the condition of the index actions_passing_pause.
+	unpausable = `state + 0 = 1 AND (` + noNewChange + `)`
 	// notHeld leaves out the pending actions that a pause of the cluster $1 holds.
 	notHeld = ` AND (state + 0 = 2 OR priority = 2 OR ` + noNewChange + ` OR coalesce((` + pausedBy + `$1), (` + pausedBy + `''), '') = '')`
 	// turnsAtOnce is enough to fill the commits that clusters share.
@@ -140,7 +140,7 @@ func (tx *queueTx) PassingPause(limit int) (queue.Page, error) {
 		return tx.readLate(each, text, args...)
 	}
 	err := fillPage(context.Background(), readLate, &p, limit, selectRecords+`
-		WHERE cluster || '!' = $1 AND `+passingPause+` AND lapses + 0 < 2 AND (NOT blocked OR supersedes OR kind = 'uncordon' AND NOT EXISTS (
+		WHERE cluster || '!' = $1 AND `+unpausable+` AND lapses + 0 < 2 AND (NOT blocked OR supersedes OR kind = 'uncordon' AND NOT EXISTS (
 			SELECT 1 FROM actions AS line WHERE cluster || '/' || node = actions.cluster || '/' || actions.node AND state <= 2 AND position < actions.position
 				AND (state + 0 = 2 OR started_at IS NOT NULL OR lapses + 0 >= 2 OR kind = 'uncordon')))
 		ORDER BY position`, params{tx.cluster + "!"})
