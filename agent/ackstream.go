@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// slowestReopen keeps retries brisk, since leases are running out meanwhile.
-	slowestReopen = time.Second
-	// idleStream is when an unused stream is closed, so that it costs the backend nothing.
-	idleStream = 15 * time.Second
+	// maxReopenDelay keeps the delay between retries short, because leases are running out meanwhile.
+	maxReopenDelay = time.Second
+	// streamIdleTimeout is how long an unused stream stays open. Once closed, it costs the backend nothing.
+	streamIdleTimeout = 15 * time.Second
 )
 
 var (
@@ -30,7 +30,7 @@ var (
 	errSilent     = errors.New("the backend fell silent")
 )
 
-// An ack is one request on its way.
+// An ack is one request that waits to be sent or answered.
 type ack struct {
 	request *sluicev1.AckActionsRequest
 	// silenceTimeout is how long the stream may be silent before the link counts as dead.
@@ -89,24 +89,24 @@ func (s *ackStream) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		heard, err := s.serve(ctx, first)
-		if heard {
+		gotAnswer, err := s.serve(ctx, first)
+		if gotAnswer {
 			retry.Reset()
 		}
 		if err == nil || ctx.Err() != nil {
 			continue
 		}
-		if heard {
+		if gotAnswer {
 			s.log.WithError(err).Debug("The ack stream was cut")
 		} else {
 			s.log.WithError(err).Warn("Cannot send acks; retrying")
 		}
-		_ = clock.Sleep(ctx, min(retry.NextBackOff(), slowestReopen))
+		_ = clock.Sleep(ctx, min(retry.NextBackOff(), maxReopenDelay))
 	}
 }
 
 // serve runs one stream until it fails or falls idle, and reports whether anything was answered on it.
-func (s *ackStream) serve(ctx context.Context, first *ack) (heard bool, err error) {
+func (s *ackStream) serve(ctx context.Context, first *ack) (gotAnswer bool, err error) {
 	dialed := s.watchdog.expect("the ack loop", 0)
 	conn, err := s.link.connection()
 	dialed()
@@ -123,7 +123,7 @@ func (s *ackStream) serve(ctx context.Context, first *ack) (heard bool, err erro
 	defer flight.abandon()
 	defer s.link.dropIfFailed(conn)
 
-	flight.add(first) // Before opening, which on a dead link hangs too.
+	flight.add(first) // This starts the silence timer, because opening a stream hangs on a dead link too.
 	stream, err := sluicev1.NewActionServiceClient(conn).AckActions(ctx)
 	if err != nil {
 		end(err)
@@ -137,21 +137,21 @@ func (s *ackStream) serve(ctx context.Context, first *ack) (heard bool, err erro
 				end(err)
 				return
 			}
-			heard = flight.answer(response) || heard
+			gotAnswer = flight.answer(response) || gotAnswer
 		}
 	})
 	err = s.send(ctx, stream, flight, first)
 	end(nil)
 	receiver.Wait()
-	if !heard && status.Code(err) == codes.Unavailable {
+	if !gotAnswer && status.Code(err) == codes.Unavailable {
 		s.link.drop(conn) // This replica may have lost its database, and a new connection may find one that has not.
 	}
-	return heard, err
+	return gotAnswer, err
 }
 
 // send is the stream's one sender. It returns nil once the stream is idle.
 func (s *ackStream) send(ctx context.Context, stream grpc.BidiStreamingClient[sluicev1.AckActionsRequest, sluicev1.AckActionsResponse], flight *inFlight, next *ack) error {
-	idle := time.NewTimer(idleStream)
+	idle := time.NewTimer(streamIdleTimeout)
 	defer idle.Stop()
 	for {
 		// Opening the stream may have taken seconds, or the process may have been frozen.
@@ -161,7 +161,7 @@ func (s *ackStream) send(ctx context.Context, stream grpc.BidiStreamingClient[sl
 				return err
 			}
 		}
-		idle.Reset(idleStream)
+		idle.Reset(streamIdleTimeout)
 		select {
 		case next = <-s.outbox:
 			flight.add(next)
@@ -193,7 +193,7 @@ func (f *inFlight) add(k *ack) {
 }
 
 // answer hands a response to its ack, if there is one. Answers come in order, so
-// any older ack has been passed over.
+// the backend has skipped any older ack, whose wait ends too.
 func (f *inFlight) answer(response *sluicev1.AckActionsResponse) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()

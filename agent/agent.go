@@ -119,7 +119,7 @@ type Agent struct {
 	metrics  *metrics
 
 	deliveries sync.WaitGroup
-	// readOnlyPolls is whether the backend's last answer offered them.
+	// readOnlyPolls is whether the backend's last answer said that it supports polls with read_only.
 	readOnlyPolls atomic.Bool
 }
 
@@ -194,7 +194,7 @@ type term struct {
 	polled chan struct{}
 }
 
-// work takes actions until ctx ends, and returns when their handlers have.
+// work takes actions until ctx ends, and returns when their handlers have. Their acks go on until acking ends.
 func (a *Agent) work(ctx, acking context.Context) {
 	t := &term{polled: make(chan struct{})}
 	accept := func(lease *sluicev1.Lease, lane lane, received time.Time) bool {

@@ -33,8 +33,8 @@ type delivery struct {
 	session  *session
 	reporter *reporter
 	lane     lane
-	// slot, if it is set, is closed when the action has been given one.
-	slot chan struct{}
+	// gotSlot is nil unless the action has had to queue for a slot. It is closed when the action is given one.
+	gotSlot chan struct{}
 	// result is the final status, once there is one.
 	result *sluicev1.Status
 
@@ -46,8 +46,8 @@ type delivery struct {
 	handled chan struct{}
 }
 
-// accept starts work on a lease, unless it is unusable or a repeat. The order of
-// the calls is that of each node's queue.
+// accept starts work on a lease, and reports false if the lease is unusable or a repeat.
+// Actions join their node's queue in the order of the calls.
 func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lease, lane lane, received time.Time) bool {
 	t.accepting.Lock()
 	defer t.accepting.Unlock()
@@ -129,14 +129,14 @@ func (a *Agent) accept(ctx, acking context.Context, t *term, lease *sluicev1.Lea
 	return true
 }
 
-// awaitSlot holds back a read that came while there was no slot for it. If the action ends first, it returns how.
+// awaitSlot holds back a read that came while there was no slot for it. If the action ends first, it returns the result.
 func (d *delivery) awaitSlot(ctx context.Context) (result *sluicev1.Status, ready bool) {
-	if d.slot == nil {
+	if d.gotSlot == nil {
 		return nil, true
 	}
-	d.session.wait("Waiting for the agent to finish other actions.")
+	d.session.reportWaiting("Waiting for the agent to finish other actions.")
 	select {
-	case <-d.slot:
+	case <-d.gotSlot:
 		return nil, true
 	case <-d.session.Canceled():
 		return &sluicev1.Status{State: sluicev1.State_STATE_CANCELED, Message: "Canceled while it waited for the agent to finish other actions."}, false
@@ -145,7 +145,7 @@ func (d *delivery) awaitSlot(ctx context.Context) (result *sluicev1.Status, read
 	}
 }
 
-// awaitNode waits for the node's lock. If the action ends first, it returns how.
+// awaitNode waits for the node's lock. If the action ends first, it returns the result.
 func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, ready bool) {
 	select {
 	case <-d.claim.Granted():
@@ -163,7 +163,7 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 	for granted := false; !granted; {
 		holder := d.claim.WaitsFor()
 		if recheck != nil {
-			d.session.wait("Waiting for action " + holder + ", which is at work on this node.")
+			d.session.reportWaiting("Waiting for action " + holder + ", which is at work on this node.")
 		}
 		select {
 		case <-d.claim.Granted():
@@ -181,8 +181,8 @@ func (d *delivery) awaitNode(ctx context.Context) (result *sluicev1.Status, read
 	return nil, ctx.Err() == nil
 }
 
-// countTimeHeld brings the lease's durations up to date. The handler counts them from the moment that it is
-// called, and a drain's deadline rests on the age.
+// countTimeHeld adds the time that the action has waited in the agent to the lease's age, and takes it off
+// start_within. The handler counts both from the moment that it is called, and a drain's deadline rests on the age.
 func (d *delivery) countTimeHeld() {
 	held := time.Since(d.received)
 	d.lease.StartWithin = durationpb.New(max(spec.DurationOr(d.lease.GetStartWithin(), spec.DefaultStartWithin)-held, 0))

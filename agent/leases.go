@@ -15,10 +15,11 @@ const maxLeases = 10_000
 // readOnlySlots is how many actions that change nothing may run beside a full set of ordinary slots.
 const readOnlySlots = 16
 
-// supersedingSlots is how many actions that supersede may do so. A cloud takes spot machines back by the hundred.
+// supersedingSlots is the same for actions that supersede. A cloud takes spot machines back by the hundred.
 const supersedingSlots = 256
 
-// A lane is a set of slots. One poll fills the ordinary lane, and a second the other two.
+// A lane is a set of slots, each for one running action. The main poll fills the ordinary lane.
+// While that is full, the overflow poll fills the other two.
 type lane int
 
 const (
@@ -26,6 +27,9 @@ const (
 	readOnly
 	superseding
 )
+
+// byLane holds a count for each lane.
+type byLane [superseding + 1]int
 
 // activeLeases tracks the deliveries that the agent is working on, and the slots that they take.
 type activeLeases struct {
@@ -37,8 +41,9 @@ type activeLeases struct {
 	mu      sync.Mutex
 	latest  map[string]*delivery // by action
 	running map[*delivery]bool   // false while it waits and takes no slot
-	taken   [3]int               // by lane
-	// queued are the reads that wait for a slot. The second poll cannot ask for actions that supersede alone.
+	taken   byLane
+	// queued are the reads that wait for a slot. The overflow poll cannot ask for actions that supersede
+	// without also asking for reads, so it may bring more reads than there are slots.
 	queued []*delivery
 }
 
@@ -78,21 +83,21 @@ func (l *activeLeases) add(d *delivery) {
 		if query { // Its caller is waiting for the answer.
 			at = 0
 		}
-		d.slot, l.queued = make(chan struct{}), slices.Insert(l.queued, at, d)
-		l.admitQueued()
+		d.gotSlot, l.queued = make(chan struct{}), slices.Insert(l.queued, at, d)
+		l.startQueuedReads()
 		return
 	}
 	l.setRunningLocked(d, true)
 }
 
-// admitQueued gives the free slots to the reads that wait for one. An ordinary slot is for the backend to fill,
-// or a stream of reads would keep an older change waiting for ever.
-func (l *activeLeases) admitQueued() {
+// startQueuedReads gives the free read-only slots to the reads that wait for one. It never gives them an ordinary
+// slot, or a stream of reads would keep an older change waiting at the backend for ever.
+func (l *activeLeases) startQueuedReads() {
 	for len(l.queued) > 0 && l.taken[readOnly] < readOnlySlots {
 		d := l.queued[0]
 		l.queued = l.queued[1:]
 		l.setRunningLocked(d, true)
-		close(d.slot)
+		close(d.gotSlot)
 	}
 }
 
@@ -126,7 +131,7 @@ func (l *activeLeases) setRunningLocked(d *delivery, running bool) {
 		l.taken[d.lane]++
 	} else {
 		l.taken[d.lane]--
-		l.admitQueued()
+		l.startQueuedReads()
 		signal(l.freed)
 	}
 	signal(l.overflow)
@@ -135,20 +140,20 @@ func (l *activeLeases) setRunningLocked(d *delivery, running bool) {
 func (l *activeLeases) count() (running, waiting int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	running = l.takenInAll()
+	running = l.totalTaken()
 	return running, len(l.running) - running
 }
 
-func (l *activeLeases) takenInAll() int {
+func (l *activeLeases) totalTaken() int {
 	return l.taken[ordinary] + l.taken[readOnly] + l.taken[superseding]
 }
 
 // free returns how many more actions each lane can take.
-func (l *activeLeases) free() [3]int {
+func (l *activeLeases) free() byLane {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	left := maxLeases - len(l.running)
-	return [3]int{
+	return byLane{
 		ordinary:    min(l.slots-l.taken[ordinary], left),
 		readOnly:    min(readOnlySlots-l.taken[readOnly], left+readOnlySlots),
 		superseding: min(supersedingSlots-l.taken[superseding], left+supersedingSlots),
@@ -162,7 +167,7 @@ func (l *activeLeases) waitingWith(d *delivery) int {
 	if l.running[d] {
 		return 0
 	}
-	return len(l.running) - l.takenInAll()
+	return len(l.running) - l.totalTaken()
 }
 
 // awaitFreeSlots returns how many actions to ask for, once that is at least one.
@@ -171,7 +176,7 @@ func (l *activeLeases) awaitFreeSlots(ctx context.Context) (int, error) {
 		if free := l.free()[ordinary]; free > 0 {
 			return free, nil
 		}
-		l.recheck()
+		l.wakeOverflowPoll()
 		select {
 		case <-l.freed:
 		case <-ctx.Done():
@@ -180,26 +185,26 @@ func (l *activeLeases) awaitFreeSlots(ctx context.Context) (int, error) {
 	return 0, ctx.Err()
 }
 
-// awaitOverflow returns what the second poll is to ask for, once a change or a recheck
-// finds that to be something, and the ordinary slots full.
-func (l *activeLeases) awaitOverflow(ctx context.Context) (ask, error) {
+// awaitOverflow returns what the overflow poll is to ask for. It looks after each wake-up, and returns
+// once the ordinary slots are full and another lane has a free one.
+func (l *activeLeases) awaitOverflow(ctx context.Context) (pollRequest, error) {
 	for ctx.Err() == nil {
 		select {
 		case <-l.overflow:
 			switch free := l.free(); {
 			case free[ordinary] > 0:
 			case free[superseding] > 0:
-				return ask{lane: readOnly, count: min(free[superseding], readOnlySlots), alsoSuperseding: true}, nil
+				return pollRequest{lane: readOnly, count: min(free[superseding], readOnlySlots), alsoSuperseding: true}, nil
 			case free[readOnly] > 0:
-				return ask{lane: readOnly, count: free[readOnly]}, nil
+				return pollRequest{lane: readOnly, count: free[readOnly]}, nil
 			}
 		case <-ctx.Done():
 		}
 	}
-	return ask{}, ctx.Err()
+	return pollRequest{}, ctx.Err()
 }
 
-func (l *activeLeases) recheck() { signal(l.overflow) }
+func (l *activeLeases) wakeOverflowPoll() { signal(l.overflow) }
 
 // signal leaves one wake-up in a channel of capacity one.
 func signal(c chan<- struct{}) {

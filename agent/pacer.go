@@ -22,7 +22,7 @@ type pacer struct {
 	done             sync.WaitGroup
 }
 
-// start has the first beat come after the interval.
+// start schedules the first beat for one interval from now.
 func (p *pacer) start(interval func() time.Duration, beat func() time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -30,7 +30,8 @@ func (p *pacer) start(interval func() time.Duration, beat func() time.Time) {
 	p.timer = time.AfterFunc(p.gap, p.fire)
 }
 
-// hurry has a beat begin after this call, and no later than the gap after the last one.
+// hurry brings the next beat forward, to at most this gap after the last one. A beat that is under way
+// does not count as the next.
 func (p *pacer) hurry(gap time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -23,10 +23,10 @@ func (a *Agent) policyState() *sluicev1.PolicyState {
 // lose a lease that is on its way, and that action would stand still until the lease had lapsed.
 func (a *Agent) announcePolicyState(ctx context.Context, accept acceptFunc) {
 	for told := a.policyState(); clock.Sleep(ctx, policyStateEvery) == nil; {
-		// A backend without read-only polls would answer with an action for which there may be no slot. It hears
-		// with the next poll, and so does one that cannot be reached.
+		// A backend without read-only polls would answer with an action for which there may be no slot. It learns
+		// the state from the next ordinary poll instead, and so does a backend that cannot be reached now.
 		if state := a.policyState(); !proto.Equal(state, told) && a.readOnlyPolls.Load() && a.link.fault() == nil {
-			if _, err := a.pollOnce(ctx, ask{lane: readOnly, count: 1}, true, accept); err == nil {
+			if _, err := a.pollOnce(ctx, pollRequest{lane: readOnly, count: 1}, true, accept); err == nil {
 				told = state
 			}
 		}

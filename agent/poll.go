@@ -18,9 +18,9 @@ const (
 	// probeWait is the wait of the first poll and of each after a failure. A long
 	// poll says nothing about the link until it ends; this one is answered at once.
 	probeWait = time.Millisecond
-	// briefPoll is the least time from one empty poll to the next, so that a backend
+	// minPollInterval is the least time from one empty poll to the next, so that a backend
 	// which never waits is not hammered.
-	briefPoll = 500 * time.Millisecond
+	minPollInterval = 500 * time.Millisecond
 	// A poll may overrun its wait by as much again, within these bounds, before the
 	// link counts as dead.
 	minPollGrace, maxPollGrace = 2 * time.Second, 10 * time.Second
@@ -28,8 +28,8 @@ const (
 
 type acceptFunc func(lease *sluicev1.Lease, lane lane, received time.Time) bool
 
-// An ask is what one poll asks for.
-type ask struct {
+// A pollRequest is what one poll asks for.
+type pollRequest struct {
 	lane            lane
 	count           int
 	alsoSuperseding bool
@@ -46,7 +46,7 @@ func (a *Agent) poll(ctx context.Context, accept acceptFunc) {
 			return
 		}
 		began := time.Now()
-		accepted, err := a.pollOnce(ctx, ask{lane: ordinary, count: free}, probing, accept)
+		accepted, err := a.pollOnce(ctx, pollRequest{lane: ordinary, count: free}, probing, accept)
 		if ctx.Err() != nil {
 			return
 		}
@@ -62,9 +62,9 @@ func (a *Agent) poll(ctx context.Context, accept acceptFunc) {
 				retry.Reset()
 			}
 			if !accepted && !probing {
-				pause = briefPoll - lasted
+				pause = minPollInterval - lasted
 			}
-		case !probing && lasted > briefPoll && status.Code(err) != codes.DeadlineExceeded:
+		case !probing && lasted > minPollInterval && status.Code(err) != codes.DeadlineExceeded:
 			// Proxies routinely cut idle calls. The next probe shows whether the link is really down.
 			a.log.WithError(err).Debug("The poll was cut")
 			retry.Reset()
@@ -93,19 +93,19 @@ func (a *Agent) pollOverflow(ctx context.Context, accept acceptFunc) {
 		}
 		began := time.Now()
 		switch accepted, err := a.pollOnce(ctx, wanted, false, accept); {
-		case err != nil && time.Since(began) < briefPoll:
+		case err != nil && time.Since(began) < minPollInterval:
 			a.log.WithError(err).Debug("Cannot poll beyond the full slots; retrying")
 			_ = clock.Sleep(ctx, retry.NextBackOff())
 		case !accepted:
 			retry.Reset()
-			_ = clock.Sleep(ctx, briefPoll-time.Since(began))
+			_ = clock.Sleep(ctx, minPollInterval-time.Since(began))
 		}
-		a.leases.recheck()
+		a.leases.wakeOverflowPoll()
 	}
 }
 
 // pollOnce reports whether it brought a lease that was accepted.
-func (a *Agent) pollOnce(ctx context.Context, wanted ask, probing bool, accept acceptFunc) (bool, error) {
+func (a *Agent) pollOnce(ctx context.Context, wanted pollRequest, probing bool, accept acceptFunc) (bool, error) {
 	wait := a.options.PollWait
 	grace := min(max(wait, minPollGrace), maxPollGrace)
 	if probing {

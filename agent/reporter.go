@@ -44,16 +44,16 @@ type reporter struct {
 	// the lease after that, so the agent always stops before the backend gives up on it.
 	expiry  time.Time
 	runsOut *time.Timer
-	// deadline is when the action's machine goes, if it does. Overruns is set while the action has started, and
-	// is not known to be canceled.
+	// deadline is when the node's machine will be taken away, for a drain with a deadline. Otherwise it is zero.
 	deadline time.Time
-	overruns bool
+	// mayOverrun lets such a drain go on past its lease. It is set once the action has started, until it is canceled.
+	mayOverrun bool
 	// known is the last status that the backend is sure to have.
 	known *sluicev1.Status
 	// confirms are the session's Confirms that the next CONTINUE grants.
 	confirms []chan struct{}
-	// refused is set once the backend has found a status invalid. It then gets only the essentials.
-	refused bool
+	// essentialsOnly is set once the backend has refused a status as invalid.
+	essentialsOnly bool
 }
 
 func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger) *reporter {
@@ -82,13 +82,13 @@ func newReporter(lease *sluicev1.Lease, acks *ackStream, log logrus.FieldLogger)
 // stopAt is when the work has to stop, unless the lease is renewed. A machine goes at its deadline whether or
 // not the backend can be reached, so its drain goes on until then.
 func (r *reporter) stopAt() time.Time {
-	if left := r.deadline.Sub(r.expiry); r.overruns && left > 0 && left <= maxOverrun {
+	if left := r.deadline.Sub(r.expiry); r.mayOverrun && left > 0 && left <= maxOverrun {
 		return r.deadline
 	}
 	return r.expiry
 }
 
-// send takes over status, which must be a copy.
+// send may change status, so the caller must pass a copy.
 func (r *reporter) send(ctx context.Context, status *sluicev1.Status) (*sluicev1.AckActionsResponse, time.Time, error) {
 	r.sequence++
 	request := &sluicev1.AckActionsRequest{LeaseToken: r.token, ActionId: r.action, Sequence: r.sequence, Status: bounded(status)}
@@ -96,11 +96,14 @@ func (r *reporter) send(ctx context.Context, status *sluicev1.Status) (*sluicev1
 }
 
 // keepLease sends the session's progress and heartbeats until stop, which must come after ctx has ended.
-// It calls lose, which must end ctx, when the work has to stop. Crowd counts the actions that wait, if this is one.
-func (r *reporter) keepLease(ctx context.Context, s *session, crowd func() int, lose func(error)) (stop func()) {
+// It calls lose, which must end ctx, when the work has to stop.
+// While this action waits, waiters returns how many do. Otherwise it returns 0.
+func (r *reporter) keepLease(ctx context.Context, s *session, waiters func() int, lose func(error)) (stop func()) {
 	r.runsOut = time.AfterFunc(time.Until(r.expiry), func() { lose(errLeaseRanOut) })
 	// No ack announces the lease: the handler's first report follows in a moment.
-	interval := func() time.Duration { return max(r.heartbeat, min(time.Duration(crowd())*gapPerWaiter, r.duration/4)) }
+	interval := func() time.Duration {
+		return max(r.heartbeat, min(time.Duration(waiters())*gapPerWaiter, r.duration/4))
+	}
 	s.pacer.start(interval, func() time.Time {
 		for ctx.Err() == nil {
 			if sent, err := r.renew(ctx, s); err == nil {
@@ -123,7 +126,7 @@ func (r *reporter) renew(ctx context.Context, s *session) (sent time.Time, err e
 	latest, asked := s.collect()
 	r.confirms = append(r.confirms, asked...)
 	status := inState(latest, sluicev1.State_STATE_RUNNING)
-	if r.refused {
+	if r.essentialsOnly {
 		status = essentials(status)
 	}
 	response, sent, err := r.send(ctx, status)
@@ -137,7 +140,7 @@ func (r *reporter) renew(ctx context.Context, s *session) (sent time.Time, err e
 			return sent, errLeaseRanOut
 		}
 		r.expiry, r.known = sent.Add(r.duration), status
-		r.overruns = spec.Starts(status) && response.GetVerdict() == sluicev1.Verdict_VERDICT_CONTINUE
+		r.mayOverrun = spec.Starts(status) && response.GetVerdict() == sluicev1.Verdict_VERDICT_CONTINUE
 		r.runsOut.Reset(time.Until(r.stopAt()))
 		if response.GetVerdict() == sluicev1.Verdict_VERDICT_CANCEL {
 			s.cancel()
@@ -149,9 +152,9 @@ func (r *reporter) renew(ctx context.Context, s *session) (sent time.Time, err e
 	case sluicev1.Verdict_VERDICT_LEASE_LOST, sluicev1.Verdict_VERDICT_RECORDED:
 		return sent, errLeaseLost
 	case sluicev1.Verdict_VERDICT_INVALID:
-		if !r.refused {
+		if !r.essentialsOnly {
 			r.log.WithField("detail", response.GetMessage()).Warn("The backend refused a status; sending only the essentials")
-			r.refused = true
+			r.essentialsOnly = true
 			return sent, errUnanswered
 		}
 	default: // A verdict that this release does not know grants and renews nothing.

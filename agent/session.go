@@ -18,7 +18,7 @@ var (
 
 // session is the Session of one delivery: a mailbox between its handler and its reporter.
 type session struct {
-	// Takeovers is not part of Session, which other programs implement. Handlers look for it.
+	// Takeovers is not part of Session, which other programs implement. Package handlers finds it by a type assertion.
 	nodelock.Takeovers
 
 	stopped    <-chan struct{} // closed when the handler must stop
@@ -56,8 +56,8 @@ func (s *session) Report(status *sluicev1.Status) {
 	s.set(status)
 }
 
-// wait is Report for an action whose handler has not been called, and which takes no slot.
-func (s *session) wait(message string) {
+// reportWaiting is Report for an action whose handler has not been called, and which takes no slot.
+func (s *session) reportWaiting(message string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.status.GetMessage() != message {
@@ -122,7 +122,7 @@ func (s *session) TryLock(node string) (unlock func(), ok bool) {
 	return s.claim.TryLock(node)
 }
 
-// LockHolder is not part of Session, which other programs implement. Handlers look for it.
+// LockHolder returns the id of the action that holds a node's lock. Like Takeovers, it is not part of Session.
 func (s *session) LockHolder(node string) (action string) { return s.claim.Holder(node) }
 
 func (s *session) latest() *sluicev1.Status {

@@ -63,7 +63,7 @@ func essentials(status *sluicev1.Status) *sluicev1.Status {
 		NodeName:   status.GetNodeName(),
 		BootId:     status.GetBootId(),
 	}
-	// An entry with no kind says that a node's workloads are not listed. No entry would say that it had none.
+	// An entry with no kind says that a node's workloads are not listed. Leaving the entry out would say that it had none.
 	for _, w := range status.GetWorkloads() {
 		if !slices.ContainsFunc(bare.GetWorkloads(), func(b *sluicev1.Workload) bool { return b.GetNodeName() == w.GetNodeName() }) {
 			bare.Workloads = append(bare.Workloads, &sluicev1.Workload{NodeName: w.GetNodeName()})
@@ -101,7 +101,7 @@ func bounded(status *sluicev1.Status) *sluicev1.Status {
 
 	for proto.Size(status) > maxStatusBytes {
 		switch plan := status.GetPlan(); {
-		case len(plan.GetMoves()) > maxPods: // Enough of them stay to show those with nowhere to go.
+		case len(plan.GetMoves()) > maxPods: // Enough moves stay to show the pods that have nowhere to go.
 			plan.Moves = plan.GetMoves()[:len(plan.GetMoves())*3/4]
 		case len(status.GetPods()) > 0:
 			status.Pods = status.GetPods()[:len(status.GetPods())/2]
