@@ -13,7 +13,8 @@ import (
 // A leader that cannot reach the backend says so on the Lease, and standbys answer there.
 // It steps aside only for one that can, so an outage of the backend moves nothing.
 const (
-	// cutOffKey names the leader, because an agent of an earlier release keeps the annotations of a Lease that it takes.
+	// The value of cutOffKey names the leader that wrote it. An agent of an earlier release keeps the
+	// annotations of a Lease that it takes, and must not be taken to be cut off itself.
 	cutOffKey  = "sluice/cut-off"
 	standbyKey = "sluice/standby"
 
@@ -26,7 +27,7 @@ const (
 
 // A Backend is what a leader must reach to be of any use.
 type Backend interface {
-	// LastPoll is when it last answered the leader's work.
+	// LastPoll is when it last answered one of the leader's polls.
 	LastPoll() time.Time
 	// Probe fails unless it answers now. Leader and standby make the same test, so that they cannot take turns forever.
 	Probe(context.Context) error
@@ -34,14 +35,14 @@ type Backend interface {
 
 // contact is what an Elector knows about whether it can reach the backend.
 type contact struct {
-	// checked is when a term began or the backend was last known to answer.
-	checked time.Time
-	// cutOff is since when this leader's probes fail, or zero.
-	cutOff time.Time
-	// offered is set once it has stepped aside for nobody in particular, which it does once in an outage
-	// unless somebody takes the Lease.
-	offered bool
-	// holdBack lets others claim a free Lease first.
+	// lastContact is when a term began or the backend was last known to answer.
+	lastContact time.Time
+	// cutOffSince is when this leader's probes began to fail, or zero.
+	cutOffSince time.Time
+	// releasedUnanswered is set once this leader has released the Lease although no standby had answered.
+	// It does that only once in an outage, unless another agent takes the Lease.
+	releasedUnanswered bool
+	// holdBack makes this process wait before it claims a free Lease, so that another can claim it first.
 	holdBack bool
 }
 
@@ -56,7 +57,7 @@ func asksStandbys(lease *coordinationv1.Lease) bool {
 
 // annotate writes into a claim whether this leader is cut off.
 func (e *Elector) annotate(lease *coordinationv1.Lease) {
-	if e.cutOff.IsZero() {
+	if e.cutOffSince.IsZero() {
 		delete(lease.Annotations, cutOffKey)
 		delete(lease.Annotations, standbyKey)
 	} else {
@@ -73,26 +74,26 @@ func (e *Elector) probe(ctx context.Context, backend Backend) error {
 // shouldStepAside probes after it has read the standby's answer. Otherwise, when the backend
 // comes back, a standby that noticed first would take over from a healthy leader.
 func (e *Elector) shouldStepAside(ctx context.Context, backend Backend) bool {
-	if polled := backend.LastPoll(); polled.After(e.checked) {
-		e.contact = contact{checked: polled}
+	if polled := backend.LastPoll(); polled.After(e.lastContact) {
+		e.contact = contact{lastContact: polled}
 	}
-	if time.Since(e.checked) < min(2*e.Duration, maxSilence) {
+	if time.Since(e.lastContact) < min(2*e.Duration, maxSilence) {
 		return false
 	}
 	err := e.probe(ctx, backend)
 	switch answer := e.seen.Annotations[standbyKey]; {
 	case err == nil:
-		e.contact = contact{checked: time.Now()}
+		e.contact = contact{lastContact: time.Now()}
 	case ctx.Err() != nil:
-	case e.cutOff.IsZero():
-		e.cutOff = time.Now()
+	case e.cutOffSince.IsZero():
+		e.cutOffSince = time.Now()
 		e.Log.WithError(err).Warn("Cannot reach the backend; asking whether a standby can")
 	case answer == connected:
 		e.Log.Warn("Stepping aside for a standby that can reach the backend")
 		return true
-	case answer == "" && !e.offered && e.seenAt.Sub(e.cutOff) >= e.renewDeadline():
+	case answer == "" && !e.releasedUnanswered && e.seenAt.Sub(e.cutOffSince) >= e.renewDeadline():
 		// A standby of an earlier release never answers, but takes a Lease that is free.
-		e.offered = true
+		e.releasedUnanswered = true
 		e.Log.Warn("No standby has answered; releasing the Lease for a moment, in case there is one")
 		return true
 	}

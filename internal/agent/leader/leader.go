@@ -100,7 +100,7 @@ func (e *Elector) setState(leading bool, fault error) {
 // go on until its context ends, and return only when it has stopped writing.
 // A lost term is not fatal: the process stands by again.
 func (e *Elector) Run(ctx context.Context, backend Backend, work func(context.Context)) {
-	// Also after a claim whose answer was cut off by ctx, and which may have been written.
+	// This also covers a claim whose answer was cut off by ctx, and which may have been written.
 	defer e.release(context.WithoutCancel(ctx))
 	for ctx.Err() == nil {
 		claimed, err := e.acquire(ctx, backend)
@@ -119,7 +119,7 @@ func (e *Elector) Run(ctx context.Context, backend Backend, work func(context.Co
 	}
 }
 
-// acquire waits until the Lease is free and claims it. It returns when the claim was sent.
+// acquire waits until the Lease is free and claims it. It returns the time at which the claim was sent.
 func (e *Elector) acquire(ctx context.Context, backend Backend) (time.Time, error) {
 	for {
 		if err := e.read(ctx); err != nil {
@@ -138,7 +138,7 @@ func (e *Elector) acquire(ctx context.Context, backend Backend) (time.Time, erro
 			e.Log.WithField("leader", holder(e.seen)).Info("Standing by")
 		}
 		e.setState(false, nil)
-		e.follow(ctx)
+		e.watchLease(ctx)
 	}
 }
 
@@ -166,7 +166,7 @@ func (e *Elector) observe(lease *coordinationv1.Lease) {
 	}
 	if holder(lease) != "" && !leaderIsCutOff(lease) {
 		e.holdBack = false
-		e.offered = e.offered && holder(lease) == e.Identity
+		e.releasedUnanswered = e.releasedUnanswered && holder(lease) == e.Identity
 	}
 }
 
@@ -184,9 +184,9 @@ func (e *Elector) freeAt() time.Time {
 	return e.seenAt.Add(e.Duration)
 }
 
-// follow watches the Lease until it looks free or asks for an answer. If the watch fails, as it does
+// watchLease returns when the Lease looks free, or its leader asks the standbys. If the watch fails, as it does
 // without the right to watch, it waits one period and so degrades to polling.
-func (e *Elector) follow(ctx context.Context) {
+func (e *Elector) watchLease(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	free := time.AfterFunc(time.Until(e.freeAt()), cancel)
@@ -248,7 +248,7 @@ func (e *Elector) lead(ctx context.Context, backend Backend, claimed time.Time, 
 		defer stopped()
 		work(term)
 	}()
-	e.checked = claimed
+	e.lastContact = claimed
 	// The period counts from the last renewal, so that a slow probe does not add to it.
 	for sent := claimed; clock.Sleep(working, time.Until(sent.Add(e.retryPeriod()))) == nil; {
 		sent = time.Now()
@@ -265,7 +265,7 @@ func (e *Elector) lead(ctx context.Context, backend Backend, claimed time.Time, 
 			e.Log.WithError(err).Warn("Cannot renew the Lease")
 		}
 	}
-	e.cutOff = time.Time{}
+	e.cutOffSince = time.Time{}
 	e.setState(false, errNotSeen)
 	if ctx.Err() == nil {
 		e.Log.WithField("leader", holder(e.seen)).Warn("No longer leading")
