@@ -16,11 +16,12 @@ type Claim struct {
 	hasDeadline              bool
 	order                    order
 
-	// turn is in the queue that the action waits in before it is handled.
+	// turn is the action's place in the queue that it waits in before it is handled.
 	turn *ticket
-	// found is in the queue of the node that an action with only a provider id has found.
-	found  *ticket
-	others []*ticket
+	// found is for an action with only a provider id: its place in the queue of the node that has that id.
+	found *ticket
+	// poolTickets are the locks that TryLock has taken for the nodes of a pool.
+	poolTickets []*ticket
 
 	// stop is set from Begin until End.
 	stop func(error)
@@ -49,7 +50,8 @@ func (l *Locks) Claim(action, key string, lease *sluicev1.Lease, received time.T
 		hasDeadline: spec.Deadline(s) > 0,
 		order:       order{created: received.Add(-lease.GetAge().AsDuration()), received: received, arrival: l.arrivals, resumed: started},
 	}
-	// The policy and the backend admitted it before, and the agent may have died before it had stopped anyone.
+	// A successor that is resumed has passed the policy and the backend already. It takes the node over again as
+	// it joins the queue, because the agent may have died before it had stopped the earlier actions.
 	c.tookOver = c.supersedes && started
 	if earlier == nil {
 		earlier = &Claim{}
@@ -65,8 +67,8 @@ func (l *Locks) Claim(action, key string, lease *sluicev1.Lease, received time.T
 	return c
 }
 
-// Granted is closed when the action may be handled. One that is to take its node over may be at once,
-// and gets the lock in Confirm.
+// Granted is closed when the action may be handled. An action that is to take its node over may be handled
+// at once, and gets the lock in Confirm.
 func (c *Claim) Granted() <-chan struct{} {
 	c.locks.mu.Lock()
 	defer c.locks.mu.Unlock()
@@ -113,7 +115,7 @@ func (c *Claim) TryLock(node string) (unlock func(), ok bool) {
 		return nil, false
 	}
 	t := l.enqueue(node, c, nil)
-	t.ofPool, c.others = true, append(c.others, t)
+	t.ofPool, c.poolTickets = true, append(c.poolTickets, t)
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -121,7 +123,7 @@ func (c *Claim) TryLock(node string) (unlock func(), ok bool) {
 	}, true
 }
 
-// Begin says that the action is being seen to, and how to stop it if it is superseded. Stop must not block.
+// Begin says that work on the action has begun, and how to stop it if it is superseded. Stop must not block.
 func (c *Claim) Begin(stop func(cause error)) {
 	c.locks.mu.Lock()
 	defer c.locks.mu.Unlock()
@@ -148,10 +150,10 @@ func (c *Claim) Release() {
 }
 
 func (c *Claim) release(all bool) {
-	for _, t := range c.others {
+	for _, t := range c.poolTickets {
 		c.locks.release(t)
 	}
-	if c.others = nil; all {
+	if c.poolTickets = nil; all {
 		c.locks.release(c.found)
 		c.locks.release(c.turn)
 	}

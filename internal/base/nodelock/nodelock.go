@@ -11,10 +11,10 @@ import (
 // Locks holds a lock for each node. The zero value is ready to use.
 type Locks struct {
 	// mu also guards every Claim and ticket. The methods that are not exported need it.
-	mu       sync.Mutex
-	queues   map[string][]*ticket // The first in each queue holds the lock.
-	watchers map[string][]*watcher
-	arrivals int64
+	mu        sync.Mutex
+	queues    map[string][]*ticket // The first in each queue holds the lock.
+	listeners map[string][]*takeoverListener
+	arrivals  int64
 	// changed is closed when something that await may be waiting for has happened. It is nil if nothing waits.
 	changed chan struct{}
 }
@@ -64,7 +64,7 @@ func (l *Locks) release(t *ticket) {
 }
 
 func (l *Locks) setQueue(node string, queue []*ticket) {
-	defer l.announce()
+	defer l.notify()
 	if len(queue) == 0 {
 		delete(l.queues, node)
 		return
@@ -88,7 +88,7 @@ func (l *Locks) holder(node string) *ticket {
 	return nil
 }
 
-func (l *Locks) announce() {
+func (l *Locks) notify() {
 	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil

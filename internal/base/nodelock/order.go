@@ -2,10 +2,11 @@ package nodelock
 
 import "time"
 
-// transit is how much longer one lease may have been on its way than another.
-const transit = time.Second
+// maxDeliverySkew is how much longer one lease may have been on its way than another.
+const maxDeliverySkew = time.Second
 
-// order places an action among the others by when it was created. A lease has only the action's age.
+// order places an action among the others by when it was created. That time is an estimate, because a lease
+// has only the action's age.
 type order struct {
 	created, received time.Time
 	arrival           int64
@@ -20,7 +21,7 @@ func (c *Claim) before(other *Claim) bool {
 	switch {
 	case c.action == other.action:
 		return false
-	case gap != 0 && (gap.Abs() > transit || a.received.Equal(b.received) || a.resumed && b.resumed):
+	case gap != 0 && (gap.Abs() > maxDeliverySkew || a.received.Equal(b.received) || a.resumed && b.resumed):
 		return gap > 0
 	default:
 		return a.arrival < b.arrival

@@ -21,7 +21,7 @@ func (e *SupersededError) Error() string {
 	return "superseded by action " + e.By + ", which has taken the node over; nothing was restored"
 }
 
-// Status is the result of an action that last reported this, which may be nil.
+// Status returns the superseded action's result, built on the last status that it reported, which may be nil.
 func (e *SupersededError) Status(last *sluicev1.Status) *sluicev1.Status {
 	status := &sluicev1.Status{}
 	proto.Merge(status, last)
@@ -56,7 +56,7 @@ func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-
 	err := confirm()
 	l.mu.Lock()
 	c.starting--
-	l.announce()
+	l.notify()
 	switch {
 	case err != nil:
 		return err
@@ -66,7 +66,7 @@ func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-
 		c.tookOver = true
 		c.takeOver(own)
 		if id := status.GetProviderId(); id != "" {
-			c.stopThoseYetToFind(id, status.GetNodeUid())
+			c.supersedeByProviderID(id, status.GetNodeUid())
 		}
 	}
 	// A cancel does not end this wait: from here on, it is for this action to restore the node.
@@ -86,7 +86,7 @@ func (c *Claim) Confirm(ctx context.Context, status *sluicev1.Status, stopped <-
 func (l *Locks) stopping(node string, successor *Claim) bool {
 	t := l.holder(node)
 	return t != nil && (t.claim.before(successor) || t.claim != successor && t.claim.superseded != nil) &&
-		(!t.ofPool || slices.ContainsFunc(l.watchers[node], func(w *watcher) bool { return w.claim == t.claim }))
+		(!t.ofPool || slices.ContainsFunc(l.listeners[node], func(listener *takeoverListener) bool { return listener.claim == t.claim }))
 }
 
 func (c *Claim) willTakeOver() bool { return c.supersedes && !c.tookOver }
@@ -120,21 +120,22 @@ func (c *Claim) takeOver(own *ticket) {
 		l.setQueue(own.node, slices.Insert(slices.Delete(queue, at, at+1), 1, own))
 	}
 	for _, t := range slices.Clone(l.queues[own.node]) {
-		// A later action can have got the lock first, if it names the node in the other way. A deadline cannot wait for it.
+		// A later action can have got the lock first, if one of the two names the node by its provider id and the
+		// other by its name. A drain with a deadline cannot wait for it.
 		inTheWay := c.hasDeadline && l.holder(own.node) == t && !t.claim.supersedes && !t.restoring
 		if (t.claim.before(c) || inTheWay) && !t.ofPool {
 			c.supersede(t)
 		}
 	}
-	for _, w := range l.watchers[own.node] {
-		if w.claim.before(c) {
-			w.stop(&SupersededError{By: c.action})
+	for _, listener := range l.listeners[own.node] {
+		if listener.claim.before(c) {
+			listener.stop(&SupersededError{By: c.action})
 		}
 	}
 }
 
-// stopThoseYetToFind supersedes the earlier actions that have only the node's provider id, and so may not be in its queue yet.
-func (c *Claim) stopThoseYetToFind(providerID, nodeUID string) {
+// supersedeByProviderID stops the earlier actions that have only the node's provider id, and so may not be in its queue yet.
+func (c *Claim) supersedeByProviderID(providerID, nodeUID string) {
 	key := spec.LockKey(&sluicev1.ActionSpec{ProviderId: providerID, Kind: &sluicev1.ActionSpec_DrainNode{}})
 	for _, t := range slices.Clone(c.locks.queues[key]) {
 		if t.claim.before(c) && cmp.Or(t.claim.nodeUID, nodeUID) == nodeUID {
@@ -144,7 +145,7 @@ func (c *Claim) stopThoseYetToFind(providerID, nodeUID string) {
 }
 
 // supersede stops a ticket's action. One that is at work keeps the lock until it has stopped. One that has
-// ended keeps its result, but not the lock: if it is delivered again, join or the node's record stops it.
+// ended keeps its result, but not the lock: if it is delivered again, join or Sluice's annotation on the node stops it.
 func (c *Claim) supersede(t *ticket) {
 	earlier := t.claim
 	if !earlier.ended && earlier.superseded == nil {
@@ -165,7 +166,8 @@ func (c *Claim) Predecessors() []string {
 	return slices.Clone(c.predecessors)
 }
 
-type watcher struct {
+// A takeoverListener is a pool's request, made with OnTakeover, to hear when it loses one of its nodes.
+type takeoverListener struct {
 	claim *Claim
 	stop  func(error)
 }
@@ -173,21 +175,21 @@ type watcher struct {
 // OnTakeover is for a pool, which goes on when it loses one node. Until forget, stop is called when a later action
 // takes the node over, or at once if one has. Stop must not block. That action waits for the pool to unlock the node.
 func (c *Claim) OnTakeover(node string, stop func(cause error)) (forget func()) {
-	l, w := c.locks, &watcher{c, stop}
+	l, listener := c.locks, &takeoverListener{c, stop}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if successor := c.successorOn(node); successor != nil {
 		stop(&SupersededError{By: successor.action})
 	}
-	if l.watchers == nil {
-		l.watchers = map[string][]*watcher{}
+	if l.listeners == nil {
+		l.listeners = map[string][]*takeoverListener{}
 	}
-	l.watchers[node] = append(l.watchers[node], w)
+	l.listeners[node] = append(l.listeners[node], listener)
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.watchers[node] = slices.DeleteFunc(l.watchers[node], func(other *watcher) bool { return other == w }); len(l.watchers[node]) == 0 {
-			delete(l.watchers, node)
+		if l.listeners[node] = slices.DeleteFunc(l.listeners[node], func(other *takeoverListener) bool { return other == listener }); len(l.listeners[node]) == 0 {
+			delete(l.listeners, node)
 		}
 	}
 }
@@ -227,7 +229,7 @@ func (c *Claim) BeginRestore(ctx context.Context, node string) (done func(), err
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		t.restoring = !t.ofPool
-		l.announce()
+		l.notify()
 	}, nil
 }
 
