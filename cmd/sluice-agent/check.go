@@ -33,6 +33,10 @@ func failed(subject, detail, remedy string) finding {
 	return finding{grade: gradeFailed, subject: subject, detail: detail, remedy: remedy}
 }
 
+func noted(subject, detail, remedy string) finding {
+	return finding{grade: gradeNote, subject: subject, detail: detail, remedy: remedy}
+}
+
 func skipped(subject, why string) finding {
 	return finding{grade: gradeSkipped, subject: subject, detail: why}
 }
@@ -74,7 +78,7 @@ func checkPolicy(file string) []finding {
 		return eachFailed("policy", err, "Fix the file; `sluice policy check FILE` tests it alone.")
 	}
 	if p.Paused {
-		return []finding{{gradeNote, "policy", file + " is valid, but paused: actions wait", "Set `paused: false` to let them run."}}
+		return []finding{noted("policy", file+" is valid, but paused: actions wait", "Set `paused: false` to let them run.")}
 	}
 	return []finding{passed("policy", file+" is valid")}
 }

@@ -39,7 +39,7 @@ func checkBackend(ctx context.Context, o *options, clusterUID string) []finding 
 		passed(layerToken, "the backend accepts this agent for this cluster"),
 	}
 	if o.link.Plaintext {
-		layers[1] = finding{grade: gradeNote, subject: layerTLS, detail: "off, by --plaintext: anyone on the path can read the token and send actions"}
+		layers[1] = noted(layerTLS, "off, by --plaintext: anyone on the path can read the token and send actions", "")
 	}
 
 	// An ack for a lease that does not exist tries the stream and the token, and changes nothing.
@@ -47,7 +47,7 @@ func checkBackend(ctx context.Context, o *options, clusterUID string) []finding 
 	switch {
 	case err != nil:
 	case clusterUID == "":
-		layers[2] = finding{grade: gradeNote, subject: layerToken, detail: "accepted, but without Kubernetes it is not known to be this cluster's"}
+		layers[2] = noted(layerToken, "accepted, but without Kubernetes it is not known to be this cluster's", "")
 	default:
 		err = pollAndHandBack(ctx, client, o.cluster, clusterUID)
 	}

@@ -42,13 +42,15 @@ func checkCluster(ctx context.Context, o *options) (uid string, findings []findi
 	case err != nil && !apierrors.IsForbidden(err): // A missing right is listed with the others.
 		return "", unreachable(err, "Check the API server's address; if HTTPS_PROXY is set, list it in NO_PROXY.")
 	}
-	return uid, append([]finding{passed("kubernetes", config.Host+" answers")}, checkRights(ctx, config, append(neededRights(o.leaderElect, lease), countsRights(o.policyFile, lease)...))...)
+	rights := append(neededRights(o.leaderElect, lease), countsRights(o.policyFile, lease)...)
+	return uid, append([]finding{passed("kubernetes", config.Host+" answers")}, checkRights(ctx, config, rights)...)
 }
 
 // A right is something that the agent must be allowed, and the chart value that allows it.
 type right struct {
 	authorizationv1.ResourceAttributes
-	value    string
+	chartValue string
+	// optional marks a right whose absence is a note, and not a fault.
 	optional bool
 }
 
@@ -89,7 +91,7 @@ func countsRights(policyFile string, lease types.NamespacedName) (rights []right
 	if p, err := policy.Load(policyFile); err != nil || p.MaxNodesPerHour+p.DeadlineDrainsPerHour == 0 {
 		return nil
 	}
-	counts := countsBeside(lease)
+	counts := countsConfigMap(lease)
 	for _, r := range handlers.CountsRights() {
 		rights = append(rights, right{authorizationv1.ResourceAttributes{Verb: r.Verb, Resource: r.Resource, Namespace: counts.Namespace, Name: counts.Name}, r.Value, false})
 	}
@@ -113,15 +115,15 @@ func checkRights(ctx context.Context, config *rest.Config, rights []right) []fin
 		review, err := client.Authorization.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &r.ResourceAttributes},
 		}, metav1.CreateOptions{})
-		remedy := "Set the chart's " + r.value + "=true, or grant it yourself."
+		remedy := "Set the chart's " + r.chartValue + "=true, or grant it yourself."
 		switch {
 		case err != nil:
 			return append(findings, unanswered(err)...)
 		case review.Status.Allowed:
-		case r.value == replaceFirstRights:
-			findings = append(findings, finding{gradeNote, "rbac", "may not " + r.String() + ", which only --replace-first needs", remedy})
+		case r.chartValue == replaceFirstRights:
+			findings = append(findings, noted("rbac", "may not "+r.String()+", which only --replace-first needs", remedy))
 		case r.optional:
-			findings = append(findings, finding{gradeNote, "rbac", "may not " + r.String() + ", which only predictions need", remedy})
+			findings = append(findings, noted("rbac", "may not "+r.String()+", which only predictions need", remedy))
 		default:
 			findings = append(findings, failed("rbac", "may not "+r.String(), remedy))
 		}

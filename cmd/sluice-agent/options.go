@@ -101,8 +101,8 @@ func (o *options) kubernetes() (*rest.Config, types.NamespacedName, error) {
 	return config, types.NamespacedName{Namespace: cmp.Or(o.lease.Namespace, o.pod.Namespace, own), Name: o.lease.Name}, nil
 }
 
-// countsBeside names the ConfigMap of the policy's hourly counts, which the agents that share a Lease share too.
-func countsBeside(lease types.NamespacedName) types.NamespacedName {
+// countsConfigMap names the ConfigMap of the policy's hourly counts, which the agents that share a Lease share too.
+func countsConfigMap(lease types.NamespacedName) types.NamespacedName {
 	return types.NamespacedName{Namespace: lease.Namespace, Name: lease.Name + "-counts"}
 }
 

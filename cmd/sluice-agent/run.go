@@ -41,9 +41,10 @@ type program struct {
 	policy   *policy.File    // nil without --policy
 	elector  *leader.Elector // nil without --leader-elect
 	handlers *handlers.Handlers
-	settings agent.Options
 
-	// agent is nil until Kubernetes has told the cluster's UID. Probes are answered meanwhile.
+	agentOptions agent.Options
+
+	// agent is nil until the cluster's UID has been read. Probes are answered meanwhile.
 	agent atomic.Pointer[agent.Agent]
 }
 
@@ -52,7 +53,7 @@ func run(ctx context.Context, o *options, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	log := p.log.WithFields(logrus.Fields{"version": p.settings.Version, "id": p.settings.ID, "server": o.link.Server})
+	log := p.log.WithFields(logrus.Fields{"version": p.agentOptions.Version, "id": p.agentOptions.ID, "server": o.link.Server})
 	group, ctx := errgroup.WithContext(ctx)
 	if o.httpListen != "" {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.httpListen)
@@ -102,14 +103,14 @@ func newProgram(o *options, stderr io.Writer) (*program, error) {
 	if p.api, err = kubeclient.New(config); err != nil {
 		return nil, fmt.Errorf("make the Kubernetes client: %w", err)
 	}
-	handlerOptions := handlers.Options{Config: config, Policy: currentPolicy, Log: log, Self: o.pod, Counts: countsBeside(lease), Metrics: p.registry}
+	handlerOptions := handlers.Options{Config: config, Policy: currentPolicy, Log: log, Self: o.pod, Counts: countsConfigMap(lease), Metrics: p.registry}
 	if o.cluster != "" {
 		handlerOptions.Log = log.WithField("cluster", o.cluster)
 	}
 	if p.handlers, err = handlers.New(handlerOptions); err != nil {
 		return nil, err
 	}
-	p.settings = agent.Options{
+	p.agentOptions = agent.Options{
 		Dial:       dial,
 		Handler:    &gcTuner{Handler: p.handlers},
 		Cluster:    o.cluster,
@@ -124,7 +125,7 @@ func newProgram(o *options, stderr io.Writer) (*program, error) {
 		PolicyState: func() *sluicev1.PolicyState { return currentPolicy().State(time.Now()) },
 	}
 	if o.leaderElect {
-		p.elector, err = leader.New(leader.Options{Config: config, Lease: lease, Identity: p.settings.ID, Duration: o.leaseDuration, Log: log})
+		p.elector, err = leader.New(leader.Options{Config: config, Lease: lease, Identity: p.agentOptions.ID, Duration: o.leaseDuration, Log: log})
 		if err != nil {
 			return nil, fmt.Errorf("--leader-elect: %w", err)
 		}
@@ -161,8 +162,8 @@ func (p *program) runAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.settings.ClusterUID = uid
-	a, err := agent.New(p.settings)
+	p.agentOptions.ClusterUID = uid
+	a, err := agent.New(p.agentOptions)
 	if err != nil {
 		return err
 	}
@@ -209,7 +210,7 @@ func (p *program) live(ctx context.Context) error {
 	return nil
 }
 
-// ready passes on a standby too. Otherwise a rollout would wait for it forever.
+// ready passes on a standby too. Otherwise a rolling update of the agent's Deployment would wait for it forever.
 func (p *program) ready(ctx context.Context) error {
 	a := p.agent.Load()
 	if a == nil {
