@@ -66,7 +66,7 @@ type scaler struct {
 	timeout time.Duration
 }
 
-// drainOptions are the same for the question and for the drain, or the answer would be about another drain.
+// drainOptions go both to InspectNodes and to the drain, so that the prediction is about the drain that will run.
 func (s scaler) drainOptions() *sluicev1.DrainNode {
 	return &sluicev1.DrainNode{
 		EvictionTimeout:  durationpb.New(s.timeout),
@@ -82,7 +82,7 @@ func (s scaler) scaleDown(ctx context.Context, selector string, most int) error 
 	if err != nil {
 		return err
 	}
-	// Not every node that is removable: each of two may count on the other's capacity.
+	// Two nodes may each be removable only because the other has capacity, so take the set that can go together.
 	together := page.GetRemovableTogether()
 	together = together[:min(len(together), most)]
 
@@ -118,7 +118,7 @@ func (s scaler) retire(ctx context.Context, node, uid string) error {
 	if err != nil {
 		return err
 	}
-	// Not the state: a drain can succeed and still leave a pod that opted out.
+	// Go by safe_to_power_off and not by the state: a drain can succeed and still leave a pod that opted out.
 	drained := drain.GetStatus()
 	if !drained.GetSafeToPowerOff() {
 		return fmt.Errorf("keeping %s: %s: %q", node, drained.GetState(), drained.GetMessage())
@@ -144,7 +144,8 @@ func (s scaler) retire(ctx context.Context, node, uid string) error {
 	if deleted.GetState() != sluicev1.State_STATE_SUCCEEDED && deleted.GetReason() != sluicev1.Reason_REASON_NODE_NOT_FOUND {
 		return fmt.Errorf("deleting %s: %s: %q", node, deleted.GetState(), deleted.GetMessage())
 	}
-	if uid != "" { // The cluster has answered a question, so its agent is new enough to wait too.
+	// The UID came from InspectNodes, and an agent that is new enough for that also knows WaitForNodes.
+	if uid != "" {
 		if err := s.confirmGone(ctx, node); err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func (s operatorService) CreateAction(_ context.Context, request *sluicev1.Creat
 	if !proto.Equal(a.request, request) {
 		return nil, status.Error(codes.AlreadyExists, "request_id was used for another action")
 	}
-	return &sluicev1.CreateActionResponse{Action: a.shown()}, nil
+	return &sluicev1.CreateActionResponse{Action: a.forOperators()}, nil
 }
 
 func (s operatorService) GetAction(_ context.Context, request *sluicev1.GetActionRequest) (*sluicev1.GetActionResponse, error) {
@@ -56,7 +56,7 @@ func (s operatorService) GetAction(_ context.Context, request *sluicev1.GetActio
 	if a == nil {
 		return nil, status.Error(codes.NotFound, "no such action")
 	}
-	return &sluicev1.GetActionResponse{Action: a.shown()}, nil
+	return &sluicev1.GetActionResponse{Action: a.forOperators()}, nil
 }
 
 func (s operatorService) CancelAction(_ context.Context, request *sluicev1.CancelActionRequest) (*sluicev1.CancelActionResponse, error) {
@@ -71,5 +71,5 @@ func (s operatorService) CancelAction(_ context.Context, request *sluicev1.Cance
 		a.settle(time.Now())
 		s.queue.wakePolls()
 	}
-	return &sluicev1.CancelActionResponse{Action: a.shown()}, nil
+	return &sluicev1.CancelActionResponse{Action: a.forOperators()}, nil
 }

@@ -34,8 +34,8 @@ type action struct {
 func (a *action) started() bool { return a.GetStartTime() != nil }
 func (a *action) final() bool   { return a.GetFinishTime() != nil }
 
-// line is the same for the actions that have to take turns. One that changes nothing has a line of its own.
-func (a *action) line() string {
+// queueKey is the same for the actions that have to take turns. One that changes nothing has a key of its own.
+func (a *action) queueKey() string {
 	s := a.GetSpec()
 	if s.GetDryRun() || s.GetInspectNodes() != nil || s.GetPlanRemoval() != nil || s.GetWaitForNodes() != nil {
 		return a.GetId()
@@ -59,9 +59,9 @@ func (a *action) takeBack(request *sluicev1.AckActionsRequest) {
 	a.leased, a.leaseEnd, a.lapses = false, time.Now(), 0
 }
 
-// shown is the action for operators. A pool's nodes stay safe in last_status, which
-// tells the next agent to verify them again, but only an agent's result vouches for them.
-func (a *action) shown() *sluicev1.Action {
+// forOperators returns a copy that marks a pool's nodes as safe to power off only in an agent's final result.
+// The stored status keeps the marks, because in last_status they tell the next agent to verify those nodes again.
+func (a *action) forOperators() *sluicev1.Action {
 	shown := proto.CloneOf(a.Action)
 	if !a.final() || a.GetStatus().GetReason() == sluicev1.Reason_REASON_AGENT_LOST {
 		for _, node := range shown.GetStatus().GetNodes() {
@@ -134,11 +134,11 @@ func (q *queue) claim(limit int) ([]*sluicev1.Lease, <-chan struct{}) {
 	var leases []*sluicev1.Lease
 	busy := map[string]bool{}
 	for _, a := range q.actions {
-		node := a.line()
-		if a.final() || busy[node] {
+		key := a.queueKey()
+		if a.final() || busy[key] {
 			continue
 		}
-		busy[node] = true
+		busy[key] = true
 		if a.leased || len(leases) == limit {
 			continue
 		}

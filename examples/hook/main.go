@@ -64,15 +64,15 @@ func run() error {
 
 // add creates a Node with the old one's labels. The simulated kubelet makes it Ready.
 func (t task) add(ctx context.Context) error {
-	like, err := t.labels(ctx)
+	nodeLabels, err := t.labels(ctx)
 	if err != nil {
 		return err
 	}
 	name := "node-" + t.key
-	like[corev1.LabelHostname] = name
-	delete(like, kubeletLabel)
-	delete(like, corev1.LabelNodeExcludeBalancers) // The old node's drain may have set it.
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: like}, Spec: corev1.NodeSpec{ProviderID: "sim:///" + name}}
+	nodeLabels[corev1.LabelHostname] = name
+	delete(nodeLabels, kubeletLabel)
+	delete(nodeLabels, corev1.LabelNodeExcludeBalancers) // The old node's drain may have set it.
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: nodeLabels}, Spec: corev1.NodeSpec{ProviderID: "sim:///" + name}}
 	if _, err := t.api.Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return err
 	}
