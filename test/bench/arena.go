@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/http"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -137,6 +138,10 @@ func (a *arena) requests(contender string, since time.Time) localcluster.Request
 		id = a.Agent.Identity
 	}
 	return a.Cluster.Requests(a.t).By(id).Since(since).Where(func(r localcluster.Request) bool { return r.Resource != "events" })
+}
+
+func grantedEvictions(requests localcluster.Requests) localcluster.Requests {
+	return requests.Of("create", "pods/eviction").Where(func(r localcluster.Request) bool { return r.Code == http.StatusCreated })
 }
 
 // awaitIdle waits until the control plane is nearly idle, so that no drain pays for

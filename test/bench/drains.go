@@ -12,7 +12,7 @@ type workload struct {
 	name                  string
 	deployments, replicas int32
 	start, stop           time.Duration
-	// budgeted gives each Deployment a budget of maxUnavailable 1.
+	// budgeted gives each Deployment a PodDisruptionBudget (PDB) of maxUnavailable 1.
 	budgeted bool
 
 	// One of the two targets is set: how many times as fast as kubectl, or how
@@ -34,7 +34,7 @@ var (
 
 func (w workload) pods() int { return int(w.deployments * w.replicas) }
 
-// floor is the time that no drainer can beat: under a budget, each eviction but
+// floor is the time that no drainer can beat: under a PDB, each eviction but
 // the first waits for a replacement to start.
 func (w workload) floor() time.Duration {
 	if w.budgeted {

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -81,7 +80,7 @@ func deployFleet(f *harness.Fixture) (nodes []string, nodeOf map[string]string) 
 // leastServed is near 0.5 if the nodes take turns, and 0 if one is kept waiting
 // until half of the work is done.
 func leastServed(requests localcluster.Requests, nodeOf map[string]string) float64 {
-	granted := requests.Of("create", "pods/eviction").Where(func(r localcluster.Request) bool { return r.Code == http.StatusCreated })
+	granted := grantedEvictions(requests)
 	total, served := map[string]float64{}, map[string]float64{}
 	for _, node := range nodeOf {
 		total[node]++

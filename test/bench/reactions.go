@@ -14,8 +14,8 @@ import (
 	"github.com/sluice/sluice/test/localcluster"
 )
 
-// measureBlocked counts the requests of a drain's first minute behind a budget
-// that never opens. Nothing is timed, so both contenders run at once.
+// measureBlocked counts the requests of a drain's first minute behind a PDB
+// that never allows a disruption. Nothing is timed, so both contenders run at once.
 func measureBlocked(t harness.TB, o options, r *results) {
 	const pods = 20
 	a := newArena(t, o, harness.AgentOptions{})
@@ -67,7 +67,7 @@ func measureLatency(t harness.TB, o options, r *results) {
 	}
 }
 
-// budgetReactions pairs each opening of the one budget with the eviction that used it.
+// budgetReactions pairs each time that the one PDB allowed a disruption with the eviction that used it.
 func budgetReactions(t harness.TB, requests localcluster.Requests) (delays []time.Duration) {
 	var opened time.Time
 	for _, r := range requests {

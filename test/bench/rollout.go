@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/sluice/sluice/test/cloud"
 	"github.com/sluice/sluice/test/harness"
-	"github.com/sluice/sluice/test/localcluster"
 )
 
 const rolloutNodes, rolloutDeployments, rolloutReplicas, rolloutSurge = 12, 12, 6, 3
@@ -63,7 +61,7 @@ func (r *rolloutRuns) measure(t harness.TB, o options, contender string, replace
 	replace(a, pool)
 	r.seconds.add(time.Since(start).Seconds())
 
-	granted := a.requests(contender, start).Of("create", "pods/eviction").Where(func(r localcluster.Request) bool { return r.Code == http.StatusCreated })
+	granted := grantedEvictions(a.requests(contender, start))
 	r.moves.add(float64(len(granted)) / (rolloutDeployments * rolloutReplicas))
 	r.fewestReady.add(float64(fewestReady()))
 	t.Logf("  %-8s %6.2f s %6d evictions", contender, r.seconds[len(r.seconds)-1], len(granted))

@@ -2,7 +2,6 @@ package chaos_test
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -89,9 +88,7 @@ func (h *podHistory) put(pod *corev1.Pod) {
 func (h *podHistory) checkBudgets(t *testing.T) {
 	ready := map[types.NamespacedName]int{}
 	for _, pod := range h.present {
-		if pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		}) {
+		if pod.DeletionTimestamp == nil && harness.PodReady(pod) {
 			ready[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Labels[harness.AppLabel]}]++
 		}
 	}

@@ -37,10 +37,7 @@ func (p *Pool) FewestPods() func() int {
 	list, err := pods.List(p.t.Context(), metav1.ListOptions{})
 	harness.Check(p.t, err)
 	return gauge(p.t, list.Items, list.ResourceVersion, pods.Watch, func(pod *corev1.Pod) (group string, serves bool) {
-		for _, condition := range pod.Status.Conditions {
-			serves = serves || condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
-		}
-		return pod.Labels[harness.AppLabel], serves && pod.DeletionTimestamp == nil
+		return pod.Labels[harness.AppLabel], harness.PodReady(pod) && pod.DeletionTimestamp == nil
 	})
 }
 

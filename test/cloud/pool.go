@@ -24,11 +24,11 @@ type Pool struct {
 	cluster  *harness.Cluster
 	bootTime time.Duration
 
-	mu sync.Mutex
-	// tasks are by id. Counts is by kind and node, as in "remove t1-n0".
-	tasks          map[string]func() error
-	counts         map[string]int
-	deliveries     int
+	mu         sync.Mutex
+	tasks      map[string]func() error // by id
+	counts     map[string]int          // by kind and node, as in "remove t1-n0"
+	deliveries int
+	// machines is the pool's size now, and most is the largest that it has been.
 	machines, most int
 }
 

@@ -117,11 +117,7 @@ func (w *twins) create(app string) {
 
 func isDetached(pod corev1.Pod) bool { return pod.Annotations[detachedKey] != "" }
 
-func isReady(pod corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+func isReady(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil && harness.PodReady(&pod) }
 
 // drainAmidChanges runs one drain to its end, and tells what happened to it.
 func (w *twins) drainAmidChanges() (story string) {

@@ -48,6 +48,11 @@ func DrainPool(options *sluicev1.DrainPool) *sluicev1.ActionSpec {
 	return &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainPool{DrainPool: options}}
 }
 
+// Plan returns the spec of a plan.
+func Plan(options *sluicev1.PlanRemoval) *sluicev1.ActionSpec {
+	return &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_PlanRemoval{PlanRemoval: options}}
+}
+
 // Run creates an action and returns it in its final state.
 func (o *Operator) Run(t TB, s *sluicev1.ActionSpec) *sluicev1.Action {
 	t.Helper()

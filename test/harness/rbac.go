@@ -3,6 +3,7 @@ package harness
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -40,6 +41,31 @@ func (c *Cluster) AgentIdentity(t TB, replaceFirst bool) localcluster.Identity {
 			}
 		}
 	}
+	return id
+}
+
+// AgentIdentityWithout is AgentIdentity, with the replace-first rights, less the right to list these resources.
+func (c *Cluster) AgentIdentityWithout(t TB, name string, unlisted ...string) localcluster.Identity {
+	t.Helper()
+	c.ensure(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: AgentNamespace}})
+	id, err := c.ServiceAccount(t.Context(), AgentNamespace, name)
+	Check(t, err)
+	narrowed := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	for _, object := range append(agentManifests(t, "agent.yaml"), agentManifests(t, "replace-first.yaml")...) {
+		role, ok := object.(*rbacv1.ClusterRole)
+		if !ok {
+			continue
+		}
+		for _, rule := range role.Rules {
+			if slices.Equal(rule.Verbs, []string{"list"}) {
+				rule.Resources = slices.DeleteFunc(rule.Resources, func(resource string) bool { return slices.Contains(unlisted, resource) })
+			}
+			if len(rule.Resources) > 0 {
+				narrowed.Rules = append(narrowed.Rules, rule)
+			}
+		}
+	}
+	c.Grant(t, id, narrowed)
 	return id
 }
 

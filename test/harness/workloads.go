@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -178,7 +179,7 @@ func Selector(app string) *metav1.LabelSelector {
 	return &metav1.LabelSelector{MatchLabels: map[string]string{AppLabel: app}}
 }
 
-// BudgetOption edits a budget.
+// BudgetOption edits a PodDisruptionBudget (PDB).
 type BudgetOption = func(*policyv1.PodDisruptionBudgetSpec)
 
 // MinAvailable takes "1" or "100%".
@@ -191,7 +192,7 @@ func MaxUnavailable(value string) BudgetOption {
 	return func(s *policyv1.PodDisruptionBudgetSpec) { s.MaxUnavailable = new(intstr.Parse(value)) }
 }
 
-// Budget creates a disruption budget over a workload, and waits until its
+// Budget creates a PDB over a workload, and waits until its
 // status counts the pods that are Ready.
 func (f *Fixture) Budget(name, app string, options ...BudgetOption) *policyv1.PodDisruptionBudget {
 	f.t.Helper()
@@ -222,13 +223,18 @@ func (f *Fixture) Budget(name, app string, options ...BudgetOption) *policyv1.Po
 
 func (f *Fixture) countReady(selector labels.Selector) (count int) {
 	for _, pod := range f.listPods(metav1.ListOptions{LabelSelector: selector.String()}) {
-		for _, c := range pod.Status.Conditions {
-			if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels)) {
-				count++
-			}
+		if PodReady(&pod) && pod.DeletionTimestamp == nil && selector.Matches(labels.Set(pod.Labels)) {
+			count++
 		}
 	}
 	return count
+}
+
+// PodReady reports whether the pod's Ready condition is true.
+func PodReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 // Service creates a Service in front of a workload, under the same name.
@@ -237,5 +243,15 @@ func (f *Fixture) Service(app string) {
 	f.Create(&corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: app},
 		Spec:       corev1.ServiceSpec{Selector: Selector(app).MatchLabels, Ports: []corev1.ServicePort{{Port: 80}}},
+	})
+}
+
+// Quota creates a ResourceQuota, and waits until its status has counted the namespace's pods.
+func (f *Fixture) Quota(name string, hard corev1.ResourceList) {
+	f.t.Helper()
+	f.Create(&corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ResourceQuotaSpec{Hard: hard}})
+	Eventually(f.t, "quota "+name+" has a status", func() bool {
+		quota, err := f.cluster.Client.CoreV1().ResourceQuotas(f.Namespace).Get(f.t.Context(), name, metav1.GetOptions{})
+		return err == nil && len(quota.Status.Used) == len(hard)
 	})
 }

@@ -22,7 +22,7 @@ const (
 
 // Request is one entry of the audit log. The cluster's own parts appear only
 // where "kwok" deletes a pod that has stopped, and where "kube-controller-manager"
-// deletes a pod or updates a budget's status.
+// deletes a pod or updates a PDB's status.
 type Request struct {
 	User        string
 	Verb        string
@@ -38,7 +38,7 @@ type Request struct {
 	// watch, when the answer began.
 	Time, Done time.Time
 	// Body is the JSON sent to update, patch, evict or delete a pod or a node,
-	// or to update a budget's status.
+	// or to update a PDB's status.
 	Body json.RawMessage
 
 	credential string

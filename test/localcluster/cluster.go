@@ -1,7 +1,7 @@
 // Package localcluster runs a real Kubernetes control plane on loopback: etcd,
 // the API server, the controller manager and the scheduler, with kwok standing
-// in for the kubelets. Fake clientsets enforce neither disruption budgets nor
-// preconditions, so they prove nothing about a drain.
+// in for the kubelets. Fake clientsets enforce neither PodDisruptionBudgets (PDBs)
+// nor preconditions, so they prove nothing about a drain.
 package localcluster
 
 import (

@@ -17,9 +17,9 @@ var configuration embed.FS
 
 func (c *Cluster) writeConfiguration() error { return os.CopyFS(c.dir, configuration) }
 
-// controllers are those that react to a drain. The attach-detach controller is
+// drainControllers are those that react to a drain. The attach-detach controller is
 // left out so that a hand-made VolumeAttachment stays until the test removes it.
-var controllers = []string{
+var drainControllers = []string{
 	"daemonset", "deployment", "disruption", "endpointslice", "garbagecollector", "job", "namespace",
 	"nodelifecycle", "persistentvolume-binder", "podgc", "pv-protection", "pvc-protection",
 	"replicaset", "replicationcontroller", "resourcequota", "serviceaccount", "statefulset", "taint-eviction-controller",
@@ -65,7 +65,7 @@ var argumentsForKwok = map[toolchain.Tool][]string{
 	},
 	toolchain.KubeControllerManager: {
 		"--kube-api-qps=500", "--kube-api-burst=1000",
-		"--controllers=" + strings.Join(controllers, ","),
+		"--controllers=" + strings.Join(drainControllers, ","),
 		// Nodes send no heartbeats, and keep the Ready status that a test gives
 		// them without losing their pods. NoSchedule taints still follow a
 		// cordon or a condition, and NoExecute taints still remove pods.

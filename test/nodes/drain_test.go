@@ -20,7 +20,7 @@ func TestAPodThatIgnoresSIGTERMGetsItsWholeGracePeriod(t *testing.T) {
 	s := newScene(t)
 	// With the probe, Ready proves that the program has set up its signal handler.
 	s.Deployment("deaf", s.node.Name, 1, nodecluster.WebServer(), nodecluster.IgnoresSIGTERM(), harness.Grace(int64(grace.Seconds())))
-	harness.Eventually(t, "the pod to be Ready", func() bool { return nodes.IsReady(&s.Pods("deaf")[0]) })
+	harness.Eventually(t, "the pod to be Ready", func() bool { return harness.PodReady(&s.Pods("deaf")[0]) })
 	pod := s.Pods("deaf")[0]
 	containers := s.containers(pod)
 

@@ -46,13 +46,6 @@ func HasTaint(node *corev1.Node, key string) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
 }
 
-// IsReady reports whether the pod's Ready condition is true.
-func IsReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // AwaitSluiceOn returns the server's pod and the two agents', once all are Ready on the node.
 func (s *Installation) AwaitSluiceOn(t harness.TB, node string) []corev1.Pod {
 	t.Helper()
@@ -64,7 +57,7 @@ func (s *Installation) AwaitSluiceOn(t harness.TB, node string) []corev1.Pod {
 		}
 		pods = list.Items
 		for _, pod := range pods {
-			if pod.Spec.NodeName != node || !IsReady(&pod) || pod.DeletionTimestamp != nil {
+			if pod.Spec.NodeName != node || !harness.PodReady(&pod) || pod.DeletionTimestamp != nil {
 				return fmt.Errorf("pod %s, on %q, is not yet Ready on %s", pod.Name, pod.Spec.NodeName, node)
 			}
 		}

@@ -99,7 +99,7 @@ func (s *scene) awaitElsewhere(app string, count int) {
 	harness.Await(s.t, func() error {
 		pods := s.Pods(app)
 		for _, pod := range pods {
-			if pod.Spec.NodeName == s.node.Name || !nodes.IsReady(&pod) {
+			if pod.Spec.NodeName == s.node.Name || !harness.PodReady(&pod) {
 				return fmt.Errorf("pod %s is %s on %q", pod.Name, pod.Status.Phase, pod.Spec.NodeName)
 			}
 		}

@@ -96,7 +96,7 @@ func newSpotScene(t testing.TB) *spotScene {
 	s.StatefulSet("queue", s.node.Name, 1, deaf(10))
 	harness.Eventually(t, "seven pods to be Ready", func() bool {
 		s.pods = s.PodsOn(s.node.Name)
-		return len(s.pods) == 7 && !slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return !nodes.IsReady(&pod) })
+		return len(s.pods) == 7 && !slices.ContainsFunc(s.pods, func(pod corev1.Pod) bool { return !harness.PodReady(&pod) })
 	})
 	s.containers = s.scene.containers(s.pods...)
 	s.Budget("web", "web", harness.MaxUnavailable("1"))

@@ -98,7 +98,7 @@ func (w *WebServer) awaitServing(t harness.TB) (pod *corev1.Pod) {
 	t.Helper()
 	harness.Await(t, func() error {
 		pods := w.fixture.Pods(app)
-		if len(pods) != 1 || !nodes.IsReady(&pods[0]) {
+		if len(pods) != 1 || !harness.PodReady(&pods[0]) {
 			return fmt.Errorf("want one Ready pod; have %v", pods)
 		}
 		pod = &pods[0]

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/sluice/sluice/test/harness"
-	"github.com/sluice/sluice/test/nodes"
 )
 
 // Event is a step of a move. One from the API has the time at which a watch
@@ -67,7 +66,7 @@ func (l *timeline) notePod(pod *corev1.Pod) {
 		"the old pod lost the Service's label":         isOld && pod.Labels[harness.AppLabel] == "",
 		"the old pod was told to stop":                 isOld && pod.DeletionTimestamp != nil,
 		"the replacement was created":                  !isOld,
-		"the replacement turned Ready":                 !isOld && nodes.IsReady(pod),
+		"the replacement turned Ready":                 !isOld && harness.PodReady(pod),
 	} {
 		if happened {
 			l.add(time.Now(), what)
