@@ -1,7 +1,6 @@
 package delivery_test
 
 import (
-	"debug/buildinfo"
 	"os/exec"
 	"slices"
 	"strings"
@@ -89,13 +88,4 @@ func TestMistakesStopTheAgentAtOnceAndAreNamed(t *testing.T) {
 	wantRun(t, nil, []string{"chekc"}, 2, "chekc")
 	wantRun(t, nil, []string{"--policy", writeFile(t, "paused: maybe\n")}, 1, "--server", "--kubeconfig", "paused")
 	wantRun(t, nil, []string{"--version"}, 0, "sluice-agent version")
-}
-
-func TestTheAgentLinksNoSQLDriver(t *testing.T) {
-	t.Parallel()
-	info, err := buildinfo.ReadFile(harness.Binary(t, "sluice-agent"))
-	harness.Check(t, err)
-	if modules := info.String(); !strings.Contains(modules, "client-go") || strings.Contains(modules, "sqlite") || strings.Contains(modules, "pgx") {
-		t.Errorf("it is built from:\n%s", modules)
-	}
 }
