@@ -26,7 +26,7 @@ tokenSecret: sluice-agent
 # The cluster's name at the server. Empty: whichever the token is for.
 cluster: ""
 
-# What the control plane may do here; see docs/policy.md. Changes apply with no restart.
+# What the server may have the agent do in this cluster; see docs/policy.md. Changes apply with no restart.
 policy: {}
 
 rbac:
