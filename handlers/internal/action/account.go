@@ -18,7 +18,8 @@ func (a *Attempt) accounted(change nodeChange) (_ nodeChange, ended func(error))
 	wrapped := func(node *corev1.Node, r *record.Node) error {
 		before := r.Action
 		err := change(node, r)
-		if sent = sent || err == nil; r.Action != before {
+		sent = sent || err == nil
+		if r.Action != before {
 			r.Deletes = r.Action == a.ID && a.Kind == spec.KindDelete
 		}
 		return err

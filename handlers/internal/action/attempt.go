@@ -129,7 +129,8 @@ func (a *Attempt) ForNode(target Target, last *sluicev1.Status, merge func(*slui
 
 func (a *Attempt) aim(target Target, last *sluicev1.Status) {
 	a.Target, a.Last, a.Progress = target, last, &sluicev1.Status{}
-	if a.Resumed = !a.DryRun && (last.GetNodeUid() != "" || len(last.GetNodes()) > 0); a.Resumed {
+	a.Resumed = !a.DryRun && (last.GetNodeUid() != "" || len(last.GetNodes()) > 0)
+	if a.Resumed {
 		a.Progress = proto.CloneOf(last)
 		spec.DropSafe(a.Progress)
 	}
@@ -187,7 +188,8 @@ func (a *Attempt) hold(lease context.Context) (release func()) {
 		if a.waiter != nil { // After a panic.
 			a.waiter.GiveUp()
 		}
-		if a.Ticket.Release(); a.unlock != nil {
+		a.Ticket.Release()
+		if a.unlock != nil {
 			a.unlock()
 		}
 		for _, release := range a.holds {
@@ -235,7 +237,8 @@ func (a *Attempt) status(named bool) *sluicev1.Status {
 
 // Report replaces the progress, and tells the backend.
 func (a *Attempt) Report(progress *sluicev1.Status) {
-	if a.Progress = progress; a.merge != nil {
+	a.Progress = progress
+	if a.merge != nil {
 		a.merge(a.Status())
 	} else {
 		a.Session.Report(a.Status())

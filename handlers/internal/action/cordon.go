@@ -140,7 +140,8 @@ func (a *Attempt) release(lease context.Context, api *kube.Client, restore bool)
 		if a.owesTakeover() {
 			a.makeOwn(r)
 		}
-		if r.Draining = false; restore {
+		r.Draining = false
+		if restore {
 			Undo(node, r, func(action string) bool { return action == a.ID })
 		}
 		return nil

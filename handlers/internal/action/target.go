@@ -59,7 +59,8 @@ func (a *Attempt) Find(ctx context.Context, api *kube.Client) error {
 	}
 	a.Gate.Saw(node)
 	err = a.NotSuperseded(node)
-	if a.Node = node; record.OfNode(node).TooNew() {
+	a.Node = node
+	if record.OfNode(node).TooNew() {
 		return &record.TooNewError{Key: record.NodeKey, Object: "node " + node.Name}
 	}
 	return err
@@ -108,7 +109,8 @@ func (a *Attempt) Edit(lease context.Context, api *kube.Client, change func(*cor
 	defer func() { ended(err) }()
 	node, err := api.EditNode(lease, a.Node, func(node *corev1.Node) error {
 		superseded := a.NotSuperseded(node)
-		if a.Node = node.DeepCopy(); superseded != nil {
+		a.Node = node.DeepCopy()
+		if superseded != nil {
 			return superseded
 		}
 		r := record.OfNode(node)
@@ -120,7 +122,8 @@ func (a *Attempt) Edit(lease context.Context, api *kube.Client, change func(*cor
 		}
 		return r.WriteTo(node)
 	})
-	if a.Gate.Saw(node); kube.Is(err, model.Unavailable) || err != nil && lease.Err() != nil {
+	a.Gate.Saw(node)
+	if kube.Is(err, model.Unavailable) || err != nil && lease.Err() != nil {
 		a.Gate.Recount()
 	}
 	if err != nil {

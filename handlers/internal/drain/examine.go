@@ -18,7 +18,8 @@ func examine(ctx context.Context, api *kube.Client, step plan.Step) (answer plan
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	var err error
-	if api = api.WithoutRetries(); step.Pod.OfJob() {
+	api = api.WithoutRetries()
+	if step.Pod.OfJob() {
 		answer.Obstacle, err = jobFailure(ctx, api, step)
 	} else {
 		_, answer.Obstacle, err = replace.Evaluate(ctx, api, step)

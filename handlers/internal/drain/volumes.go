@@ -65,7 +65,8 @@ func (v *Volumes) NotePods(pods []*model.Pod) {
 
 // Open follows the node's volumes, and raises changed, until Close.
 func (v *Volumes) Open(ctx context.Context, api *kube.Client, changed wake.Signal) error {
-	if v.stop = v.shared.Listen(changed); v.unsure {
+	v.stop = v.shared.Listen(changed)
+	if v.unsure {
 		v.shared.Doubt()
 	}
 	cache, err := v.shared.OpenCurrent(ctx, api)

@@ -66,7 +66,8 @@ func (s *countStore) edit(ctx context.Context, api *kube.Client, change func(rec
 		change(counts)
 		return counts.Text()
 	})
-	if s.readAt = (time.Time{}); err == nil {
+	s.readAt = time.Time{}
+	if err == nil {
 		s.counts, s.err, s.readAt = counts, nil, time.Now()
 	}
 	return s.wrap(err)

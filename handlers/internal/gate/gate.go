@@ -170,7 +170,8 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, p policy.Policy, nee
 		nodes = cache.Items()
 		t.addNodes(nodes)
 	}
-	if g.addUsage(ctx, api, t, readCounts, countPending); ctx.Err() != nil {
+	g.addUsage(ctx, api, t, readCounts, countPending)
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	g.mu.Lock()

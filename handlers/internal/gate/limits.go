@@ -223,7 +223,8 @@ func (t *tally) noTurn(n need) obstacle {
 // some lists a few of the names.
 func some(names []string) string {
 	const shown = 3
-	if slices.Sort(names); len(names) <= shown {
+	slices.Sort(names)
+	if len(names) <= shown {
 		return strings.Join(names, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)

@@ -129,7 +129,8 @@ func (l *admissionLoop) run(ctx context.Context) {
 				continue
 			}
 		}
-		if judged = g.policy(); judged.MaxPendingPods != nil && !followsPods {
+		judged = g.policy()
+		if judged.MaxPendingPods != nil && !followsPods {
 			followsPods = true
 			context.AfterFunc(ctx, g.unscheduled.Listen(l.notified))
 		}

@@ -116,7 +116,8 @@ func (t *tally) addNodes(nodes []nodeState) {
 			if !limit.Nodes.Matches(node.labels) {
 				continue
 			}
-			if g.members[node.name] = true; t.counted[node.name] {
+			g.members[node.name] = true
+			if t.counted[node.name] {
 				g.counted[node.name] = true
 			}
 		}

@@ -123,7 +123,8 @@ func (t *Ticket) refund() {
 	defer cancel()
 	restore := func(counts map[string]record.Count, replaced record.Count) {
 		if uid := t.need.uid; t.wrote(counts[uid]) {
-			if counts[uid] = replaced; replaced.Time.IsZero() {
+			counts[uid] = replaced
+			if replaced.Time.IsZero() {
 				delete(counts, uid)
 			}
 		}

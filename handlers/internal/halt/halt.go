@@ -60,7 +60,8 @@ func From(err error) *Error {
 	} else if _, ok := errors.AsType[*nodelock.SupersededError](err); ok {
 		stop.State, stop.Reason = sluicev1.State_STATE_CANCELED, sluicev1.Reason_REASON_SUPERSEDED
 	} else if changed, ok := errors.AsType[*model.NodeChangedError](err); ok {
-		if stop.Reason = changed.Reason; stop.Reason != sluicev1.Reason_REASON_UNCORDONED {
+		stop.Reason = changed.Reason
+		if stop.Reason != sluicev1.Reason_REASON_UNCORDONED {
 			stop.State = sluicev1.State_STATE_SKIPPED
 		}
 	}

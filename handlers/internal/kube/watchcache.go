@@ -207,7 +207,8 @@ func set[V any](items map[string]map[string]V, k key, value V, keep bool) bool {
 	group := items[k.group]
 	if !keep {
 		_, had := group[k.name]
-		if delete(group, k.name); len(group) == 0 {
+		delete(group, k.name)
+		if len(group) == 0 {
 			delete(items, k.group)
 		}
 		return had

@@ -278,7 +278,8 @@ func (x *Index) topology(key string) *topology {
 			if _, known := numbers[value]; has && !known {
 				numbers[value] = int32(len(numbers))
 			}
-			if t.domains[i] = numbers[value]; !has {
+			t.domains[i] = numbers[value]
+			if !has {
 				t.domains[i] = -1
 			}
 		}

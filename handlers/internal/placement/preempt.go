@@ -75,7 +75,8 @@ func (a *attempt) victimsOn(actual *host) *preemption {
 		guarded := a.sortForReprieve(lower)
 		for _, pod := range lower {
 			a.add(h, pod)
-			if a.recount(pod, 1); !a.fits(h) {
+			a.recount(pod, 1)
+			if !a.fits(h) {
 				takeOff(pod)
 				p.add(pod, guarded[pod])
 			}

@@ -151,7 +151,8 @@ func (m *simulation) takeTurn(f *Forecast) error {
 	if !m.due(f) {
 		return nil
 	}
-	for f.news = false; ; {
+	f.news = false
+	for {
 		f.Observe(slices.Collect(maps.Values(f.present)), m.now)
 		f.Last = f.Next(f.pdbsIn, m.now)
 		f.Adopt(f.Last, m.now)
@@ -179,7 +180,8 @@ func (m *simulation) tell(change Change) {
 	if f == nil {
 		return
 	}
-	switch f.news = true; {
+	f.news = true
+	switch {
 	case change.Replacement != nil:
 		f.ObserveReplacement(change.Pod, *change.Replacement)
 	case change.Gone:
@@ -252,7 +254,8 @@ func (f *Forecast) pdbAnswer(pod *model.Pod) model.AnswerKind {
 
 // stop has a pod go at once, unless no kubelet is there to say so.
 func (m *simulation) stop(f *Forecast, step Step) {
-	if m.Stop(step.Pod); !f.Unreachable {
+	m.Stop(step.Pod)
+	if !f.Unreachable {
 		delete(f.present, step.Pod.UID)
 		m.Remove(step.Pod)
 		return

@@ -236,7 +236,8 @@ func (p *pass) offer(t *TrackedPod, step Step) {
 	if t.inFlight {
 		return
 	}
-	if step.Pod = t.Pod; p.Options.MeetsDeadline && step.Until.IsZero() && t.StoppingSince.IsZero() && !p.atLastMoment(t) {
+	step.Pod = t.Pod
+	if p.Options.MeetsDeadline && step.Until.IsZero() && t.StoppingSince.IsZero() && !p.atLastMoment(t) {
 		step.Until = p.lastMoment(t)
 	}
 	p.Steps = append(p.Steps, step)
@@ -272,7 +273,8 @@ func (p *pass) conclude() {
 	if p.Phase == Failed && p.remaining > 0 && p.HasDeadline() && !p.passed(p.outOfTimeAt()) {
 		p.Phase = Working
 	}
-	if p.putUrgentFirst(); p.Phase != Working {
+	p.putUrgentFirst()
+	if p.Phase != Working {
 		p.Steps = nil
 	}
 	slices.SortStableFunc(p.Steps, func(a, b Step) int { return cmp.Compare(a.rank(), b.rank()) })

@@ -77,7 +77,8 @@ func Gone(outcome sluicev1.Outcome) bool {
 
 // CountGone adds a pod that is gone to the counts.
 func CountGone(counts *sluicev1.PodCounts, report *sluicev1.PodReport) {
-	if Count(counts, report.GetOutcome()); report.GetCutShort() {
+	Count(counts, report.GetOutcome())
+	if report.GetCutShort() {
 		counts.CutShort++
 	}
 }

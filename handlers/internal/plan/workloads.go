@@ -73,7 +73,8 @@ func (p *pass) judgeStall(t *TrackedPod, verdict Verdict) Verdict {
 	waits := verdict.Reason == sluicev1.Reason_REASON_DISRUPTION_BUDGET ||
 		verdict.Reason == sluicev1.Reason_REASON_REPLACEMENT && t.Replacement.Available.IsZero()
 	if stall, stalled := p.Workloads.Stalls[t.Controller()]; stalled && waits && verdict.Outcome == waiting {
-		if verdict.Stall = &stall; p.lasts(stall) {
+		verdict.Stall = &stall
+		if p.lasts(stall) {
 			verdict.Outcome = blocked
 		}
 	}
@@ -89,7 +90,8 @@ func (p *pass) awaitWorkloads(clearSince time.Time) {
 	p.AfterPods = sluicev1.Reason_REASON_WORKLOAD_NOT_READY
 	for _, workload := range p.Workloads.Unready() {
 		if stall, stalled := p.Workloads.Stalls[ControllerOf(workload)]; stalled {
-			if p.AfterPods = sluicev1.Reason_REASON_UNSCHEDULABLE; p.lasts(stall) {
+			p.AfterPods = sluicev1.Reason_REASON_UNSCHEDULABLE
+			if p.lasts(stall) {
 				p.unschedulable += stall.Count
 			}
 		}

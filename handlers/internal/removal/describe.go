@@ -155,7 +155,8 @@ func (d *description) chanceWarning(endings []ending) []string {
 	}
 	failed, fewest, most := 0, endings[0].stranded, 0
 	for _, e := range endings {
-		if fewest, most = min(fewest, e.stranded), max(most, e.stranded); e.failed {
+		fewest, most = min(fewest, e.stranded), max(most, e.stranded)
+		if e.failed {
 			failed++
 		}
 	}

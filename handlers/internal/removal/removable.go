@@ -128,7 +128,8 @@ func (s *Survey) Together(ctx context.Context, nodes []*snapshot.Node, places in
 		}
 		trial := slices.Concat(chosen, batch)
 		ok, err := s.canGo(ctx, trial)
-		switch searched += len(trial); {
+		searched += len(trial)
+		switch {
 		case err != nil:
 			return nil, err
 		case ok:

@@ -70,7 +70,8 @@ func (p *Plan) Summary(nodes ...string) *sluicev1.RemovalPlan {
 	})
 	size := 0
 	for _, m := range moves {
-		if summary.MoveCount++; m.GetToNode() == "" {
+		summary.MoveCount++
+		if m.GetToNode() == "" {
 			summary.UnschedulableCount++
 		}
 		if len(summary.GetMoves()) < maxMoves && size < maxMoveBytes {

@@ -88,7 +88,8 @@ func (w *world) resumeSurge(pod *placement.Pod) {
 		if sibling.Detached != nil || sibling.Node == pod.Node || sibling.Terminating() {
 			continue
 		}
-		if attached++; sibling.Pending {
+		attached++
+		if sibling.Pending {
 			started := *sibling.Pod.Pod
 			started.Ready, started.Pending = true, false
 			if changed := w.cluster.Change(sibling, &started); w.isLeaving[sibling.Node] {

@@ -94,7 +94,8 @@ func (p *planning) newWorld(ctx context.Context, chance placement.Chance) *world
 	}
 	for _, name := range names {
 		for _, pod := range w.cluster.PodsOn(name) {
-			if w.residents[pod.UID] = pod; pod.Detached != nil && !pod.Terminating() {
+			w.residents[pod.UID] = pod
+			if pod.Detached != nil && !pod.Terminating() {
 				w.resumeSurge(pod)
 			}
 		}
@@ -274,7 +275,8 @@ func (w *world) schedule(m *move) (placed bool) {
 	}
 	result := w.cluster.Schedule(pod, m.old.Node)
 	m.tried, m.triedAt, m.victims = true, w.cluster.Now(), result.Victims
-	if w.work += podWork + min(len(w.View.Nodes), searchWork) + len(w.View.Nodes)/countWork; result.Pod == nil {
+	w.work += podWork + min(len(w.View.Nodes), searchWork) + len(w.View.Nodes)/countWork
+	if result.Pod == nil {
 		w.work += len(w.View.Nodes)
 		return false
 	}

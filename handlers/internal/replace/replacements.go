@@ -141,7 +141,8 @@ func (w *watch) judge(pods []candidate, want int, r *record.Detached, now time.T
 		available = append(available, slices.MaxFunc([]time.Time{seenReady[pod], availableAt(pod.readySince, r)}, time.Time.Compare))
 	}
 	w.seenReady = seenReady
-	if w.satisfied.Store(len(available) >= want); len(available) < want {
+	w.satisfied.Store(len(available) >= want)
+	if len(available) < want {
 		return plan.Replacement{Why: cmp.Or(why, "none has been created yet")}
 	}
 	slices.SortFunc(available, time.Time.Compare)

@@ -59,7 +59,8 @@ func (s *Shared) Take(ctx context.Context, api *kube.Client, since time.Time) (*
 	}
 	s.latest.Store(nil)
 	r := &result{began: time.Now()}
-	if r.cluster, r.err = read(ctx, api); ctx.Err() != nil {
+	r.cluster, r.err = read(ctx, api)
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx) // The next reader tries for itself.
 	}
 	s.latest.Store(r)

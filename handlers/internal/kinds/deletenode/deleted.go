@@ -40,7 +40,8 @@ const (
 // finish takes over once the Node's delete has been sent, when it is too late to cancel or restore. Pods are
 // those that were on the node beforehand.
 func (h handler) finish(lease context.Context, a *action.Attempt, pods []*model.Pod) error {
-	if a.Changed = true; a.Node != nil {
+	a.Changed = true
+	if a.Node != nil {
 		timeout := finalizerWait
 		if model.MachineManager(a.Node) != "" {
 			timeout = terminationWait
@@ -107,7 +108,8 @@ func (h handler) clearAway(ctx context.Context, a *action.Attempt, pods []*model
 		}
 		err = clock.Sleep(ctx, podFinalizerPoll)
 	}
-	if check.NameTaken = taken; err == nil && !taken {
+	check.NameTaken = taken
+	if err == nil && !taken {
 		check.NameTaken, err = nameTaken(ctx, a)
 	}
 	check.Err = cmp.Or(err, volumesErr)

@@ -143,7 +143,8 @@ func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, opti
 	defer a.Sweeper.Hold(a.ID, a.Node.Name)()
 	resuming, leavesLoadBalancers := a.Stage() != record.NotCordoned, options(a.Node).Hold > 0
 	start, err := a.Cordon(lease, api, func(node *corev1.Node, r *record.Node) error {
-		if r.Draining = true; mayDetach {
+		r.Draining = true
+		if mayDetach {
 			r.Heartbeat = time.Now()
 		}
 		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; leavesLoadBalancers && !excluded {
@@ -156,7 +157,8 @@ func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, opti
 		return err
 	}
 	job := drain.Job{API: api, Action: a.ID, Node: a.Node, Start: start, Options: options, Confirm: a.Confirm, Report: a.Report, Events: a.Events, Log: a.Log}
-	if job.Check = a.NotSuperseded; resuming {
+	job.Check = a.NotSuperseded
+	if resuming {
 		job.Last = a.Last
 		if report.WorkloadsLost(a.Last) {
 			return halt.Failed(sluicev1.Reason_REASON_WORKLOAD_NOT_READY,

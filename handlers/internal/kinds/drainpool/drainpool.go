@@ -75,7 +75,8 @@ func (r *round) pick(ctx context.Context, p *sluicev1.DrainPool) error {
 	for _, node := range candidates {
 		m := &member{node: node, round: r}
 		r.members = append(r.members, m)
-		if m.qualify(); m.status == nil {
+		m.qualify()
+		if m.status == nil {
 			eligible = append(eligible, m)
 		}
 	}

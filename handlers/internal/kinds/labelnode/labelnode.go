@@ -52,7 +52,8 @@ func (h handler) label(ctx, lease context.Context, a *action.Attempt) error {
 		a.Progress.Message = unchanged
 		return nil
 	}
-	if a.Progress.Message = strings.Join(changes, ", "); a.DryRun {
+	a.Progress.Message = strings.Join(changes, ", ")
+	if a.DryRun {
 		return nil
 	}
 	return a.Edit(lease, a.API, func(node *corev1.Node, _ *record.Node) error {

@@ -115,7 +115,8 @@ func (w *wait) follow(ctx context.Context, source kube.Source[*corev1.Node]) err
 	for first := true; ; first = false {
 		nodes := cache.Items()
 		if w.target.Name == "" && w.target.ProviderID != "" && (len(nodes) == 0 || nodes[0].providerID != w.target.ProviderID) {
-			if nodes = nil; first || w.GetCondition() != gone {
+			nodes = nil
+			if first || w.GetCondition() != gone {
 				return errLostTrack
 			}
 		}
