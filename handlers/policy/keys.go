@@ -88,7 +88,7 @@ var keys = []key{
 	{
 		"writableLabelPrefixes",
 		func(p *Policy, v yamlfile.Value) (err error) {
-			if !v.IsNull() { // As for protectedNamespaces.
+			if !v.IsNull() { // Null is not ambiguous here either.
 				p.WritableLabelPrefixes, err = readList(v, readLabelPrefix)
 			}
 			return err

@@ -22,7 +22,6 @@ import (
 // Requests in flight are limited, not pods in progress. Running drains get equal shares of the total.
 const (
 	totalInFlight = 64
-	maxInFlight   = totalInFlight
 	minInFlight   = 2
 	// urgentInFlight is on top of a drain's share, which slow requests about other pods may have used up.
 	urgentInFlight = 64
@@ -55,6 +54,9 @@ func (d *Drainer) Hold() (release func()) {
 		releaseUnscheduled()
 	}
 }
+
+// Unscheduled is the drains' watch on pods that have no node, for the policy to share.
+func (d *Drainer) Unscheduled() *workload.Unscheduled { return d.unscheduled }
 
 // Job is one attempt at draining one node.
 type Job struct {
@@ -109,5 +111,5 @@ func (d *Drainer) Run(ctx, lease context.Context, job Job) (*corev1.Node, error)
 
 // share is how many requests one drain may have in flight.
 func (d *Drainer) share() int {
-	return min(max(totalInFlight/int(d.running.Load()), minInFlight), maxInFlight)
+	return max(totalInFlight/int(d.running.Load()), minInFlight)
 }

@@ -68,7 +68,7 @@ func newEngine(d *Drainer, job Job) *engine {
 	return &engine{
 		Drainer: d, Job: job, changed: changed,
 		state:           state,
-		answers:         make(chan answered, maxInFlight+urgentInFlight),
+		answers:         make(chan answered, totalInFlight+urgentInFlight),
 		node:            kube.NewWatchCache(job.API.NodeNamed(job.Node.Name), kube.Whole[*corev1.Node], changed.Raise),
 		pods:            kube.NewWatchCache(job.API.PodsOn(job.Node.Name), model.NewPod, changed.Raise),
 		volumes:         d.Volumes(job.Node, job.Last != nil),
@@ -179,7 +179,7 @@ func (e *engine) observe(ctx context.Context) error {
 	if e.state.Options.ReplaceFirst {
 		e.replacements.Observe(ctx, pods, e.state.ObserveReplacement)
 	}
-	if err := e.observeWorkloads(ctx, pods); err != nil || !e.volumes.Opened() {
+	if err := e.observeWorkloads(ctx, pods); err != nil || !e.volumes.opened() {
 		return err
 	}
 	names, err := e.volumes.Attached(ctx, e.api(), e.plan.Staying())
@@ -208,7 +208,7 @@ func (e *engine) check(node *corev1.Node) error {
 		return err
 	}
 	e.Node = node
-	e.volumes.NoteNode(node)
+	e.volumes.noteNode(node)
 	e.state.Unreachable = model.Unreachable(node)
 	return nil
 }

@@ -44,12 +44,12 @@ type Volumes struct {
 // a volume leaves the node's status before it is detached.
 func (d *Drainer) Volumes(node *corev1.Node, unsure bool) *Volumes {
 	v := &Volumes{shared: d.attachments, node: node.Name, named: map[string]bool{}, unsure: unsure, bound: map[string]string{}}
-	v.NoteNode(node)
+	v.noteNode(node)
 	return v
 }
 
-// NoteNode takes in a later version of the node.
-func (v *Volumes) NoteNode(node *corev1.Node) {
+// noteNode takes in a later version of the node.
+func (v *Volumes) noteNode(node *corev1.Node) {
 	for _, volume := range node.Status.VolumesAttached {
 		if name, csi := strings.CutPrefix(string(volume.Name), "kubernetes.io/csi/"); csi {
 			driver, handle, _ := strings.Cut(name, "^")
@@ -89,8 +89,8 @@ func (v *Volumes) Open(ctx context.Context, api *kube.Client, changed wake.Signa
 	return nil
 }
 
-// Opened reports whether Open has succeeded.
-func (v *Volumes) Opened() bool { return v.cache != nil }
+// opened reports whether Open has succeeded.
+func (v *Volumes) opened() bool { return v.cache != nil }
 
 // Close ends the node's part in the watch.
 func (v *Volumes) Close() {
@@ -101,7 +101,7 @@ func (v *Volumes) Close() {
 
 // Err says why the view is not being kept current, or is nil.
 func (v *Volumes) Err() error {
-	if !v.Opened() {
+	if !v.opened() {
 		return nil
 	}
 	return v.cache.Err()
@@ -109,7 +109,7 @@ func (v *Volumes) Err() error {
 
 // Forbidden is Err if that is a missing right, and otherwise nil.
 func (v *Volumes) Forbidden() error {
-	if !v.Opened() {
+	if !v.opened() {
 		return nil
 	}
 	return v.cache.Forbidden()

@@ -36,7 +36,7 @@ func TestAVolumeThatALaggingWatchHasMissedIsStillWaitedFor(t *testing.T) {
 	for name, follow := range map[string]func(before, detaching *corev1.Node) *Volumes{
 		"named": func(before, detaching *corev1.Node) *Volumes {
 			volumes := d.Volumes(before, false)
-			volumes.NoteNode(detaching)
+			volumes.noteNode(detaching)
 			return volumes
 		},
 		"resumed": func(_, detaching *corev1.Node) *Volumes { return d.Volumes(detaching, true) },

@@ -57,7 +57,7 @@ func TestASecondActionOnANodeSharesItsPlaceAndKeepsIt(t *testing.T) {
 	harness.Check(t, err)
 	earlier.Release()
 
-	if why, err := r.Obstacle(t.Context(), r.api, other); why == "" || len(waiting) > 0 {
+	if why, _, err := r.Predict(t.Context(), r.api, other); why == "" || len(waiting) > 0 {
 		t.Errorf("the place was given away: %v", err)
 	}
 	later.Release()

@@ -120,14 +120,8 @@ func (g *Gate) Reserve(ctx context.Context, api *kube.Client, requests []Request
 	return tickets, whyNot, err
 }
 
-// Obstacle says why a request would have to wait, or "". It takes nothing.
-func (g *Gate) Obstacle(ctx context.Context, api *kube.Client, r Request) (why string, err error) {
-	why, _, err = g.Predict(ctx, api, r)
-	return why, err
-}
-
-// Predict is Obstacle, and also says whether the request would take one of deadlineDrainsPerHour. If it
-// needs one and none is left, the error is the refusal.
+// Predict says why a request would have to wait, or "", and whether it would take one of deadlineDrainsPerHour.
+// If it needs one and none is left, the error is the refusal. Predict itself uses up nothing.
 func (g *Gate) Predict(ctx context.Context, api *kube.Client, r Request) (why string, pass bool, err error) {
 	p := g.policy()
 	n := r.need(p)

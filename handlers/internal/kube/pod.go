@@ -78,7 +78,7 @@ func (c *Client) Remove(ctx context.Context, pod *model.Pod) error {
 
 // Pod reads this very pod, or nil if it is gone.
 func (c *Client) Pod(ctx context.Context, pod *model.Pod) (*corev1.Pod, error) {
-	found, err := List(ctx, c, c.PodNamed(pod.Namespace, pod.Name), func(p *corev1.Pod) (*corev1.Pod, bool) { return p, p.UID == pod.UID })
+	found, err := List(ctx, c, c.podNamed(pod.Namespace, pod.Name), func(p *corev1.Pod) (*corev1.Pod, bool) { return p, p.UID == pod.UID })
 	if len(found) == 0 {
 		return nil, err
 	}

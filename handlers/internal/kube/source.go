@@ -41,6 +41,10 @@ func newSource[T metav1.Object, L runtime.Object](api listWatcher[L], list, watc
 	}
 }
 
+func named(name string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
 // Nodes selects nodes by label.
 func (c *Client) Nodes(selector string) Source[*corev1.Node] {
 	return newSource[*corev1.Node](c.core.Nodes(), listNodes, watchNodes,
@@ -49,8 +53,7 @@ func (c *Client) Nodes(selector string) Source[*corev1.Node] {
 
 // NodeNamed selects whichever node has this name.
 func (c *Client) NodeNamed(name string) Source[*corev1.Node] {
-	return newSource[*corev1.Node](c.core.Nodes(), listNodes, watchNodes,
-		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	return newSource[*corev1.Node](c.core.Nodes(), listNodes, watchNodes, named(name))
 }
 
 // PodsOn selects a node's pods. The list is not paged, so that the API server can use its index.
@@ -72,21 +75,19 @@ func (c *Client) Pods(namespace, selector string) Source[*corev1.Pod] {
 		metav1.ListOptions{LabelSelector: selector, Limit: pageSize})
 }
 
-// PodNamed selects whichever pod has this name. The agent has no right to get a pod.
-func (c *Client) PodNamed(namespace, name string) Source[*corev1.Pod] {
-	return newSource[*corev1.Pod](c.core.Pods(namespace), listPods, watchPods,
-		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+// podNamed selects whichever pod has this name. The agent has no right to get a pod.
+func (c *Client) podNamed(namespace, name string) Source[*corev1.Pod] {
+	return newSource[*corev1.Pod](c.core.Pods(namespace), listPods, watchPods, named(name))
 }
 
 // NetworkPolicies selects every NetworkPolicy, for a list only.
 func (c *Client) NetworkPolicies() Source[*networkingv1.NetworkPolicy] {
-	return newSource[*networkingv1.NetworkPolicy](c.networking.NetworkPolicies(metav1.NamespaceAll),
-		listNetworkPolicies, Right{}, metav1.ListOptions{Limit: pageSize})
+	return listOnly[*networkingv1.NetworkPolicy](c.networking.NetworkPolicies(metav1.NamespaceAll), listNetworkPolicies)
 }
 
 // Services selects a namespace's Services, for a list only.
 func (c *Client) Services(namespace string) Source[*corev1.Service] {
-	return newSource[*corev1.Service](c.core.Services(namespace), listServices, Right{}, metav1.ListOptions{Limit: pageSize})
+	return listOnly[*corev1.Service](c.core.Services(namespace), listServices)
 }
 
 // PDBs selects every PodDisruptionBudget.
@@ -97,8 +98,7 @@ func (c *Client) PDBs() Source[*policyv1.PodDisruptionBudget] {
 
 // PDBNamed selects whichever PodDisruptionBudget has this name.
 func (c *Client) PDBNamed(namespace, name string) Source[*policyv1.PodDisruptionBudget] {
-	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(namespace), listPDBs, watchPDBs,
-		metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	return newSource[*policyv1.PodDisruptionBudget](c.policy.PodDisruptionBudgets(namespace), listPDBs, watchPDBs, named(name))
 }
 
 // Attachments selects every VolumeAttachment, since the API cannot select them by node, and groups them by node.
@@ -112,7 +112,7 @@ func (c *Client) Attachments() Source[*storagev1.VolumeAttachment] {
 // AttachmentNamed selects whichever VolumeAttachment has this name. The agent has no right to get one.
 func (c *Client) AttachmentNamed(name string) Source[*storagev1.VolumeAttachment] {
 	source := c.Attachments()
-	source.options = metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+	source.options = named(name)
 	return source
 }
 

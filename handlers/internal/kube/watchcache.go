@@ -110,11 +110,12 @@ func (w *WatchCache[T, V]) In(group string) []V {
 	return slices.Collect(maps.Values(w.items[group]))
 }
 
-// Get returns one object's digest, or the zero value. A node's namespace is "".
-func (w *WatchCache[T, V]) Get(namespace, name string) V {
+// Get returns one object's digest, or the zero value. The group is its namespace, so "" for a node,
+// unless the source groups by something else.
+func (w *WatchCache[T, V]) Get(group, name string) V {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.items[namespace][name]
+	return w.items[group][name]
 }
 
 // Learn takes in an object as a write or a live read has returned it, so that the view shows it at once and

@@ -80,13 +80,16 @@ func Shortlist(reports []*sluicev1.PodReport) []*sluicev1.PodReport {
 }
 
 func compareReports(a, b *sluicev1.PodReport) int {
-	if a.GetOutcome() == b.GetOutcome() && a.GetCutShort() != b.GetCutShort() {
-		return map[bool]int{true: -1, false: 1}[a.GetCutShort()]
-	}
-	if a.GetOutcome() != b.GetOutcome() {
+	switch {
+	case a.GetOutcome() != b.GetOutcome():
 		return cmp.Compare(slices.Index(byInterest, a.GetOutcome()), slices.Index(byInterest, b.GetOutcome()))
+	case a.GetCutShort() == b.GetCutShort():
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	case a.GetCutShort():
+		return -1
+	default:
+		return 1
 	}
-	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }
 
 func headline(d *plan.Drain, p plan.Plan, holding []*sluicev1.PodReport, counts *sluicev1.PodCounts) (sluicev1.Reason, string) {

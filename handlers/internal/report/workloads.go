@@ -12,15 +12,12 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const (
-	maxWorkloads = spec.MaxWorkloads
-	stallRemedy  = "add a node that the new pod fits on, or remove what Kubernetes names"
-)
+const stallRemedy = "add a node that the new pod fits on, or remove what Kubernetes names"
 
 // AppendWorkloads adds one node's workloads to a status's. If they do not all fit, it adds one entry with no
 // kind in their place, which tells a later attempt that it cannot know them.
 func AppendWorkloads(listed, more []*sluicev1.Workload) []*sluicev1.Workload {
-	if len(more) > 0 && len(listed)+len(more) > maxWorkloads {
+	if len(more) > 0 && len(listed)+len(more) > spec.MaxWorkloads {
 		return append(listed, &sluicev1.Workload{NodeName: more[0].GetNodeName()})
 	}
 	return append(listed, more...)

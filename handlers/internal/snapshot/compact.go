@@ -58,7 +58,7 @@ func (c *compactor) labelSet(set map[string]string) labels.Set {
 func (c *compactor) node(whole *corev1.Node) (*Node, bool) {
 	node := model.TrimNode(whole)
 	node.Name, node.Labels = c.text(node.Name), c.labelSet(node.Labels)
-	return &Node{Node: node, Allocatable: NewResources(whole.Status.Allocatable)}, true
+	return &Node{Node: node, Allocatable: newResources(whole.Status.Allocatable)}, true
 }
 
 func (c *compactor) pod(whole *corev1.Pod) (Pod, bool) {

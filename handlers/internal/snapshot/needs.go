@@ -114,8 +114,8 @@ func (c *compactor) newNeeds(pod *corev1.Pod) *Needs {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 	requests[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
 	needs := &Needs{
-		Requests: NewResources(requests), Quota: c.quotaUse(pod, requests),
-		Scored:   NewResources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{NonMissingContainerRequests: scoredDefaults})),
+		Requests: newResources(requests), Quota: c.quotaUse(pod, requests),
+		Scored:   newResources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{NonMissingContainerRequests: scoredDefaults})),
 		Priority: scheduling.PodPriority(pod), NeverPreempts: ptr.Deref(spec.PreemptionPolicy, "") == corev1.PreemptNever,
 		Nodes: c.nodeRules(spec), Exclusive: exclusives(spec),
 		Gated: len(spec.SchedulingGates) > 0, Devices: len(spec.ResourceClaims) > 0,

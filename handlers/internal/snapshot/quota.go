@@ -36,7 +36,7 @@ func (c *compactor) quotaUse(pod *corev1.Pod, requests corev1.ResourceList) Quot
 	for name, quantity := range resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}) {
 		amounts["limits."+name] = quantity
 	}
-	use := QuotaUse{Amounts: NewResources(amounts), priorityClass: spec.PriorityClassName, terminating: spec.ActiveDeadlineSeconds != nil}
+	use := QuotaUse{Amounts: newResources(amounts), priorityClass: spec.PriorityClassName, terminating: spec.ActiveDeadlineSeconds != nil}
 	for i := range use.Amounts {
 		use.Amounts[i].Name = corev1.ResourceName(c.text(string(use.Amounts[i].Name)))
 	}

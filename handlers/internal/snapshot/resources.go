@@ -17,8 +17,8 @@ type Resource struct {
 	Amount int64
 }
 
-// NewResources leaves out the zeros.
-func NewResources(list corev1.ResourceList) Resources {
+// newResources leaves out the zeros.
+func newResources(list corev1.ResourceList) Resources {
 	var r Resources
 	for name, quantity := range list {
 		if amount := amountOf(name, quantity); amount != 0 {
@@ -30,14 +30,14 @@ func NewResources(list corev1.ResourceList) Resources {
 }
 
 func amountOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
-	if IsCPU(name) {
+	if isCPU(name) {
 		return quantity.MilliValue()
 	}
 	return quantity.Value()
 }
 
-// IsCPU reports whether amounts of this name are in millicores.
-func IsCPU(name corev1.ResourceName) bool {
+// isCPU reports whether amounts of this name are in millicores.
+func isCPU(name corev1.ResourceName) bool {
 	return name == corev1.ResourceCPU || name == corev1.ResourceRequestsCPU || name == corev1.ResourceLimitsCPU
 }
 

@@ -82,3 +82,10 @@ func (h Handler) planTogether(ctx context.Context, a *action.Attempt, cluster *s
 	key := fmt.Sprintf("plan %s %t %x %s", a.Kind, h.Kills, options, slices.Compact(names))
 	return snapshot.Derive(ctx, cluster, key, func() (*removal.Plan, error) { return planner.Plan(ctx, nodes) })
 }
+
+// WarnOfLimits says so if the policy's windows or limits would not let all of a plan's drains start.
+func (h Handler) WarnOfLimits(ctx context.Context, a *action.Attempt, cluster *snapshot.Cluster, result *removal.Plan) {
+	if warning := a.Gate.Room(ctx, a.API, cluster).Warning(result.Drained, h.Spec.GetDeadline() != nil); warning != "" {
+		a.Warn("%s", warning)
+	}
+}

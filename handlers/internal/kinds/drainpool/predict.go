@@ -51,7 +51,7 @@ func (m *member) take(ctx, lease context.Context, part *removal.Part) error {
 	}
 	a := m.round.attempt.ForNode(action.Target{Name: m.node.Name}, nil, m.update)
 	a.Node, a.Progress = m.node, part.Status()
-	why, err := a.Gate.Obstacle(ctx, a.API, gate.Request{Node: m.node, Drain: &plan.Options{}})
+	why, _, err := a.Gate.Predict(ctx, a.API, gate.Request{Node: m.node, Drain: &plan.Options{}})
 	if why != "" {
 		a.Warn("it would first wait, because %s", why)
 	}
