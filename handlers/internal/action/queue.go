@@ -28,7 +28,7 @@ func (a *Attempt) AwaitLimits(ctx context.Context, request gate.Request) error {
 func (a *Attempt) join(ctx context.Context, request gate.Request) (waits bool, err error) {
 	a.Ticket.Release()
 	a.Ticket, a.waiter = nil, a.Gate.Join(ctx, request)
-	if err := a.hear(ctx, nil); err != nil || a.waiter == nil {
+	if err := a.awaitNews(ctx, nil); err != nil || a.waiter == nil {
 		return false, err
 	}
 	if a.Node != nil {
@@ -45,7 +45,7 @@ func (a *Attempt) join(ctx context.Context, request gate.Request) (waits bool, e
 // awaitTicket waits in the queue, until ctx ends or canceled is closed at the latest.
 func (a *Attempt) awaitTicket(ctx context.Context, canceled <-chan struct{}) error {
 	for {
-		if err := a.hear(ctx, canceled); err != nil {
+		if err := a.awaitNews(ctx, canceled); err != nil {
 			return err
 		}
 		if a.waiter == nil {
@@ -56,9 +56,9 @@ func (a *Attempt) awaitTicket(ctx context.Context, canceled <-chan struct{}) err
 	}
 }
 
-// hear waits for news from the queue, and clears a.waiter if the wait is over. An action that has changed
+// awaitNews waits for news from the queue, and clears a.waiter if the wait is over. An action that has changed
 // nothing yet waits only as long as it may still start.
-func (a *Attempt) hear(ctx context.Context, canceled <-chan struct{}) (err error) {
+func (a *Attempt) awaitNews(ctx context.Context, canceled <-chan struct{}) (err error) {
 	var expired <-chan time.Time
 	if a.mayExpire() && len(a.waiter.News) == 0 {
 		expired = time.After(time.Until(a.startBy))

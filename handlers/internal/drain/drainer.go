@@ -100,7 +100,7 @@ func (d *Drainer) Run(ctx, lease context.Context, job Job) (*corev1.Node, error)
 		return job.Node, err
 	}
 	err := e.run(ctx, requests)
-	e.land(ctx, abandon)
+	e.finishRequests(ctx, abandon)
 	status := e.status(ctx)
 	if lease.Err() != nil {
 		status.StopTime = timestamppb.Now()

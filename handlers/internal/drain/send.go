@@ -18,9 +18,9 @@ import (
 	"github.com/sluice/sluice/handlers/internal/snapshot"
 )
 
-// landingTime is how long requests in flight get to finish when a drain ends. One that is abandoned may
+// finishTimeout is how long requests in flight get to finish when a drain ends. One that is abandoned may
 // still take effect, after the drain has restored the node and reported.
-const landingTime = 2 * time.Second
+const finishTimeout = 2 * time.Second
 
 // answered is how a step ended.
 type answered struct {
@@ -204,14 +204,14 @@ func (e *engine) forced(ctx context.Context, step plan.Step, reason, how string)
 	}
 }
 
-// land waits for every request in flight, abandoning them after landingTime.
-func (e *engine) land(ctx context.Context, abandon func()) {
-	defer time.AfterFunc(landingTime, abandon).Stop()
-	landed := e.state.InFlight() > 0
+// finishRequests waits for every request in flight, abandoning them after finishTimeout.
+func (e *engine) finishRequests(ctx context.Context, abandon func()) {
+	defer time.AfterFunc(finishTimeout, abandon).Stop()
+	hadRequests := e.state.InFlight() > 0
 	for e.state.InFlight() > 0 {
 		_ = e.take(ctx, <-e.answers) // The drain is ending for an earlier reason.
 	}
-	if landed && e.plan.Phase != plan.Failed {
+	if hadRequests && e.plan.Phase != plan.Failed {
 		e.plan = e.state.Next(e.pdbsIn, time.Now())
 		e.plan.Phase = plan.Working
 	}

@@ -13,16 +13,16 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Room is what the policy's limits allow in a cluster, beside the actions that have been admitted. It promises
+// Limits is what the policy's limits allow in a cluster, beside the actions that have been admitted. It promises
 // nothing: each action is judged again when it comes.
-type Room struct {
+type Limits struct {
 	tally *tally
 	nodes []*snapshot.Node
 }
 
-// Room counts the nodes of a snapshot, so that its answers fit the rest of a listing or a plan. What it cannot
+// Limits counts the nodes of a snapshot, so that its answers fit the rest of a listing or a plan. What it cannot
 // read counts as used up.
-func (g *Gate) Room(ctx context.Context, api *kube.Client, cluster *snapshot.Cluster) *Room {
+func (g *Gate) Limits(ctx context.Context, api *kube.Client, cluster *snapshot.Cluster) *Limits {
 	t := newTally(g.policy())
 	g.addTickets(t)
 	g.addUsage(ctx, api, t, t.policy.MaxNodesPerHour+t.policy.DeadlineDrainsPerHour > 0, t.policy.MaxPendingPods != nil)
@@ -31,7 +31,7 @@ func (g *Gate) Room(ctx context.Context, api *kube.Client, cluster *snapshot.Clu
 		nodes[i] = newNodeState(node.Node, keys)
 	}
 	t.addNodes(nodes)
-	return &Room{t, cluster.Nodes}
+	return &Limits{t, cluster.Nodes}
 }
 
 func drainOf(node *snapshot.Node) need {
@@ -40,8 +40,8 @@ func drainOf(node *snapshot.Node) need {
 
 // Fit goes through the nodes in order, and returns those whose drains could all start now, were the policy not
 // paused. WhyNot is why the first of the others would wait.
-func (r *Room) Fit(nodes []*snapshot.Node) (fitting []*snapshot.Node, whyNot string) {
-	t := r.tally.clone()
+func (l *Limits) Fit(nodes []*snapshot.Node) (fitting []*snapshot.Node, whyNot string) {
+	t := l.tally.clone()
 	for _, node := range nodes {
 		if o := t.obstacle(drainOf(node)); o.why == "" {
 			fitting = append(fitting, node)
@@ -54,8 +54,8 @@ func (r *Room) Fit(nodes []*snapshot.Node) (fitting []*snapshot.Node, whyNot str
 }
 
 // Beside returns the candidates of which each could be drained together with all the chosen nodes.
-func (r *Room) Beside(chosen, candidates []*snapshot.Node) (fitting []*snapshot.Node) {
-	t := r.tally.clone()
+func (l *Limits) Beside(chosen, candidates []*snapshot.Node) (fitting []*snapshot.Node) {
+	t := l.tally.clone()
 	for _, node := range chosen {
 		t.add(&Ticket{need: drainOf(node)})
 	}
@@ -68,12 +68,12 @@ func (r *Room) Beside(chosen, candidates []*snapshot.Node) (fitting []*snapshot.
 }
 
 // Warning says what the policy would hold back if these nodes were drained together, or is "".
-func (r *Room) Warning(nodes []*snapshot.Node, deadline bool) string {
-	t := r.tally
-	fitting, whyNot := r.Fit(nodes)
+func (l *Limits) Warning(nodes []*snapshot.Node, deadline bool) string {
+	t := l.tally
+	fitting, whyNot := l.Fit(nodes)
 	switch {
 	case deadline && t.policy.DeadlineDrainsPerHour > 0:
-		if left := r.passesLeft(); left < len(nodes) {
+		if left := l.passesLeft(); left < len(nodes) {
 			return fmt.Sprintf("the policy's deadlineDrainsPerHour lets only %d of these %d nodes pass its other rules now; "+
 				"the drains of the others are refused, or wait, if those rules say so", left, len(nodes))
 		}
@@ -84,22 +84,22 @@ func (r *Room) Warning(nodes []*snapshot.Node, deadline bool) string {
 	return ""
 }
 
-func (r *Room) passesLeft() int {
-	if r.tally.countsErr != nil {
+func (l *Limits) passesLeft() int {
+	if l.tally.countsErr != nil {
 		return 0
 	}
-	return r.tally.passes.left()
+	return l.tally.passes.left()
 }
 
-// Allowance puts the room into figures.
-func (r *Room) Allowance() *sluicev1.Allowance {
-	t, p := r.tally, r.tally.policy
+// Allowance says in figures how much the limits still allow.
+func (l *Limits) Allowance() *sluicev1.Allowance {
+	t, p := l.tally, l.tally.policy
 	a := &sluicev1.Allowance{Paused: p.Paused, UnavailableNodes: int32(len(t.unavailable)), Closure: t.closure}
 	if closing := p.Calendar().NextClosing(t.now); t.closure == nil && !closing.IsZero() {
 		a.CloseTime = timestamppb.New(closing)
 	}
 	if p.DeadlineDrainsPerHour > 0 {
-		a.DeadlineDrainsLeft = new(int32(r.passesLeft()))
+		a.DeadlineDrainsLeft = new(int32(l.passesLeft()))
 	}
 	limit := func(rule string, left int) {
 		if a.NodesLeft == nil || int32(left) < a.GetNodesLeft() {
@@ -121,8 +121,8 @@ func (r *Room) Allowance() *sluicev1.Allowance {
 		limit("maxPendingPods", 0)
 	}
 	if len(p.Limits) > 0 {
-		available := slices.DeleteFunc(slices.Clone(r.nodes), func(node *snapshot.Node) bool { return t.counted[node.Name] })
-		fitting, _ := r.Fit(available)
+		available := slices.DeleteFunc(slices.Clone(l.nodes), func(node *snapshot.Node) bool { return t.counted[node.Name] })
+		fitting, _ := l.Fit(available)
 		limit("limits", len(fitting))
 	}
 	return a

@@ -18,8 +18,8 @@ import (
 	"github.com/sluice/sluice/handlers/policy"
 )
 
-// inheritance is how long a predecessor's unfinished drains keep their slots if they are not redelivered.
-const inheritance = 2 * time.Minute
+// inheritedFor is how long a predecessor's unfinished drains keep their slots if they are not redelivered.
+const inheritedFor = 2 * time.Minute
 
 // Gate hands out places under the policy's limits. Judging a request and counting it are one step, and a
 // ticket counts until its action ends, by when the node itself shows what was done to it.
@@ -215,7 +215,7 @@ func (g *Gate) inherit(nodes []nodeState) {
 	}
 	g.inherited = stillDraining
 	if first {
-		g.inheritedUntil = time.Now().Add(inheritance)
+		g.inheritedUntil = time.Now().Add(inheritedFor)
 	}
 }
 

@@ -42,7 +42,7 @@ func (t *tally) verdict(n need) verdict {
 	}
 	o := t.obstacle(n)
 	switch {
-	case o.why == "" && n.refusal == nil && !n.hurried:
+	case o.why == "" && n.refusal == nil && !n.lateWithoutPass:
 		return verdict{}
 	case t.hasPassFor(n):
 		return verdict{pass: true}
@@ -79,7 +79,7 @@ func (t *tally) obstacle(n need) obstacle {
 		return o
 	}
 	// A pool's node waits for a slot first, since the limits may have changed by the time that it has one.
-	o := t.noRoom(n)
+	o := t.exceedsLimits(n)
 	if o.why == "" || n.poolLimit != nil {
 		if slot := t.noSlot(n); slot.why != "" {
 			return slot
@@ -114,8 +114,8 @@ func (t *tally) closed(n need) obstacle {
 	})
 }
 
-// noRoom applies the limits on how many nodes may be taken out, with those first that take longest to lift.
-func (t *tally) noRoom(n need) obstacle {
+// exceedsLimits applies the limits on how many nodes may be taken out, with those first that take longest to lift.
+func (t *tally) exceedsLimits(n need) obstacle {
 	return cmp.Or(t.exceedsHourly(n), t.exceedsUnavailable(n), t.exceedsPending(n))
 }
 

@@ -22,10 +22,10 @@ type need struct {
 	poolLimit *policy.Limit
 
 	// deadline is zero if there is none. Refusal is why the policy forbids the drain unless it has a pass, and
-	// hurried is set for a resumed one that may go on without a pass, but would then miss its deadline.
-	deadline time.Time
-	refusal  error
-	hurried  bool
+	// lateWithoutPass is set for a resumed one that may go on without a pass, but would then miss its deadline.
+	deadline        time.Time
+	refusal         error
+	lateWithoutPass bool
 }
 
 func (r Request) need(p policy.Policy) need {
@@ -44,7 +44,7 @@ func (r Request) need(p policy.Policy) need {
 	}
 	if r.mayPass(p) {
 		p = r.forNode(p)
-		n.refusal, n.hurried = checkDrain(p, r), n.resumed && r.evictsFor(p) < p.MinEvictionTimeout
+		n.refusal, n.lateWithoutPass = checkDrain(p, r), n.resumed && r.evictsFor(p) < p.MinEvictionTimeout
 	}
 	return n
 }

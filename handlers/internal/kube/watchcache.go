@@ -37,8 +37,8 @@ type WatchCache[T metav1.Object, V any] struct {
 	shown string
 	ahead map[key]learnt[V]
 	err   error
-	// adrift is set from when a watch has ended with no sign of life, or expired, until the next list or event.
-	adrift bool
+	// inDoubt is set from when a watch has ended with no sign of life, or expired, until the next list or event.
+	inDoubt bool
 	// forbidden is set once RBAC has refused for too long for a starting API server to explain it.
 	forbidden bool
 }
@@ -164,13 +164,13 @@ func (w *WatchCache[T, V]) Forbidden() error {
 func (w *WatchCache[T, V]) Current() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.err == nil && !w.adrift
+	return w.err == nil && !w.inDoubt
 }
 
-func (w *WatchCache[T, V]) setAdrift(adrift bool) {
+func (w *WatchCache[T, V]) setInDoubt(inDoubt bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.adrift = adrift
+	w.inDoubt = inDoubt
 }
 
 func (w *WatchCache[T, V]) setErr(err error, forbidden bool) {
@@ -199,7 +199,7 @@ func (w *WatchCache[T, V]) relist(ctx context.Context, progressed func()) error 
 	for k, l := range w.ahead {
 		set(items, k, l.value, l.keep)
 	}
-	w.items, w.shown, w.err, w.adrift = items, version, nil, false
+	w.items, w.shown, w.err, w.inDoubt = items, version, nil, false
 	return nil
 }
 
@@ -256,7 +256,7 @@ func (w *WatchCache[T, V]) catchUp(ctx context.Context) error {
 	err := w.watch(ctx)
 	if ctx.Err() == nil {
 		// client-go reports a connection that was cut while the watch was being opened as an empty watch.
-		w.setAdrift(err != nil || w.version == from)
+		w.setInDoubt(err != nil || w.version == from)
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
@@ -283,7 +283,7 @@ func (w *WatchCache[T, V]) watch(ctx context.Context) error {
 			return apierrors.FromObject(event.Object)
 		}
 		w.version = object.GetResourceVersion()
-		w.setAdrift(false)
+		w.setInDoubt(false)
 		if event.Type != watch.Bookmark && w.apply(event.Type, object) {
 			w.changed()
 		}

@@ -12,18 +12,18 @@ import (
 type Doubt struct {
 	// What names it, in the same words for every pod.
 	What string
-	// Remote is set if it rarely changes an outcome.
-	Remote bool
+	// Minor is set if it rarely changes an outcome.
+	Minor bool
 }
 
 // Unread words a Doubt that comes from a missing RBAC right.
 func Unread(what, right string) string { return what + ", because the agent may not " + right }
 
-// Doubts says what could make Admit or Schedule wrong about a pod.
+// Doubts says what could make AdmitToQuotas or Schedule wrong about a pod.
 func (c *Cluster) Doubts(pod snapshot.Pod) []Doubt {
 	var doubts []Doubt
-	add := func(applies bool, what string, remote bool) {
-		if doubt := (Doubt{what, remote}); applies && !slices.Contains(doubts, doubt) {
+	add := func(applies bool, what string, minor bool) {
+		if doubt := (Doubt{what, minor}); applies && !slices.Contains(doubts, doubt) {
 			doubts = append(doubts, doubt)
 		}
 	}

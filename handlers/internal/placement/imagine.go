@@ -17,8 +17,8 @@ type Imagined struct {
 	Like *snapshot.Node
 }
 
-// passingTaints are the prefixes of the taints that say what state a node is in, and not what it is for.
-var passingTaints = []string{
+// transientTaints are the prefixes of the taints that say what state a node is in, and not what it is for.
+var transientTaints = []string{
 	"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/",
 	"ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler",
 }
@@ -38,7 +38,7 @@ func (i Imagined) node() *snapshot.Node {
 	node.Labels[corev1.LabelHostname] = i.Name
 	node.Spec.Taints = slices.DeleteFunc(slices.Clone(i.Like.Spec.Taints), func(taint corev1.Taint) bool {
 		return slices.Contains(record.OfNode(i.Like.Node).NoExecute, taint.Key) ||
-			slices.ContainsFunc(passingTaints, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
+			slices.ContainsFunc(transientTaints, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
 	})
 	for _, pod := range i.Like.Pods {
 		if (pod.OfDaemonSet() || pod.Mirror) && !pod.Terminating() {

@@ -41,8 +41,8 @@ type host struct {
 	// lowest is no higher than the priority of any of its pods.
 	lowest int32
 	limits map[string]int
-	// reluctant is set if it has a PreferNoSchedule taint.
-	reluctant bool
+	// preferNoSchedule is set if it has a PreferNoSchedule taint.
+	preferNoSchedule bool
 
 	leaving, deleted bool
 	// owner is the Cluster that may change this copy, or nil for the Index's own.
@@ -154,7 +154,7 @@ func arrange(view *snapshot.Cluster, details *snapshot.Details, from []*host, po
 		for _, r := range h.Allocatable {
 			h.free[x.resources[r.Name]] = r.Amount
 		}
-		h.reluctant = slices.ContainsFunc(h.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
+		h.preferNoSchedule = slices.ContainsFunc(h.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 		x.hosts, x.byName[h.Name] = append(x.hosts, h), i
 		for _, pod := range podsOf(old) {
 			x.settle(h, &Pod{pod, i})

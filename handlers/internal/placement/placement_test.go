@@ -91,7 +91,7 @@ func move(t *testing.T, all objects) (outcome string, doubts []placement.Doubt) 
 	pods := c.PodsOn("a0")
 	old := pods[slices.IndexFunc(pods, func(p *placement.Pod) bool { return p.Name == "web-0" })]
 	c.Remove(old)
-	if refusal := c.Admit(old.Pod); refusal != "" {
+	if refusal := c.AdmitToQuotas(old.Pod); refusal != "" {
 		return refusal, nil
 	}
 	result := c.Schedule(old.Pod, "a0")

@@ -17,8 +17,8 @@ type preemption struct {
 	cost [3]int64
 }
 
-// harmless reports whether there is a preemption, and its victims only hold spare capacity.
-func (p *preemption) harmless() bool { return p != nil && p.cost[0] == 0 && p.cost[1] < 0 }
+// onlyPlaceholders reports whether there is a preemption, and its victims only hold spare capacity.
+func (p *preemption) onlyPlaceholders() bool { return p != nil && p.cost[0] == 0 && p.cost[1] < 0 }
 
 // preempt returns the cheapest way to make room, or nil.
 func (a *attempt) preempt() (best *preemption) {

@@ -7,8 +7,8 @@ import (
 	"github.com/sluice/sluice/handlers/internal/snapshot"
 )
 
-// Admit counts a new pod against its namespace's ResourceQuotas, or says which of them refuses it.
-func (c *Cluster) Admit(pod snapshot.Pod) (refusal string) {
+// AdmitToQuotas counts a new pod against its namespace's ResourceQuotas, or says which of them refuses it.
+func (c *Cluster) AdmitToQuotas(pod snapshot.Pod) (refusal string) {
 	use := &pod.Needs.Quota
 	for _, q := range c.details.Quotas[pod.Namespace] {
 		if !q.Covers(use) {

@@ -105,7 +105,7 @@ func (c *Cluster) Locate(pod *Pod) (obstacle string) {
 	a := c.attempt(pod.Pod)
 	staysAway := *a.verdicts
 	staysAway.toleratesCordon, a.verdicts = false, &staysAway
-	if a.volumes.obstacle != "" || len(a.search(0)) == 0 && !a.preempt().harmless() {
+	if a.volumes.obstacle != "" || len(a.search(0)) == 0 && !a.preempt().onlyPlaceholders() {
 		obstacle, _ = a.explain()
 	}
 	return obstacle

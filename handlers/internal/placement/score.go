@@ -47,9 +47,9 @@ func (a *attempt) choose(hosts []*host) *host {
 			}
 		}
 	}
-	add(taintWeight, a.reluctance, func(s, _, highest int32) int32 { return -fullMarks * s / highest })
+	add(taintWeight, a.untoleratedSoftTaints, func(s, _, highest int32) int32 { return -fullMarks * s / highest })
 	add(spreadWeight, a.crowding(hosts), func(s, lowest, highest int32) int32 { return fullMarks * (highest + lowest - s) / highest })
-	add(podAffinityWeight, a.company(), func(s, lowest, highest int32) int32 { return fullMarks * (s - lowest) / (highest - lowest) })
+	add(podAffinityWeight, a.podAffinityScore(), func(s, lowest, highest int32) int32 { return fullMarks * (s - lowest) / (highest - lowest) })
 	if needs.Prefers != nil {
 		add(nodeAffinityWeight, func(h *host) int32 { return int32(needs.Prefers.Score(h.Node.Node)) },
 			func(s, _, highest int32) int32 { return fullMarks * s / highest })
@@ -76,9 +76,9 @@ func resourceScore(h *host, wanted [2]int64) int32 {
 	return int32(fullMarks*(1-(used[0]+used[1])/2)) + int32(fullMarks*(1-math.Abs(used[0]-used[1])/2))
 }
 
-// reluctance counts the PreferNoSchedule taints that the pod does not tolerate.
-func (a *attempt) reluctance(h *host) (count int32) {
-	if !h.reluctant {
+// untoleratedSoftTaints counts the PreferNoSchedule taints that the pod does not tolerate.
+func (a *attempt) untoleratedSoftTaints(h *host) (count int32) {
+	if !h.preferNoSchedule {
 		return 0
 	}
 	for _, taint := range h.Spec.Taints {
@@ -122,9 +122,9 @@ func (a *attempt) crowding(hosts []*host) func(*host) int32 {
 	}
 }
 
-// company sums the pod's preferred affinity and anti-affinity.
-func (a *attempt) company() func(*host) int32 {
-	terms := a.pod.Needs.Company
+// podAffinityScore sums the pod's preferred affinity and anti-affinity.
+func (a *attempt) podAffinityScore() func(*host) int32 {
+	terms := a.pod.Needs.PreferredPods
 	tallies := make([]*tally, len(terms))
 	for i, term := range terms {
 		tallies[i] = a.countSelected(term.Term, nil)

@@ -89,41 +89,41 @@ type simulation struct {
 
 // Simulate runs drains that started at the same time to their ends.
 func Simulate(world World, forecasts ...*Forecast) error {
-	m := simulation{World: world, active: slices.Clone(forecasts), byNode: map[string]*Forecast{}}
+	s := simulation{World: world, active: slices.Clone(forecasts), byNode: map[string]*Forecast{}}
 	for _, f := range forecasts {
-		m.now, m.byNode[f.Node] = f.start, f
+		s.now, s.byNode[f.Node] = f.start, f
 		for _, t := range f.pods {
-			m.follow(f, t.Pod)
+			s.follow(f, t.Pod)
 		}
 	}
-	for len(m.active) > 0 {
-		m.Shuffle(m.active)
-		for _, f := range m.active {
-			if err := m.takeTurn(f); err != nil {
+	for len(s.active) > 0 {
+		s.Shuffle(s.active)
+		for _, f := range s.active {
+			if err := s.takeTurn(f); err != nil {
 				return err
 			}
 		}
-		changes, busy, err := m.Settle(m.now)
+		changes, busy, err := s.Settle(s.now)
 		if err != nil {
 			return err
 		}
 		for _, change := range changes {
-			m.tell(change)
+			s.tell(change)
 		}
-		if busy || slices.ContainsFunc(m.active, m.due) || m.endSome() {
+		if busy || slices.ContainsFunc(s.active, s.due) || s.endSome() {
 			continue
 		}
-		next := slices.MinFunc(m.active, func(a, b *Forecast) int { return a.wakeAt.Compare(b.wakeAt) }).wakeAt
-		if !next.After(m.now) {
+		next := slices.MinFunc(s.active, func(a, b *Forecast) int { return a.wakeAt.Compare(b.wakeAt) }).wakeAt
+		if !next.After(s.now) {
 			return errors.New("a simulated drain waits for nothing")
 		}
-		m.now = next
+		s.now = next
 	}
 	return nil
 }
 
-func (m *simulation) follow(f *Forecast, pod *model.Pod) {
-	for _, pdb := range m.PDBs(pod) {
+func (s *simulation) follow(f *Forecast, pod *model.Pod) {
+	for _, pdb := range s.PDBs(pod) {
 		if !slices.Contains(f.pdbs[pod.Namespace], pdb) {
 			f.pdbs[pod.Namespace] = append(f.pdbs[pod.Namespace], pdb)
 		}
@@ -141,42 +141,42 @@ func (f *Forecast) pdbsIn(namespace string) []model.PDB {
 func (f *Forecast) over() bool { return f.Last.Phase == Drained || f.Last.Phase == Failed }
 
 // due spares a hundred drains that queue for one PDB from all planning again on every eviction.
-func (m *simulation) due(f *Forecast) bool {
-	return f.news || !f.over() && (!m.now.Before(f.wakeAt) && !f.wakeAt.IsZero() ||
+func (s *simulation) due(f *Forecast) bool {
+	return f.news || !f.over() && (!s.now.Before(f.wakeAt) && !f.wakeAt.IsZero() ||
 		slices.ContainsFunc(f.held, func(h heldPod) bool { return h.pdb.Allowed > 0 || h.pdb.Waives(h.pod) }))
 }
 
 // takeTurn carries out a drain's plans until it has to wait.
-func (m *simulation) takeTurn(f *Forecast) error {
-	if !m.due(f) {
+func (s *simulation) takeTurn(f *Forecast) error {
+	if !s.due(f) {
 		return nil
 	}
 	f.news = false
 	for {
-		f.Observe(slices.Collect(maps.Values(f.present)), m.now)
-		f.Last = f.Next(f.pdbsIn, m.now)
-		f.Adopt(f.Last, m.now)
+		f.Observe(slices.Collect(maps.Values(f.present)), s.now)
+		f.Last = f.Next(f.pdbsIn, s.now)
+		f.Adopt(f.Last, s.now)
 		switch p := f.Last; {
 		case f.over():
 			return nil
 		case p.Phase == NeedsConfirmation:
 			f.Allow(p.ToConfirm)
 		case p.Phase == NeedsVolumes:
-			f.ObserveVolumes(m.Attached(f))
+			f.ObserveVolumes(s.Attached(f))
 		case len(p.Steps) == 0:
-			m.wait(f)
+			s.wait(f)
 			return nil
 		}
 		for _, step := range f.Last.Steps {
-			if err := m.carryOut(f, step); err != nil {
+			if err := s.carryOut(f, step); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (m *simulation) tell(change Change) {
-	f := m.byNode[change.Pod.Node]
+func (s *simulation) tell(change Change) {
+	f := s.byNode[change.Pod.Node]
 	if f == nil {
 		return
 	}
@@ -188,48 +188,48 @@ func (m *simulation) tell(change Change) {
 		delete(f.present, change.Pod.UID)
 	default:
 		f.present[change.Pod.UID] = change.Pod
-		m.follow(f, change.Pod)
+		s.follow(f, change.Pod)
 	}
 }
 
 // endSome comes only after the world has settled, since a replacement may yet land on a drained node.
-func (m *simulation) endSome() bool {
-	before := len(m.active)
-	m.active = slices.DeleteFunc(m.active, func(f *Forecast) bool {
+func (s *simulation) endSome() bool {
+	before := len(s.active)
+	s.active = slices.DeleteFunc(s.active, func(f *Forecast) bool {
 		if f.over() {
-			delete(m.byNode, f.Node)
-			m.End(f)
+			delete(s.byNode, f.Node)
+			s.End(f)
 		}
 		return f.over()
 	})
-	return len(m.active) < before
+	return len(s.active) < before
 }
 
-func (m *simulation) carryOut(f *Forecast, step Step) (err error) {
+func (s *simulation) carryOut(f *Forecast, step Step) (err error) {
 	pod, answer := step.Pod, Answer{Kind: model.Granted}
 	switch step.Op {
 	case Evict:
 		if answer.Kind = f.pdbAnswer(pod); answer.Kind == model.Granted {
-			m.stop(f, step)
+			s.stop(f, step)
 		}
 	case Delete:
-		m.stop(f, step)
+		s.stop(f, step)
 	case Force:
 		if !pod.Terminating() || len(pod.Finalizers) == 0 {
 			delete(f.present, pod.UID)
-			m.Remove(pod)
+			s.Remove(pod)
 		}
 	case Disconnect:
 		if answer.Kind = f.pdbAnswer(pod); answer.Kind == model.Granted {
-			answer, err = m.Ask(step)
+			answer, err = s.Ask(step)
 		}
 	case Replace, Locate, Examine:
-		answer, err = m.Ask(step)
+		answer, err = s.Ask(step)
 	case Reconnect:
 		reconnected := *pod
 		reconnected.Labels, reconnected.Detached = pod.OwnLabels(), &record.Detached{Hash: pod.Detached.Hash}
 		f.present[pod.UID] = &reconnected
-		m.follow(f, &reconnected)
+		s.follow(f, &reconnected)
 	case Release:
 	}
 	if answer.Detached {
@@ -238,8 +238,8 @@ func (m *simulation) carryOut(f *Forecast, step Step) (err error) {
 		f.present[pod.UID] = &detached
 	}
 	answer.Kind = cmp.Or(answer.Kind, model.Granted)
-	f.Sent(step, m.now)
-	f.Answered(step, answer, m.now)
+	f.Sent(step, s.now)
+	f.Answered(step, answer, s.now)
 	return err
 }
 
@@ -253,22 +253,22 @@ func (f *Forecast) pdbAnswer(pod *model.Pod) model.AnswerKind {
 }
 
 // stop has a pod go at once, unless no kubelet is there to say so.
-func (m *simulation) stop(f *Forecast, step Step) {
-	m.Stop(step.Pod)
+func (s *simulation) stop(f *Forecast, step Step) {
+	s.Stop(step.Pod)
 	if !f.Unreachable {
 		delete(f.present, step.Pod.UID)
-		m.Remove(step.Pod)
+		s.Remove(step.Pod)
 		return
 	}
 	stopping := *step.Pod
 	stopping.Grace = step.gracePeriod()
-	stopping.DueBy = m.now.Add(stopping.Grace)
+	stopping.DueBy = s.now.Add(stopping.Grace)
 	f.present[stopping.UID] = &stopping
 }
 
 // wait notes what the drain waits for.
-func (m *simulation) wait(f *Forecast) {
-	f.held, f.wakeAt = f.held[:0], m.nextChange(f)
+func (s *simulation) wait(f *Forecast) {
+	f.held, f.wakeAt = f.held[:0], s.nextChange(f)
 	for _, v := range f.Last.Verdicts {
 		byPDB := v.Reason == sluicev1.Reason_REASON_DISRUPTION_BUDGET
 		if _, known := f.Waited[v.Pod.UID]; v.Outcome == waiting && !known && (byPDB || v.Reason == sluicev1.Reason_REASON_OPTED_OUT) {
@@ -283,21 +283,21 @@ func (m *simulation) wait(f *Forecast) {
 }
 
 // nextChange skips the retries before the timeout, which the simulation would only refuse again.
-func (m *simulation) nextChange(f *Forecast) time.Time {
+func (s *simulation) nextChange(f *Forecast) time.Time {
 	p := f.Last
 	if f.InFallback() || p.remaining == 0 {
 		return p.Wake
 	}
 	next, o := f.TimesOutAt(), f.Options
-	if p.holdsCriticalPods && f.givesWayAt(m.now).Before(next) {
-		next = f.givesWayAt(m.now)
+	if p.holdsCriticalPods && f.givesWayAt(s.now).Before(next) {
+		next = f.givesWayAt(s.now)
 	}
 	moments := slices.Clone(p.turns)
 	for _, t := range f.pods {
 		moments = append(moments, t.OptOut.Until, t.DueBy.Add(o.SkipOverdue), t.Replacement.Available.Add(o.SettleTime), t.DisconnectedAt.Add(o.ConnectionDrain))
 	}
 	for _, moment := range moments {
-		if moment.After(m.now) && moment.Before(next) {
+		if moment.After(s.now) && moment.Before(next) {
 			next = moment
 		}
 	}

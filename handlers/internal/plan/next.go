@@ -293,7 +293,7 @@ func (p *pass) concludeClear() {
 		if p.passed(clearSince.Add(p.VolumeTimeout())) {
 			p.Phase = Failed
 		}
-	case !p.passed(p.start.Add(p.Options.Hold)):
+	case !p.passed(p.start.Add(p.Options.LoadBalancerHold)):
 		p.AfterPods = sluicev1.Reason_REASON_LOAD_BALANCER_HOLD
 	case p.Options.WorkloadTimeout > 0 && len(p.Workloads.Unready()) > 0:
 		p.awaitWorkloads(clearSince)

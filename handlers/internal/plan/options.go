@@ -32,7 +32,7 @@ type Options struct {
 	VolumeTimeout   time.Duration
 	// UnreachableVolumeTimeout takes VolumeTimeout's place on an unreachable node, if it is longer.
 	UnreachableVolumeTimeout time.Duration
-	Hold                     time.Duration
+	LoadBalancerHold         time.Duration
 	SkipOverdue              time.Duration
 	WorkloadTimeout          time.Duration
 	// ListWorkloads is set if the moved pods' controllers are counted, whether or not they are waited for.
@@ -58,18 +58,18 @@ func NewOptions(d *sluicev1.DrainNode, created time.Time) (Options, error) {
 		return Options{}, fmt.Errorf("pod_selector: %w", err)
 	}
 	o := Options{
-		EvictionTimeout: EvictionTimeout(d),
-		Fallback:        max(d.GetFallback(), sluicev1.Fallback_FALLBACK_NONE),
-		DeleteTimeout:   spec.DurationOr(d.GetDeleteTimeout(), spec.DefaultDeleteTimeout),
-		SkipEviction:    d.GetSkipEviction(),
-		MaxGrace:        d.GetMaxGracePeriod().AsDuration().Truncate(time.Second),
-		Filters:         model.Filters{Selector: selector, ProtectUnmanaged: d.GetProtectUnmanaged(), ProtectLocalData: d.GetProtectLocalData()},
-		ReplaceFirst:    spec.ReplacesFirst(d),
-		SettleTime:      spec.DurationOr(d.GetSettleTime(), spec.DefaultSettleTime),
-		ConnectionDrain: d.GetConnectionDrain().AsDuration(),
-		VolumeTimeout:   spec.DurationOr(d.GetVolumeTimeout(), spec.DefaultVolumeTimeout),
-		Hold:            d.GetLoadBalancerHold().AsDuration(),
-		SkipOverdue:     d.GetSkipWaitForDeleteTimeout().AsDuration(),
+		EvictionTimeout:  EvictionTimeout(d),
+		Fallback:         max(d.GetFallback(), sluicev1.Fallback_FALLBACK_NONE),
+		DeleteTimeout:    spec.DurationOr(d.GetDeleteTimeout(), spec.DefaultDeleteTimeout),
+		SkipEviction:     d.GetSkipEviction(),
+		MaxGrace:         d.GetMaxGracePeriod().AsDuration().Truncate(time.Second),
+		Filters:          model.Filters{Selector: selector, ProtectUnmanaged: d.GetProtectUnmanaged(), ProtectLocalData: d.GetProtectLocalData()},
+		ReplaceFirst:     spec.ReplacesFirst(d),
+		SettleTime:       spec.DurationOr(d.GetSettleTime(), spec.DefaultSettleTime),
+		ConnectionDrain:  d.GetConnectionDrain().AsDuration(),
+		VolumeTimeout:    spec.DurationOr(d.GetVolumeTimeout(), spec.DefaultVolumeTimeout),
+		LoadBalancerHold: d.GetLoadBalancerHold().AsDuration(),
+		SkipOverdue:      d.GetSkipWaitForDeleteTimeout().AsDuration(),
 	}
 	o.UnreachableVolumeTimeout = spec.DurationOr(d.GetVolumeTimeout(), unreachableVolumeTimeout)
 	o.ListWorkloads = d.GetListWorkloads() || d.GetWaitForWorkloads()

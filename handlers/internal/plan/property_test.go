@@ -274,7 +274,7 @@ func (tr *trial) judgeResult(p plan.Plan, status *v1.Status) {
 		tr.t.Fatalf("%v counts one of %d pods twice", counts, tr.made)
 	case tr.options.VolumeTimeout > 0 && len(tr.volumes) > 0:
 		tr.t.Fatal("drained with a volume attached")
-	case tr.now.Before(epoch.Add(max(tr.options.Hold, plan.Settle))):
+	case tr.now.Before(epoch.Add(max(tr.options.LoadBalancerHold, plan.Settle))):
 		tr.t.Fatalf("drained after only %s", tr.now.Sub(epoch))
 	}
 }

@@ -62,13 +62,13 @@ func newWorld(t *rapid.T) *world {
 			Selector:         oneOf(t, "selector", labels.Everything(), labels.Everything(), labels.SelectorFromSet(labels.Set{"app": "a"})),
 			ProtectUnmanaged: chance(t, "protect unmanaged", 6),
 		},
-		ReplaceFirst:    chance(t, "replace first", 3),
-		SettleTime:      oneOf(t, "settle time", time.Millisecond, 2*time.Second),
-		ConnectionDrain: oneOf(t, "connection drain", 0, 2*time.Second),
-		VolumeTimeout:   oneOf(t, "volume timeout", 0, 10*time.Second),
-		Hold:            oneOf(t, "hold", 0, 30*time.Second),
-		Agent:           types.NamespacedName{Namespace: "open", Name: "pod-3"},
-		EvictOnly:       []string{"protected"},
+		ReplaceFirst:     chance(t, "replace first", 3),
+		SettleTime:       oneOf(t, "settle time", time.Millisecond, 2*time.Second),
+		ConnectionDrain:  oneOf(t, "connection drain", 0, 2*time.Second),
+		VolumeTimeout:    oneOf(t, "volume timeout", 0, 10*time.Second),
+		LoadBalancerHold: oneOf(t, "hold", 0, 30*time.Second),
+		Agent:            types.NamespacedName{Namespace: "open", Name: "pod-3"},
+		EvictOnly:        []string{"protected"},
 	}
 	if w.options.Fallback != v1.Fallback_FALLBACK_NONE && chance(t, "skip eviction", 6) {
 		w.options.SkipEviction, w.options.EvictionTimeout, w.options.ReplaceFirst = true, 0, false

@@ -39,7 +39,7 @@ func (d *description) addDoubts(moves []*move, f *plan.Forecast) {
 // doubtMove is about the pod that is made in another's place.
 func (d *description) doubtMove(m *move) {
 	for _, doubt := range d.cluster.Doubts(m.old) {
-		if doubt.Remote {
+		if doubt.Minor {
 			d.notModeled = append(d.notModeled, doubt.What)
 		} else {
 			d.doubt(m.old, sluicev1.Reason_REASON_UNSCHEDULABLE, doubt.What, "check that another node can run it")

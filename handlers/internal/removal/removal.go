@@ -36,9 +36,9 @@ const (
 type Planner struct {
 	API  *kube.Client
 	View *snapshot.Cluster
-	// Admit returns the options that a node would be drained with. If its drain would not start, it returns
+	// Precheck returns the options that a node would be drained with. If its drain would not start, it returns
 	// the error, and any status, that it would end with.
-	Admit func(*corev1.Node, []*model.Pod) (plan.Options, *sluicev1.Status, error)
+	Precheck func(*corev1.Node, []*model.Pod) (plan.Options, *sluicev1.Status, error)
 	// Deletes is set if each node is deleted once it has been drained.
 	Deletes bool
 
@@ -87,7 +87,7 @@ func (p *Planner) plan(ctx context.Context, nodes []*snapshot.Node, imagined []p
 			leaving.pods[i] = pod.Pod
 		}
 		part := &Part{}
-		if leaving.options, part.status, part.Err = p.Admit(node.Node, leaving.pods); part.Err == nil {
+		if leaving.options, part.status, part.Err = p.Precheck(node.Node, leaving.pods); part.Err == nil {
 			job.leaving, job.isLeaving[node.Name], pods = append(job.leaving, leaving), true, append(pods, node.Pods...)
 			result.Drained = append(result.Drained, node)
 		}

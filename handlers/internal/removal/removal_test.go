@@ -37,8 +37,8 @@ func must[T any](value T, err error) T {
 
 func newPlanner(view *snapshot.Cluster, drain *v1.DrainNode) *removal.Planner {
 	options := must(plan.NewOptions(drain, time.Time{}))
-	admit := func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }
-	return &removal.Planner{View: view, Admit: admit}
+	precheck := func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }
+	return &removal.Planner{View: view, Precheck: precheck}
 }
 
 // leaving returns the nodes of zone a.
@@ -215,7 +215,7 @@ func TestTheAgentsPodStaysRatherThanPreemptAWorkload(t *testing.T) {
 		}))
 		options := must(plan.NewOptions(nil, time.Time{}))
 		options.Agent.Namespace, options.Agent.Name = st.Namespace, "agent-0"
-		planner := &removal.Planner{View: view, Admit: func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }}
+		planner := &removal.Planner{View: view, Precheck: func(*corev1.Node, []*model.Pod) (plan.Options, *v1.Status, error) { return options, nil, nil }}
 		if got := outline(must(planner.Plan(t.Context(), leaving(view)))); strings.Contains(got, "is the agent itself") != stays {
 			t.Errorf("beside a pod of priority %d: %s", priority, got)
 		}

@@ -268,7 +268,7 @@ func (w *world) schedule(m *move) (placed bool) {
 	}
 	pod := m.successor()
 	if !m.admitted {
-		if m.obstacle = w.cluster.Admit(pod); m.obstacle != "" {
+		if m.obstacle = w.cluster.AdmitToQuotas(pod); m.obstacle != "" {
 			return false
 		}
 		m.admitted = true

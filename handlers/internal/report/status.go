@@ -99,7 +99,7 @@ func headline(d *plan.Drain, p plan.Plan, holding []*sluicev1.PodReport, counts 
 	case p.AfterPods == sluicev1.Reason_REASON_VOLUME_ATTACHED:
 		return p.AfterPods, "waiting for volumes to detach: " + attachedVolumes(d)
 	case p.AfterPods == sluicev1.Reason_REASON_LOAD_BALANCER_HOLD:
-		return p.AfterPods, fmt.Sprintf("giving load balancers %s to let go of the node", d.Options.Hold)
+		return p.AfterPods, fmt.Sprintf("giving load balancers %s to let go of the node", d.Options.LoadBalancerHold)
 	case p.AfterPods != noReason:
 		return p.AfterPods, workloadsText(d, p)
 	case p.Phase == plan.Drained:
@@ -109,7 +109,7 @@ func headline(d *plan.Drain, p plan.Plan, holding []*sluicev1.PodReport, counts 
 	}
 	// A pod that only waits its turn explains nothing while another has a cause of its own.
 	chief := slices.MinFunc(holding, func(a, b *sluicev1.PodReport) int {
-		return cmp.Or(cmp.Compare(derivative(a), derivative(b)), compareReports(a, b))
+		return cmp.Or(cmp.Compare(causeRank(a), causeRank(b)), compareReports(a, b))
 	})
 	message := fmt.Sprintf("%s remaining: %s/%s %s", Pods(len(holding)), chief.GetNamespace(), chief.GetName(), chief.GetMessage())
 	if others := otherBlockers(holding, chief); len(others) > 0 {
@@ -148,7 +148,8 @@ func attachedVolumes(d *plan.Drain) string {
 		"once the machine is off, the taint " + corev1.TaintNodeOutOfService + " has volumes detached at once"
 }
 
-func derivative(report *sluicev1.PodReport) int {
+// causeRank is lowest for a pod with a cause of its own, and highest for one that only waits for an earlier wave.
+func causeRank(report *sluicev1.PodReport) int {
 	return 1 + slices.Index([]sluicev1.Reason{noReason, sluicev1.Reason_REASON_EARLIER_WAVE}, report.GetReason())
 }
 

@@ -48,9 +48,9 @@ func stallText(stall plan.Stall) string {
 	return fmt.Sprintf("%d replacements cannot start (%s: %s)", stall.Count, stall.Example, stall.Message)
 }
 
-// Shortfall names the first few workloads that are short of Ready pods, those that are stalled first. The text is
+// UnreadyWorkloads names the first few workloads that are short of Ready pods, those that are stalled first. The text is
 // empty if there are none.
-func Shortfall(w plan.Workloads) (reason sluicev1.Reason, text string) {
+func UnreadyWorkloads(w plan.Workloads) (reason sluicev1.Reason, text string) {
 	const shown = 3
 	var stalled, others []string
 	for _, workload := range w.Unready() {
@@ -76,7 +76,7 @@ func Shortfall(w plan.Workloads) (reason sluicev1.Reason, text string) {
 }
 
 func workloadsText(d *plan.Drain, p plan.Plan) string {
-	_, text := Shortfall(d.Workloads)
+	_, text := UnreadyWorkloads(d.Workloads)
 	if p.Phase == plan.Failed {
 		return fmt.Sprintf("the node is empty, but after %s %s", d.Options.WorkloadTimeout, text)
 	}

@@ -26,9 +26,9 @@ type Needs struct {
 	Exclusive []Exclusive
 
 	Affinity, AntiAffinity []*Term
-	// Company is the preferred pod affinity and, with negative weights, anti-affinity.
-	Company []WeightedTerm
-	Spread  []Spread
+	// PreferredPods is the preferred pod affinity and, with negative weights, anti-affinity.
+	PreferredPods []WeightedTerm
+	Spread        []Spread
 
 	// Scheduler is empty for the default one.
 	Scheduler string

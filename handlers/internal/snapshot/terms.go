@@ -42,7 +42,7 @@ func (c *compactor) readTerms(pod *corev1.Pod, needs *Needs) {
 			terms = append(terms, c.term(pod.Namespace, term))
 		}
 		for _, term := range preferred {
-			needs.Company = append(needs.Company, WeightedTerm{c.term(pod.Namespace, term.PodAffinityTerm), sign * term.Weight})
+			needs.PreferredPods = append(needs.PreferredPods, WeightedTerm{c.term(pod.Namespace, term.PodAffinityTerm), sign * term.Weight})
 		}
 		return terms
 	}

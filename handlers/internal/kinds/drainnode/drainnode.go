@@ -141,7 +141,7 @@ func survey(options plan.Options, pods []*model.Pod) (*sluicev1.Status, error) {
 // empty cordons the node, and drains it.
 func empty(ctx, lease context.Context, a *action.Attempt, api *kube.Client, options func(*corev1.Node) plan.Options, mayDetach bool) error {
 	defer a.Sweeper.Hold(a.ID, a.Node.Name)()
-	resuming, leavesLoadBalancers := a.Stage() != record.NotCordoned, options(a.Node).Hold > 0
+	resuming, leavesLoadBalancers := a.Stage() != record.NotCordoned, options(a.Node).LoadBalancerHold > 0
 	start, err := a.Cordon(lease, api, func(node *corev1.Node, r *record.Node) error {
 		r.Draining = true
 		if mayDetach {

@@ -25,7 +25,7 @@ import (
 func (h Handler) Planner(a *action.Attempt, kind string, cluster *snapshot.Cluster) (*removal.Planner, error) {
 	options, err := plan.NewOptions(h.Spec, a.Created())
 	options.Agent = a.Self
-	admit := func(node *corev1.Node, pods []*model.Pod) (_ plan.Options, status *sluicev1.Status, err error) {
+	precheck := func(node *corev1.Node, pods []*model.Pod) (_ plan.Options, status *sluicev1.Status, err error) {
 		if record.OfNode(node).TooNew() {
 			return options, nil, &record.TooNewError{Key: record.NodeKey, Object: "node " + node.Name}
 		}
@@ -35,7 +35,7 @@ func (h Handler) Planner(a *action.Attempt, kind string, cluster *snapshot.Clust
 		}
 		return a.Gate.Narrow(request), status, err
 	}
-	return &removal.Planner{API: h.Client(a), View: cluster, Admit: admit, Deletes: kind == spec.KindDelete}, err
+	return &removal.Planner{API: h.Client(a), View: cluster, Precheck: precheck, Deletes: kind == spec.KindDelete}, err
 }
 
 // predict makes the attempt's progress its node's part of a plan, and returns the pods that would stay.
@@ -85,7 +85,7 @@ func (h Handler) planTogether(ctx context.Context, a *action.Attempt, cluster *s
 
 // WarnOfLimits says so if the policy's windows or limits would not let all of a plan's drains start.
 func (h Handler) WarnOfLimits(ctx context.Context, a *action.Attempt, cluster *snapshot.Cluster, result *removal.Plan) {
-	if warning := a.Gate.Room(ctx, a.API, cluster).Warning(result.Drained, h.Spec.GetDeadline() != nil); warning != "" {
+	if warning := a.Gate.Limits(ctx, a.API, cluster).Warning(result.Drained, h.Spec.GetDeadline() != nil); warning != "" {
 		a.Warn("%s", warning)
 	}
 }

@@ -58,8 +58,8 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 
 func (h handler) page(ctx context.Context, a *action.Attempt, cluster *snapshot.Cluster, selector labels.Selector, after string) (_ *sluicev1.NodePage, err error) {
 	matching := slices.DeleteFunc(slices.Clone(cluster.Nodes), func(node *snapshot.Node) bool { return !selector.Matches(labels.Set(node.Labels)) })
-	room := a.Gate.Room(ctx, a.API, cluster)
-	page := &sluicev1.NodePage{Total: int32(len(matching)), ReadTime: timestamppb.New(cluster.Began), Allowance: room.Allowance()}
+	limits := a.Gate.Limits(ctx, a.API, cluster)
+	page := &sluicev1.NodePage{Total: int32(len(matching)), ReadTime: timestamppb.New(cluster.Began), Allowance: limits.Allowance()}
 	var survey *removal.Survey
 	if h.GetRemovable() {
 		if survey, err = h.survey(a, cluster); err != nil {
@@ -67,7 +67,7 @@ func (h handler) page(ctx context.Context, a *action.Attempt, cluster *snapshot.
 		}
 	}
 	if allowance := page.GetAllowance(); survey != nil && after == "" && !allowance.GetPaused() {
-		if page.RemovableTogether, err = together(ctx, survey, room, matching, int(ptr.Deref(allowance.NodesLeft, math.MaxInt32))); err != nil {
+		if page.RemovableTogether, err = together(ctx, survey, limits, matching, int(ptr.Deref(allowance.NodesLeft, math.MaxInt32))); err != nil {
 			return nil, err
 		}
 	}
@@ -102,17 +102,17 @@ func (h handler) survey(a *action.Attempt, cluster *snapshot.Cluster) (*removal.
 
 // together names nodes that can all go at once. The survey knows only how many places there are, so a set that
 // has too many of one group is cut down, and the survey asked again without that group's other nodes.
-func together(ctx context.Context, survey *removal.Survey, room *gate.Room, nodes []*snapshot.Node, places int) ([]string, error) {
+func together(ctx context.Context, survey *removal.Survey, limits *gate.Limits, nodes []*snapshot.Node, places int) ([]string, error) {
 	const maxSurveys = 4
 	var fitting []*snapshot.Node
 	for surveys := 1; ; surveys++ {
-		nodes = room.Beside(fitting, nodes)
+		nodes = limits.Beside(fitting, nodes)
 		names, err := survey.Together(ctx, nodes, places)
 		if err != nil {
 			return nil, err
 		}
 		chosen := slices.DeleteFunc(slices.Clone(nodes), func(node *snapshot.Node) bool { return !slices.Contains(names, node.Name) })
-		if fitting, _ = room.Fit(chosen); len(fitting) == len(chosen) || surveys == maxSurveys {
+		if fitting, _ = limits.Fit(chosen); len(fitting) == len(chosen) || surveys == maxSurveys {
 			return slices.DeleteFunc(names, func(name string) bool {
 				return !slices.ContainsFunc(fitting, func(node *snapshot.Node) bool { return node.Name == name })
 			}), nil

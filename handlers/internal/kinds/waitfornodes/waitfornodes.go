@@ -196,8 +196,9 @@ func (w *wait) look(ctx context.Context, nodes []sighting) (done bool, err error
 	return false, nil
 }
 
-// pause returns nil when there is something new to look at. Trouble says why the watch has nothing to tell.
-func (w *wait) pause(ctx context.Context, trouble func() error) error {
+// pause returns nil when there is something new to look at. At the timeout, watchErr says whether the watch
+// has been failing.
+func (w *wait) pause(ctx context.Context, watchErr func() error) error {
 	if left := time.Until(w.deadline); left > 0 {
 		select {
 		case <-w.changed:
@@ -207,7 +208,7 @@ func (w *wait) pause(ctx context.Context, trouble func() error) error {
 			return context.Cause(ctx)
 		}
 	}
-	if err := trouble(); err != nil {
+	if err := watchErr(); err != nil {
 		return halt.Failed(halt.From(err).Reason, "timed out after %s, and could not watch the nodes: %v", w.timeout, err)
 	}
 	return halt.Failed(sluicev1.Reason_REASON_CONDITION_NOT_MET, "timed out after %s: %s", w.timeout, w.attempt.Progress.GetMessage())

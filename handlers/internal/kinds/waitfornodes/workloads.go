@@ -33,7 +33,7 @@ func (w *wait) awaitWorkloads(ctx context.Context) error {
 		stale := tracker.Err()
 		found, again := tracker.Observe(ctx, tracker.Short(began), time.Now())
 		a.Progress.Workloads, a.Progress.Unschedulable = found.Awaited, report.Unschedulable(found)
-		reason, message := report.Shortfall(found)
+		reason, message := report.UnreadyWorkloads(found)
 		switch timedOut := !time.Now().Before(w.deadline); {
 		case stale != nil && timedOut:
 			return halt.Failed(halt.From(stale).Reason, "timed out after %s, and could not watch the pods: %v", w.timeout, stale)
