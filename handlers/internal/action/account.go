@@ -11,8 +11,9 @@ import (
 
 type nodeChange = func(*corev1.Node, *record.Node) error
 
-// accounted adds to a change what the policy has to know of it later: whether the action that it records is a
-// delete, and, once ended has been told the outcome, that the ticket's hourly counts are spent.
+// accounted wraps a change to a node with the policy's bookkeeping. The wrapped change also notes in the record
+// whether the action is a delete. Call ended with the write's result: if the write may have landed, the
+// ticket's hourly counts are then spent, and no longer given back.
 func (a *Attempt) accounted(change nodeChange) (_ nodeChange, ended func(error)) {
 	sent := false
 	wrapped := func(node *corev1.Node, r *record.Node) error {

@@ -14,7 +14,8 @@ type Intent struct {
 	Request func() gate.Request
 	// Vet, if set, is the handler's own reason not to go ahead with what the policy allows.
 	Vet func(pods []*model.Pod) error
-	// Deselected, if set, finds the request's Deselected, once the policy has allowed the rest of it.
+	// Deselected, if set, returns the DaemonSet pods that a change of labels would have deleted. It is called once
+	// the policy has allowed the rest of the request.
 	Deselected func() ([]*model.Pod, error)
 }
 
@@ -108,7 +109,8 @@ func (a *Attempt) predict(ctx context.Context, api *kube.Client, request gate.Re
 	return err
 }
 
-// check lists the node's pods, unless some are known and the policy has nothing to say about any that are new.
+// check builds the request, and has the policy and the handler's Vet judge it. It lists the node's pods for that,
+// unless some are known and the policy has nothing to say about any that are new.
 func (a *Attempt) check(ctx context.Context, api *kube.Client, in Intent, known []*model.Pod) (request gate.Request, err error) {
 	request = in.Request()
 	request.Action, request.Kind, request.Node, request.Pods = a.ID, a.Kind, a.Node, known

@@ -1,9 +1,10 @@
 // Package action is what every kind of action shares: finding its node, passing the policy, getting the
 // backend's confirmation, cordoning, cleaning up, and reporting.
 //
-// An action has two contexts. Lease ends when the agent stops or loses the action: stop, and leave
-// everything for the next attempt. Ctx also ends on a cancel: stop, and restore under lease. Writes go
-// under lease too, because one that is abandoned halfway could land after the restore.
+// An action has two contexts. The one named lease ends when the agent stops or loses the action: the handler
+// then stops, and leaves everything for the next attempt. The one named ctx also ends on a cancel: the handler
+// then stops, and restores the node under lease. Writes to the node use lease, because one that a cancel
+// had abandoned halfway could land after the restore.
 package action
 
 import (
@@ -91,7 +92,7 @@ type Attempt struct {
 	waiter   *gate.Waiter
 	note     string
 	warnings []string
-	// created is when the action was, and startBy when it expires, or zero if it never does.
+	// created is when the action was created, and startBy when it expires unless it has started, or zero if it never does.
 	created, startBy time.Time
 	started          bool
 	// unlock is set once an action that has only a provider id holds its node's lock, and foundName once it knows the node.
@@ -100,7 +101,7 @@ type Attempt struct {
 	// supersedes is set if the action takes its node over from earlier ones when it starts.
 	supersedes bool
 	takeovers  nodelock.Takeovers
-	// holds are released when the attempt ends.
+	// holds are called when the attempt ends, to release what it has held.
 	holds []func()
 	// merge, for a pool's node, reports the pool's status in place of the node's, and returns it.
 	merge func(*sluicev1.Status) *sluicev1.Status
@@ -206,8 +207,8 @@ func (a *Attempt) WithSnapshot(ctx context.Context, api *kube.Client, work func(
 	return a.Snapshots.Use(ctx, api, a.created, work)
 }
 
-// Status is a snapshot of the running action. It names the node only once the action has started,
-// because naming it is what asks for that.
+// Status is a snapshot of the running action. It has the node's UID only once the action has started,
+// because a backend takes a status with that UID as the request to start.
 func (a *Attempt) Status() *sluicev1.Status { return a.status(a.started) }
 
 func (a *Attempt) status(named bool) *sluicev1.Status {

@@ -16,9 +16,9 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// Cordon keeps new pods off the node and, in the same write, records that and when the action's clock
-// started. It returns that time, which a later attempt does not reset. More, if set, adds to the write or
-// calls it off. While it runs, a.Node is the node that is about to be changed.
+// Cordon keeps new pods off the node. The same write records the cordon as this action's, and the time from
+// which its timeouts count. It returns that time, which a later attempt does not reset. If more is set, it may
+// add to the write, or return an error to call it off. While more runs, a.Node is the node before the change.
 func (a *Attempt) Cordon(lease context.Context, api *kube.Client, more func(*corev1.Node, *record.Node) error) (start time.Time, err error) {
 	fresh := false
 	err = a.Edit(lease, api, func(node *corev1.Node, r *record.Node) error {
@@ -75,8 +75,8 @@ type CleanupPolicy struct {
 	GiveBackPods bool
 }
 
-// CleanUp puts the node in the state that err, which ended the work, promises. It returns err with that
-// added to its message.
+// CleanUp restores the node, or leaves it cordoned, as err and the CleanupPolicy call for. Err is what ended the work,
+// and nil for a success. It returns err with the node's state added to its message.
 func (a *Attempt) CleanUp(lease context.Context, err error, policy CleanupPolicy) error {
 	if !a.started || a.DryRun || a.Node == nil || lease.Err() != nil {
 		return err

@@ -49,7 +49,8 @@ func (a *Attempt) NotSuperseded(node *corev1.Node) error {
 	if mark == nil || a.DryRun || mark.By == a.ID || r.Action == a.ID {
 		return nil
 	}
-	// The mark's time is by another clock. It is taken at its word only by an action that was under way first.
+	// The mark's time comes from another machine's clock, so it is compared with some slack. An action that is
+	// known to have been under way before the takeover needs none.
 	slack := clockSlack
 	if a.Node == nil && a.Resumed && a.merge != nil || a.Node != nil && !a.supersedes && !record.OfNode(a.Node).TakenOverBy(mark.By) {
 		slack = 0

@@ -18,7 +18,7 @@ import (
 // with each new check, so that an API server that is merely slow does not keep an action for ever.
 const VerifiedFor = 2 * time.Second
 
-// Stale reports whether a status calls its node safe on the word of a list that is older than the bound.
+// Stale reports whether a status calls its node safe from a list of pods that is older than the bound.
 func Stale(status *sluicev1.Status, bound time.Duration) bool {
 	return status.GetSafeToPowerOff() && time.Since(status.GetVerifyTime().AsTime()) > bound
 }

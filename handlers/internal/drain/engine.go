@@ -54,7 +54,7 @@ type engine struct {
 	listedAt time.Time
 	// arrivals is set when a pod has appeared since the node was last read.
 	arrivals bool
-	// unstored is set while the backend may not have all the workloads that are waited for.
+	// unstored is set while the backend may not have stored all the workloads that are waited for.
 	unstored bool
 	// workloadsDue is when the workloads have to be looked at again.
 	workloadsDue time.Time
@@ -111,7 +111,7 @@ func (e *engine) close() {
 	e.metrics.Blocked(e.progress.blocked, nil)
 }
 
-// pdbsIn is a plan.PDBs.
+// pdbsIn returns a namespace's PDBs, for the planner.
 func (e *engine) pdbsIn(namespace string) []model.PDB { return e.pdbs.in(e.pdbCache, namespace) }
 
 // run plans and acts until the drain is over. Requests about pods run under their own context.

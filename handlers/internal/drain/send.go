@@ -78,7 +78,7 @@ func complete(answer plan.Answer, err error) plan.Answer {
 	}
 }
 
-// carryOutInTime takes a step that is not answered by its Until for a setback like any other.
+// carryOutInTime abandons a step that has no answer by step.Until, and reports it as Unavailable.
 func (e *engine) carryOutInTime(ctx context.Context, api *kube.Client, step plan.Step) (plan.Answer, error) {
 	if step.Until.IsZero() {
 		return e.carryOut(ctx, api, step)

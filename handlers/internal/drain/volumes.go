@@ -40,7 +40,7 @@ type Volumes struct {
 	bound map[string]string
 }
 
-// Volumes makes no request. The node must be as it was before any pod was removed, or else unsure be set:
+// Volumes makes no request. Set unsure unless the node is as it was before any pod was removed, because
 // a volume leaves the node's status before it is detached.
 func (d *Drainer) Volumes(node *corev1.Node, unsure bool) *Volumes {
 	v := &Volumes{shared: d.attachments, node: node.Name, named: map[string]bool{}, unsure: unsure, bound: map[string]string{}}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// countsFreshFor is how long the counts are judged by. A start never rests on
-	// that alone: it reads them again, and writes under their resourceVersion.
+	// countsFreshFor is how long counts that have been read are used to judge requests. An action that
+	// starts reads them again, and writes them under their resourceVersion.
 	countsFreshFor = 5 * time.Second
 	// countsRetry is how soon they are read again after a failure. A spot notice may be waiting.
 	countsRetry = time.Second

@@ -18,7 +18,7 @@ import (
 	"github.com/sluice/sluice/handlers/policy"
 )
 
-// inheritedFor is how long a predecessor's unfinished drains keep their slots if they are not redelivered.
+// inheritedFor is how long the previous agent's unfinished drains keep their slots if they are not redelivered.
 const inheritedFor = 2 * time.Minute
 
 // Gate hands out places under the policy's limits. Judging a request and counting it are one step, and a
@@ -57,7 +57,7 @@ func New(api *kube.Client, current func() policy.Policy, counts types.Namespaced
 	return g
 }
 
-// Paused reports whether the policy is.
+// Paused reports whether the policy is paused.
 func (g *Gate) Paused() bool { return g.policy().Paused }
 
 // Hold keeps the watch on nodes going until release, so that actions which overlap list the nodes only once.
@@ -67,7 +67,8 @@ func (g *Gate) Hold() (release func()) { return g.nodes.Hold() }
 // released: the watch could lag behind a cordon, and its place under maxUnavailable would be given out again.
 func (g *Gate) Saw(node *corev1.Node) { g.nodes.Learn(node) }
 
-// Recount is in place of Saw for a write that got no answer, and may have landed all the same.
+// Recount has the nodes listed again before they are next used, because the watch may be out of date. That is
+// needed after a write that got no answer, and may have landed all the same.
 func (g *Gate) Recount() { g.nodes.Doubt() }
 
 // AwaitUncordon returns nil once a node that an action has just seen cordoned is schedulable again.
@@ -181,7 +182,7 @@ func (g *Gate) judge(ctx context.Context, api *kube.Client, p policy.Policy, nee
 	return nil
 }
 
-// addTickets also reports whether a predecessor's work has yet to be learnt from the nodes.
+// addTickets adds the tickets to the tally, and reports whether the previous agent's work has yet to be learnt from the nodes.
 func (g *Gate) addTickets(t *tally) (inherits bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -191,7 +192,8 @@ func (g *Gate) addTickets(t *tally) (inherits bool) {
 	return g.inherited == nil
 }
 
-// addUsage keeps its errors in the tally, so that they hold back only the needs that they concern.
+// addUsage reads the hourly counts and the pending pods. It keeps its errors in the tally,
+// so that they hold back only the needs that they concern.
 func (g *Gate) addUsage(ctx context.Context, api *kube.Client, t *tally, readCounts, countPending bool) {
 	if readCounts {
 		t.addCounts(g.counts.read(ctx, api))
@@ -201,7 +203,7 @@ func (g *Gate) addUsage(ctx context.Context, api *kube.Client, t *tally, readCou
 	}
 }
 
-// inherit takes over from the nodes what a predecessor left under way.
+// inherit takes over from the nodes what the previous agent left under way.
 func (g *Gate) inherit(nodes []nodeState) {
 	first, stillDraining := g.inherited == nil, map[string]bool{}
 	for _, node := range nodes {

@@ -22,7 +22,7 @@ type obstacle struct {
 	// until is when to look again, and notBefore is set if the wait is known to last until then.
 	until     time.Time
 	notBefore bool
-	// final is set if it is not to be waited for.
+	// final is set if the request is skipped, and does not wait.
 	final bool
 }
 
@@ -92,7 +92,7 @@ func (t *tally) obstacle(n need) obstacle {
 	return t.noTurn(n)
 }
 
-// once words a rule's obstacle only once for all who meet it.
+// once builds a rule's obstacle only once, for all the requests that it holds back.
 func (t *tally) once(rule string, word func() obstacle) obstacle {
 	if _, worded := t.obstacles[rule]; !worded {
 		t.obstacles[rule] = word()

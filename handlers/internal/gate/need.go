@@ -12,7 +12,8 @@ import (
 // need is what a request takes from the policy's limits.
 type need struct {
 	node, uid, zone string
-	// unavailable is a place under maxUnavailable and limits, slot one of maxConcurrentDrains, and turn the zone's next NoExecute taint.
+	// unavailable is set if it needs a place under maxUnavailable and limits, slot if it needs one under
+	// maxConcurrentDrains, and turn if it needs its zone's turn under noExecutePerZonePerMinute.
 	unavailable, slot, turn bool
 	// starts is set if something disruptive is about to begin, which takes an open window and one of
 	// maxNodesPerHour. With startsDrain it also takes few enough pending pods.
@@ -61,8 +62,9 @@ func (r Request) disruptive() bool {
 	}
 }
 
-// resumed goes by the node's record, which a backend cannot write. A backend can use an action's id again,
-// though, so the record must also show that this very work was begun, and has not ended.
+// resumed reports whether the action has already started. It goes by the node's record, which a backend cannot write.
+// A backend can use an action's id again, though, so the record must also show that this very work was
+// begun, and has not ended.
 func (r Request) resumed() bool {
 	if r.Action == "" || !r.Node.Spec.Unschedulable {
 		return false

@@ -42,8 +42,8 @@ type Waiter struct {
 	gaveUp         bool
 }
 
-// Join queues a request. It gets a ticket once the limits allow it, first come, first served, but for a drain
-// that may pass them.
+// Join queues a request. It gets a ticket once the limits allow it, in order of arrival. Only a drain
+// that can have one of deadlineDrainsPerHour goes ahead of the others.
 func (g *Gate) Join(ctx context.Context, r Request) *Waiter {
 	p := g.policy()
 	w := &Waiter{News: wake.New(), gate: g, need: r.need(p)}
@@ -205,7 +205,8 @@ func (w *Waiter) settle(t *tally, retell time.Duration) (next time.Time) {
 // waiter a second ticket.
 func (w *Waiter) done() bool { return w.gaveUp || w.ticket != nil || w.err != nil }
 
-// tell returns when there will be more to tell, or zero.
+// tell gives the waiter its obstacle or error, and raises News if that is worth a status. It returns when there
+// will be more to tell, or zero.
 func (w *Waiter) tell(o obstacle, err error, retell time.Duration) (next time.Time) {
 	now, deadline := time.Now(), w.need.deadline
 	if w.ticket == nil && err == nil && !deadline.IsZero() && !now.Before(deadline) {

@@ -40,14 +40,14 @@ type Request struct {
 	// Swap is set if the only new NoExecute taint trades not-ready for unreachable, or the reverse.
 	Swap bool
 	// Labels are the keys that are to be set or removed. Deselected are the DaemonSet pods that their controller
-	// would then delete, because their node selector or affinity no longer matches.
+	// would then delete, because their node selector no longer matches.
 	Labels     []string
 	Deselected []*model.Pod
 	// PoolLimit is set for a node of a pool. If max_unavailable is used up by the time that it may start, it is
 	// skipped and does not wait.
 	PoolLimit *policy.Limit
 
-	// Ticket and DryRun are for Narrow: the drain's ticket, or that it would only have one.
+	// Ticket and DryRun are for Narrow. A real drain gives its ticket, and a dry run, which has none, sets DryRun.
 	Ticket *Ticket
 	DryRun bool
 }
@@ -227,7 +227,7 @@ func checkNamespaces(p policy.Policy, pods []*model.Pod, what string) error {
 	return nil
 }
 
-// Deletable returns the pods that the policy lets be deleted.
+// Deletable returns the pods that are not in the policy's protectedNamespaces.
 func (g *Gate) Deletable(pods []*model.Pod) []*model.Pod {
 	protected := g.policy().ProtectedNamespaces
 	return model.Where(pods, func(pod *model.Pod) bool { return !slices.Contains(protected, pod.Namespace) })

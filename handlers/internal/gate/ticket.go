@@ -88,7 +88,8 @@ func (t *Ticket) Book(ctx context.Context, api *kube.Client) (ok bool, err error
 	return ok, nil
 }
 
-// addTo checks the limits once more, because another agent may have used them meanwhile.
+// addTo adds the ticket's node to the counts. It checks the limits once more,
+// because another agent may have used them meanwhile.
 func (t *Ticket) addTo(counts record.Counts, hourly bool) (fits bool) {
 	uid := t.need.uid
 	if t.pass && !(quota{t.limits.DeadlineDrainsPerHour, counts.Passes}).fits(uid) ||

@@ -13,7 +13,7 @@ import (
 // listIsCurrentFor keeps a watch that always fails, as for a missing right, from causing a list on every look.
 const listIsCurrentFor = time.Second
 
-// SharedWatch is one WatchCache of a whole cluster's objects, for all the actions that run or wait. It starts
+// SharedWatch is one WatchCache of many objects, such as all nodes, for all the actions that run or wait. It starts
 // when the first of them needs it and stops when the last has ended, so an idle agent holds nothing.
 type SharedWatch[T metav1.Object, V any] struct {
 	source  Source[T]

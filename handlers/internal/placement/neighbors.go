@@ -47,7 +47,7 @@ func (t *tally) at(h *host) int32 {
 	return -1
 }
 
-// zeros lends memory until the next attempt.
+// zeros returns zeroed scratch memory, which the next attempt uses again.
 func (c *Cluster) zeros(n int) []int32 {
 	if cap(c.scratch)-len(c.scratch) < n {
 		c.scratch = make([]int32, 0, cap(c.scratch)+n)
@@ -58,7 +58,7 @@ func (c *Cluster) zeros(n int) []int32 {
 	return lent
 }
 
-// count tallies those of the pods that only accepts. Nil accepts all.
+// count tallies the pods by the domains of a topology key. If only is set, it counts those for which that is true.
 func (a *attempt) count(key string, pods iter.Seq[*Pod], only func(*Pod) bool) *tally {
 	t := &tally{topology: a.topology(key)}
 	t.counts = a.zeros(t.size)

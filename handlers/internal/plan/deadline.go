@@ -10,18 +10,18 @@ import (
 const (
 	// deadlineMargin is the time that a pod's last moment leaves for the requests, and for the kubelet to act.
 	deadlineMargin = 5 * time.Second
-	// killMargin is the kubelet's part of that. No grace period is let run into it.
+	// killMargin is the kubelet's part of that. Grace periods are cut to end this long before the deadline.
 	killMargin = 2 * time.Second
 	// lastEviction is how long the eviction at a pod's last moment may take, before the pod is deleted instead.
 	lastEviction = 1500 * time.Millisecond
 	// leastWait is how long the backend gets to answer while a pod is at its last moment.
 	leastWait = 500 * time.Millisecond
-	// minGrace still has the kubelet stop the containers, which zero would not wait for.
+	// minGrace is the shortest grace period that is sent. With zero, the pod would go before its containers had stopped.
 	minGrace = time.Second
 )
 
-// Shortfall is how much of its grace period a pod has before the machine goes. The zero value is for one
-// that only an earlier attempt knew the size of.
+// Shortfall is how much of its grace period a pod has before the machine goes. The zero value means that
+// an earlier attempt cut the grace period short, by an amount that is no longer known.
 type Shortfall struct{ Has, Of time.Duration }
 
 // HasDeadline reports whether the machine goes at a known time.
@@ -32,7 +32,7 @@ func (o Options) LastMoment(pod *model.Pod) time.Time {
 	return o.Deadline.Add(-o.cappedGrace(pod) - deadlineMargin)
 }
 
-// lastMoment keeps the agent running for as long as it has other pods to see to.
+// lastMoment is Options.LastMoment, except that the agent's own pod keeps running while others have yet to be stopped.
 func (p *pass) lastMoment(t *TrackedPod) time.Time {
 	if p.isAgent(t) && p.running > 0 {
 		return p.Options.Deadline.Add(-killMargin - minGrace)

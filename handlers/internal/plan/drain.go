@@ -46,8 +46,8 @@ type Drain struct {
 	Earlier *sluicev1.Status
 	Unseen  []*sluicev1.PodReport
 
-	start, timeout time.Time
-	began          time.Time         // When this attempt did.
+	start, timeout time.Time         // When the node was cordoned, and when eviction times out.
+	began          time.Time         // When this attempt began.
 	owed           time.Duration     // The least time that this attempt gets to evict in, once it has seen the pods.
 	extended       bool              // The timeout has been moved for a late pod.
 	confirmed      sluicev1.Fallback // The strongest fallback step that has been confirmed.

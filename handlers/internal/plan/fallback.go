@@ -17,7 +17,7 @@ const (
 	maxFailures = 5
 )
 
-// mayUse reports whether this step of the fallback is open to the pod.
+// mayUse reports whether this step of the fallback may be used on the pod.
 func (p *pass) mayUse(step sluicev1.Fallback, t *TrackedPod) bool {
 	return p.Options.Fallback >= step && !p.Options.evictOnly(t.Pod)
 }
@@ -91,7 +91,7 @@ func (p *pass) concludeFallback() {
 	hopeless := true
 	for _, v := range p.Verdicts {
 		if v.spent && v.Reason == sluicev1.Reason_REASON_KUBERNETES_ERROR {
-			p.Phase = Failed // No more deletes on the word of an API server that is failing.
+			p.Phase = Failed // Nothing more is deleted while the API server is failing.
 			return
 		}
 		if v.Outcome != left && v.open && !v.spent {

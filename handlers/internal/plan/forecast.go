@@ -140,7 +140,8 @@ func (f *Forecast) pdbsIn(namespace string) []model.PDB {
 
 func (f *Forecast) over() bool { return f.Last.Phase == Drained || f.Last.Phase == Failed }
 
-// due spares a hundred drains that queue for one PDB from all planning again on every eviction.
+// due reports whether a drain has a reason to plan again. Without it, a hundred drains that queue for one PDB
+// would all plan again on every eviction.
 func (s *simulation) due(f *Forecast) bool {
 	return f.news || !f.over() && (!s.now.Before(f.wakeAt) && !f.wakeAt.IsZero() ||
 		slices.ContainsFunc(f.held, func(h heldPod) bool { return h.pdb.Allowed > 0 || h.pdb.Waives(h.pod) }))
@@ -192,7 +193,8 @@ func (s *simulation) tell(change Change) {
 	}
 }
 
-// endSome comes only after the world has settled, since a replacement may yet land on a drained node.
+// endSome ends the drains that are over, and reports whether there were any. It is called only once the world has
+// settled, since a replacement may yet land on a drained node.
 func (s *simulation) endSome() bool {
 	before := len(s.active)
 	s.active = slices.DeleteFunc(s.active, func(f *Forecast) bool {

@@ -33,8 +33,9 @@ type Options struct {
 	// UnreachableVolumeTimeout takes VolumeTimeout's place on an unreachable node, if it is longer.
 	UnreachableVolumeTimeout time.Duration
 	LoadBalancerHold         time.Duration
-	SkipOverdue              time.Duration
-	WorkloadTimeout          time.Duration
+	// SkipOverdue is skip_wait_for_delete_timeout.
+	SkipOverdue     time.Duration
+	WorkloadTimeout time.Duration
 	// ListWorkloads is set if the moved pods' controllers are counted, whether or not they are waited for.
 	ListWorkloads bool
 
@@ -45,7 +46,7 @@ type Options struct {
 
 	// Agent is the agent's own pod, which goes last.
 	Agent types.NamespacedName
-	// EvictOnly lists the namespaces whose pods the policy does not let be deleted or hurried.
+	// EvictOnly lists the namespaces whose pods the policy allows only to be evicted, with their own grace period.
 	EvictOnly []string
 	// MinEviction is for how long the policy has eviction tried before any fallback.
 	MinEviction time.Duration

@@ -20,7 +20,7 @@ const (
 	Force
 	// Replace detaches the pod from its ReplicaSet, if that is needed and safe.
 	Replace
-	// Locate asks whether another node can run the pod. A real drain asks only about the agent's own.
+	// Locate asks whether another node can run the pod. It is sent only for the agent's own.
 	Locate
 	// Disconnect takes a detached pod out of its Services, if its eviction would be granted.
 	Disconnect
@@ -42,7 +42,7 @@ type Step struct {
 	PDB *model.PDB
 	// Covering are the PDBs that cover the pod.
 	Covering []*model.PDB
-	// For Replace: why the pod's PDB would refuse, how many healthy pods it requires, and the name of
+	// For Replace and Examine: why the pod's PDB would refuse, how many healthy pods it requires, and the name of
 	// a PDB that selects on the label to be removed.
 	PDBState  model.PDBState
 	Required  int
@@ -58,6 +58,7 @@ type Step struct {
 	// Until, if set, is when to stop waiting for the answer, because the pod's next step must not be late.
 	Until time.Time
 
+	// circumstances is what an eviction was decided on, or names a Replace or an Examine.
 	circumstances string
 }
 

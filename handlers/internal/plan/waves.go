@@ -81,8 +81,8 @@ func (p *pass) outlastsBlockedWave() bool {
 	return critical && p.passed(p.givesWayAt(p.now))
 }
 
-// stuck also holds for a pod whose PDB has refused it although this drain has taken none of its pods,
-// so that no replacement is on its way to open it.
+// stuck reports whether a pod is blocked. That includes one whose PDB has refused it although this drain has evicted
+// none of that PDB's pods: no replacement is then on its way that would let the PDB allow a disruption.
 func (p *pass) stuck(v Verdict) bool {
 	if v.Pod.Last.Kind == model.PDBRefused && len(v.PDBs) == 1 && p.drawnOn[v.PDBs[0].Key()].IsZero() {
 		return true
@@ -90,7 +90,7 @@ func (p *pass) stuck(v Verdict) bool {
 	return v.Outcome == blocked && v.Stall == nil // Evicting critical pods makes no room for a replacement.
 }
 
-// givesWayAt leaves the critical pods most of this attempt's time to be evicted in.
+// givesWayAt is when critical pods stop waiting for blocked ones. It leaves them most of this attempt's time.
 func (d *Drain) givesWayAt(now time.Time) time.Time {
 	return cmp.Or(d.blockedSince, now).Add(min(maxWaveBlock, d.Options.EvictionTimeout/4, d.TimesOutAt().Sub(d.began)/4))
 }

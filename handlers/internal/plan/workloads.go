@@ -43,7 +43,7 @@ func ControllerOf(w *sluicev1.Workload) model.Controller {
 }
 
 // Controllers returns the controllers of the pods that have gone or have to, each with the time since which the
-// drain has been waiting for a new pod of its. That is zero if it is not.
+// drain has been waiting for one of its new pods. The time is zero if the drain is not waiting for one.
 func (d *Drain) Controllers() map[model.Controller]time.Time {
 	lastRemoved, waitsSince := map[model.Controller]time.Time{}, map[model.Controller]time.Time{}
 	for _, pods := range [][]*TrackedPod{d.Gone, d.pods} {

@@ -25,7 +25,7 @@ const (
 // Node says which changes on a node are Sluice's.
 type Node struct {
 	Version int `json:"v"`
-	// Action and Started are the latest drain or delete and the start of its clock.
+	// Action is the latest drain, delete or cordon, and Started the time from which its timeouts count.
 	Action  string    `json:"action,omitempty"`
 	Started time.Time `json:"started,omitzero"`
 	// Deletes is set if that action is a delete, which may then go on when the policy's window has closed.

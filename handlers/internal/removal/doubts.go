@@ -36,7 +36,7 @@ func (d *description) addDoubts(moves []*move, f *plan.Forecast) {
 	}
 }
 
-// doubtMove is about the pod that is made in another's place.
+// doubtMove adds the doubts about a pod's replacement.
 func (d *description) doubtMove(m *move) {
 	for _, doubt := range d.cluster.Doubts(m.old) {
 		if doubt.Minor {
@@ -74,7 +74,7 @@ func (d *description) followsUnreadyMember(pod snapshot.Pod) bool {
 	return slices.ContainsFunc(d.waiting, func(m *move) bool { return earlier(m.old.Pod) })
 }
 
-// doubtRemoval is about a pod's own going.
+// doubtRemoval adds the doubts about removing the pod itself.
 func (d *description) doubtRemoval(t *plan.TrackedPod, f *plan.Forecast) {
 	// A quota that is merely full stops only a surge: any other replacement takes the old pod's place in it.
 	if unread := d.index.Details().QuotasUnread; t.WasDetached() && unread != "" {

@@ -36,6 +36,7 @@ var remedies = map[sluicev1.Reason]string{
 	sluicev1.Reason_REASON_UNSUPPORTED:     "upgrade the agent",
 }
 
+// hinder notes a reason why the node is not removable, unless it has one already.
 func (p *Part) hinder(reason sluicev1.Reason, blocker, remedy string) {
 	if p.hindrance == nil {
 		p.hindrance = &sluicev1.Removability{Reason: reason, Blocker: blocker, Remedy: remedy}

@@ -44,7 +44,7 @@ type world struct {
 	work int
 }
 
-// move is the making of one pod in another's place.
+// move is a pod's replacement, from its creation until it has a node.
 type move struct {
 	old snapshot.Pod
 	// cause is the node whose drain led to it. For a pod that was preempted, that is not the pod's own.

@@ -94,7 +94,7 @@ func survey(ctx context.Context, api *kube.Client, pod *model.Pod, deployment *a
 	detachment = &record.Detached{
 		Hash: pod.Labels[hashLabel], ReplicaSet: set.Name, ReplicaSetUID: set.UID,
 		Selector: attached, MinReadySeconds: deployment.Spec.MinReadySeconds,
-		// Creation times are in whole seconds, and the replacement may share its with the ReplicaSet.
+		// Creation times are in whole seconds, and the replacement may be created in the same second as the ReplicaSet.
 		Deployment: deployment.Name, DeploymentUID: deployment.UID, SurplusAfter: set.CreationTimestamp.Add(-time.Second),
 	}
 	siblings, err := listReplicas(ctx, api, pod.Namespace, detachment)

@@ -36,8 +36,8 @@ type NetworkPolicies struct {
 type policySelector struct {
 	labels.Selector
 	namespace, policy string
-	// anyNamespace is set for a peer with a namespaceSelector. The agent may not read namespaces' labels,
-	// so it takes that to match them all.
+	// anyNamespace is set for a peer with a namespaceSelector. Namespaces' labels are not read here,
+	// so that is taken to match them all.
 	anyNamespace bool
 }
 

@@ -22,7 +22,7 @@ type workload struct {
 	set        *appsv1.ReplicaSet
 }
 
-// readWorkload tells the owners from others that have taken their names since.
+// readWorkload reads a detached pod's owners, and ignores other objects that have taken their names since.
 func readWorkload(ctx context.Context, api *kube.Client, namespace string, r *record.Detached) (workload, error) {
 	set, err := api.ReplicaSet(ctx, namespace, r.ReplicaSet)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// PowerOffCheck is what a live look has found on a node that is cordoned or deleted.
+// PowerOffCheck is what a live check has found on a node that is cordoned or deleted.
 type PowerOffCheck struct {
 	// Began is when the pods were listed. It is zero for a prediction, which is never safe.
 	Began time.Time
@@ -19,7 +19,7 @@ type PowerOffCheck struct {
 	Volumes []string
 	// NameTaken is set if another node has registered under the same name.
 	NameTaken bool
-	// Err is why the look could not be finished.
+	// Err is why the check could not be finished.
 	Err error
 }
 

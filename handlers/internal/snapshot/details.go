@@ -95,7 +95,8 @@ type object interface {
 	runtime.Object
 }
 
-// reader returns a function that gives add every object of a source. If the right to is missing, it names that in unread.
+// reader returns a function that gives add every object of a source. If the agent may not list
+// them, it names the missing right in unread.
 func reader[T object](ctx context.Context, api *kube.Client, source kube.Source[T], add func(runtime.Object), unread *string) func() error {
 	return func() error {
 		_, err := kube.List(ctx, api, source, func(o T) (struct{}, bool) {

@@ -28,7 +28,7 @@ func (j *jobs) add(object runtime.Object) {
 	}
 }
 
-// Job returns one, or nil. It lists them all the first time or, without the right to, reads each once.
+// Job returns one, or nil. It lists them all the first time or, if it may not list them, reads each once.
 func (c *Cluster) Job(ctx context.Context, api *kube.Client, namespace, name string) (*batchv1.Job, error) {
 	all, err := Derive(ctx, c, jobsKey, func() (*jobs, error) {
 		j := newJobs()

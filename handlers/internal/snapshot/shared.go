@@ -16,7 +16,7 @@ const (
 	readersAtOnce = 4
 )
 
-// Shared has readers that overlap share a snapshot. It holds none while the agent is idle.
+// Shared lets readers that overlap use the same snapshot. It holds none while the agent is idle.
 type Shared struct {
 	readers, reading wake.Semaphore
 	latest           atomic.Pointer[result]

@@ -28,8 +28,8 @@ type Storage struct {
 	Classes map[string]*Class
 	// Limits is how many volumes each node can attach, by node and CSI driver.
 	Limits map[string]map[string]int
-	// Unread is the missing right by which a claim or volume that is not here may exist all the same, and
-	// ClassesUnread and LimitsUnread are those that keep the other two empty.
+	// These name a missing RBAC right, or are "". With Unread set, a claim or volume that is not here may exist
+	// all the same. With ClassesUnread or LimitsUnread set, Classes or Limits is empty.
 	Unread, ClassesUnread, LimitsUnread string
 }
 
@@ -167,7 +167,7 @@ func (s *Storage) addLimits(node *storagev1.CSINode) {
 }
 
 // StorageFor returns the storage with these pods' claims and volumes in it. It makes requests only if they could
-// not be listed: the first release's RBAC allows reading them one by one.
+// not be listed: an agent that was upgraded without its RBAC may still read them one by one.
 func (c *Cluster) StorageFor(ctx context.Context, api *kube.Client, pods []Pod) (*Storage, error) {
 	details, err := c.Details(ctx, api)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice/handlers/internal/plan"
 )
 
-// Open is in place of Await, for a wait on workloads that a drain has listed. It also finds out about those that
+// Open is called instead of Await, for a wait on workloads that a drain has listed. It also finds out about those that
 // are short of Ready pods, so that the first look is complete even if it is the only one.
 func (t *Tracker) Open(ctx context.Context, api *kube.Client) error {
 	if err := t.watch(ctx, api, t.awaited); err != nil {

@@ -89,7 +89,7 @@ func newGroup() *errgroup.Group {
 	return &group
 }
 
-// servingCount is 0 for a detached pod too: its replacement is counted in its place.
+// servingCount is 1 for a pod that is Ready and not terminating. It is 0 for a detached pod, whose replacement is counted in its place.
 func servingCount(pod *model.Pod) int32 {
 	if pod.Ready && !pod.Terminating() && !pod.Finished && pod.Detached == nil {
 		return 1
@@ -160,7 +160,7 @@ func (t *Tracker) recovered(w *sluicev1.Workload, wanted int32) int32 {
 	return int32(max(ready.Len(), min(t.recoveredBy[c].Difference(unready).Len(), int(wanted))))
 }
 
-// capped is no more than the replicas that the controller was last seen to want.
+// capped limits a number of Ready pods to the replicas that the controller was last seen to want.
 func (t *Tracker) capped(w *sluicev1.Workload, ready int32) int32 {
 	t.mu.Lock()
 	defer t.mu.Unlock()

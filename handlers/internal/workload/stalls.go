@@ -22,7 +22,7 @@ type Unscheduled = kube.SharedWatch[*corev1.Pod, pendingPod]
 
 type pendingPod struct {
 	name, message string
-	// gated is set if the scheduler has not been let try it yet.
+	// gated is set if a scheduling gate keeps the scheduler from trying it.
 	gated bool
 }
 

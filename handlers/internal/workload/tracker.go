@@ -56,7 +56,8 @@ func NewTracker(api *kube.Client, unscheduled *Unscheduled, node string, last []
 	}
 }
 
-// Observe says how the controllers stand, and when to ask again if nothing changes. They are as plan.Drain.Controllers has them.
+// Observe says how the controllers stand, and when to ask again if nothing changes. The controllers come
+// from plan.Drain.Controllers, or from Short.
 func (t *Tracker) Observe(ctx context.Context, controllers map[model.Controller]time.Time, now time.Time) (workloads plan.Workloads, again time.Time) {
 	if len(controllers) > 0 {
 		t.followUnscheduled(ctx)

@@ -127,7 +127,8 @@ func attachedVolumes(ctx context.Context, a *action.Attempt, pods []*model.Pod) 
 	return volumes.Attached(ctx, a.API, model.Where(pods, func(pod *model.Pod) bool { return !pod.Workload() && !pod.Finished }))
 }
 
-// remove stops if the name comes back: that node's kubelet would be running these pods.
+// remove deletes the pods with zero grace. It stops if a node of the same name registers again, because its
+// kubelet would be running them.
 func remove(ctx context.Context, a *action.Attempt, pods []*model.Pod) (removed []*model.Pod, taken bool, err error) {
 	for batch := range slices.Chunk(pods, removalBatch) {
 		if taken, err := nameTaken(ctx, a); taken || err != nil {

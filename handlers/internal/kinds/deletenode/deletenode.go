@@ -63,7 +63,7 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 	default:
 		pods, err = h.cordon(ctx, lease, a)
 	}
-	spec.DropSafe(a.Progress) // Until the delete has earned it again.
+	spec.DropSafe(a.Progress) // The delete verifies that again when it ends.
 	if err == nil {
 		pods, err = h.send(ctx, lease, a, pods)
 	}
@@ -73,8 +73,8 @@ func (h handler) Run(ctx, lease context.Context, a *action.Attempt) *sluicev1.St
 	return a.Result(lease, h.finish(lease, a, pods))
 }
 
-// alreadyDeleted takes the result of looking for the node. One that someone else deleted in the middle of
-// the drain still has to be drained.
+// alreadyDeleted reports whether an earlier attempt has sent the delete, given the error of looking for the node.
+// A node that someone else began to delete in the middle of the drain still has to be drained.
 func alreadyDeleted(a *action.Attempt, found error) bool {
 	if found != nil {
 		return halt.From(found).Reason == sluicev1.Reason_REASON_NODE_NOT_FOUND
@@ -99,7 +99,8 @@ func (h handler) cordon(ctx, lease context.Context, a *action.Attempt) ([]*model
 	if err != nil {
 		return nil, err
 	}
-	// After a drain, they have had their time. Its own clock began a moment before its cordon landed.
+	// If an earlier action cordoned the node, bindings have had time to land since then. The time that it recorded
+	// is from a moment before its cordon landed, which the extra Settle covers.
 	if landed := earlier.Started.Add(plan.Settle); earlier.Cordon != "" && !earlier.Started.IsZero() && landed.Before(start) {
 		start = landed
 	}
@@ -159,6 +160,7 @@ func (h handler) send(ctx, lease context.Context, a *action.Attempt, predicted [
 	}
 }
 
+// lastLook waits for the backend to confirm the delete, and then checks the node and its pods live once more.
 func (h handler) lastLook(ctx context.Context, a *action.Attempt) ([]*model.Pod, error) {
 	for {
 		// The cordoned node needs no more of the limits, but a policy that has been paused holds the delete back.

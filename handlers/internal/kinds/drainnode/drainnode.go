@@ -67,7 +67,7 @@ func (h Handler) Untouched() Outcome {
 	return Outcome{Cleanup: action.CleanupPolicy{RestoreOnFailure: h.Spec.GetRestoreOnFailure(), GiveBackPods: spec.ReplacesFirst(h.Spec)}}
 }
 
-// Client gives up on an outage at the eviction timeout.
+// Client returns an API client that retries through an outage for as long as the eviction timeout.
 func (h Handler) Client(a *action.Attempt) *kube.Client {
 	return a.API.WithRetryTimeout(max(plan.EvictionTimeout(h.Spec), drain.MinRetryTimeout))
 }
@@ -129,7 +129,7 @@ func optedOut(node *corev1.Node, underWay bool) error {
 	return end(sluicev1.Reason_REASON_OPTED_OUT, "node %s asks not to be drained, by %s", node.Name, key)
 }
 
-// survey fails if one of the drain's protections covers a pod.
+// survey returns the drain's first status. It fails if protect_unmanaged or protect_local_data covers a pod.
 func survey(options plan.Options, pods []*model.Pod) (*sluicev1.Status, error) {
 	status, protected := report.Survey(options, pods, time.Now())
 	if protected {

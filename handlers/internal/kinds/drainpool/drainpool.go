@@ -136,7 +136,7 @@ func (r *round) recall(ctx context.Context) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	// Ending the round here would call its drained nodes safe on the last attempt's word.
+	// Ending the round here would report its drained nodes as safe without verifying them again.
 	for _, m := range untouched {
 		m.fail(err)
 	}

@@ -149,7 +149,7 @@ func (m *member) run(ctx, lease context.Context, handler drainnode.Handler) (err
 	return nil
 }
 
-// watchCordon takes back, for good, the word that the node is safe to power off if it is uncordoned.
+// watchCordon fails a drained node if it is uncordoned, so that it is no longer reported as safe to power off.
 func (m *member) watchCordon(ctx context.Context) {
 	if pool := m.round.attempt; pool.Gate.AwaitUncordon(ctx, m.node) == nil {
 		m.fail(halt.Failed(sluicev1.Reason_REASON_UNCORDONED, "node %s was drained, and then uncordoned before the round ended", m.node.Name))

@@ -9,7 +9,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// describe is all of a node that leaves the cluster.
+// describe returns all that a listing tells the backend about a node.
 func describe(node *snapshot.Node) *sluicev1.Node {
 	entry := &sluicev1.Node{
 		Name: node.Name, Uid: string(node.UID), ProviderId: node.Spec.ProviderID, Labels: node.Labels,

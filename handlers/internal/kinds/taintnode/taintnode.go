@@ -136,7 +136,7 @@ func (c taintChange) request() gate.Request {
 	}
 }
 
-// within reports whether the policy's word on another change also holds for this one.
+// within reports whether a policy that has admitted the other change also admits this one.
 func (c taintChange) within(other taintChange) bool {
 	return !slices.ContainsFunc(c.added, func(t corev1.Taint) bool { return !slices.Contains(other.added, t) }) &&
 		(c.swaps() || !other.swaps()) && (other.request().Uncordons || !c.request().Uncordons)
@@ -167,8 +167,8 @@ func (c taintChange) apply(node *corev1.Node, r *record.Node) {
 		}
 		node.Spec.Taints = append(node.Spec.Taints, taint)
 	}
-	// Recorded, such a taint counts against the policy's limits for as long as it is there. A swap hands
-	// the claim on, and makes none of its own.
+	// A NoExecute taint in the record counts against the policy's limits for as long as it is on the node. A swap
+	// records its new taint only if the one that it replaces was recorded.
 	claims, removed := len(r.NoExecute), noExecuteKeys(c.removed)
 	r.NoExecute = slices.DeleteFunc(r.NoExecute, func(key string) bool { return slices.Contains(removed, key) })
 	if !c.swaps() || len(r.NoExecute) < claims {

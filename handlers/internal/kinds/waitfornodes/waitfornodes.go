@@ -25,7 +25,7 @@ import (
 const (
 	// lookGap spaces a wait's looks, since a large cluster's nodes change many times a second.
 	lookGap = 100 * time.Millisecond
-	// minRetryTimeout gives a wait whose time is already up the one look that it is owed.
+	// minRetryTimeout lets a wait whose time is already up still look at the cluster once.
 	minRetryTimeout = 30 * time.Second
 )
 
