@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"time"
 
 	"github.com/google/uuid"
@@ -19,7 +20,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -40,7 +40,7 @@ type Client struct {
 	OnRetry func(error)
 	// Labels, if set before the first call, go on every action that the client creates, except where the request has the same key.
 	Labels map[string]string
-	// OnLabelsDropped, if set before the first call, is called with each action that was stored without a label that was asked
+	// OnLabelsDropped, if set before the first call, is called with each action that was stored without the labels that were asked
 	// for. The server is too old for labels, or the request id has found an earlier action. The action runs all the same.
 	OnLabelsDropped func(*sluicev1.Action)
 
@@ -74,10 +74,13 @@ func (c *Client) Create(ctx context.Context, request *sluicev1.CreateActionReque
 	if request != nil {
 		request = proto.CloneOf(request)
 		request.RequestId = cmp.Or(request.GetRequestId(), uuid.NewString())
-		request.Labels = labels.Merge(c.Labels, request.GetLabels())
+		all := map[string]string{}
+		maps.Copy(all, c.Labels)
+		maps.Copy(all, request.GetLabels())
+		request.Labels = all
 	}
 	action, err := call(ctx, c, "create action", c.operator.CreateAction, request)
-	if err == nil && c.OnLabelsDropped != nil && !labels.SelectorFromValidatedSet(request.GetLabels()).Matches(labels.Set(action.GetLabels())) {
+	if err == nil && c.OnLabelsDropped != nil && len(request.GetLabels()) > 0 && !maps.Equal(request.GetLabels(), action.GetLabels()) {
 		c.OnLabelsDropped(action)
 	}
 	return action, err

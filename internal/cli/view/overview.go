@@ -77,7 +77,7 @@ func pausedRolloutSection(o *sluicev1.GetOverviewResponse, now time.Time, width 
 		t.add(r.GetCluster(), idCell(r.GetId(), wide), fmt.Sprintf("%d/%d", c.GetDone(), c.GetTotal()), fmt.Sprint(c.GetFailed()),
 			since(now, r.GetCreateTime()), r.GetMessage())
 	}
-	return "Paused rollouts ('rollout status ID' has the remedy)\n" + t.fit(width) + cutShort(o.GetMorePausedRollouts())
+	return "Paused rollouts ('rollout status ID --cluster NAME' has the remedy)\n" + t.fit(width) + cutShort(o.GetMorePausedRollouts())
 }
 
 func silentSection(o *sluicev1.GetOverviewResponse, now time.Time) string {
