@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"net"
@@ -36,28 +37,35 @@ const showPods = "kubectl get pods -n demo -o custom-columns=POD:.metadata.name,
 func main() {
 	stay := flag.Bool("stay", false, "show nothing, and keep running until Ctrl-C")
 	listen := flag.String("listen", "127.0.0.1:7443", "the server's address with -stay, if it is free")
+	webListen := flag.String("web-listen", "127.0.0.1:7444", "the console's address with -stay, if it is free")
 	flag.Parse()
 	os.Exit(harness.Main(func(t harness.TB) {
 		if *stay {
-			invite(t, start(t, ifFree(t, *listen)))
+			console := cmp.Or(ifFree(t, *webListen), harness.FreeAddr(t))
+			p := start(t, harness.ServerOptions{Addr: ifFree(t, *listen), Args: []string{"--web-listen", console}})
+			keepBusy(t, p)
+			invite(t, p, console)
 		} else {
-			show(t, start(t, ""))
+			show(t, start(t, harness.ServerOptions{}))
 		}
 	}))
 }
 
 // A playground is what a shell needs to reach the cluster and the server.
-type playground struct{ server, kubeconfig, path string }
+type playground struct {
+	cluster      *harness.Cluster
+	server, path string
+}
 
-func start(t harness.TB, addr string) playground {
+func start(t harness.TB, o harness.ServerOptions) playground {
 	t.Logf("Starting etcd, the Kubernetes control plane, kwok, sluice-server and sluice-agent.")
 	path := []string{filepath.Dir(harness.Binary(t, "sluice")), filepath.Dir(harness.Tool(t, toolchain.Kubectl))}
 	harness.Build(t, "./examples/hook") // It goes next to sluice.
 	cluster := harness.NewCluster(t)
 	populate(harness.NamedFixture(t, cluster, "demo"))
-	server := harness.StartServer(t, harness.ServerOptions{Addr: addr})
+	server := harness.StartServer(t, o)
 	harness.StartAgent(t, cluster, harness.AgentOptions{Server: server.Addr}).AwaitReady(t)
-	return playground{server.Addr, cluster.Admin.Kubeconfig, strings.Join(path, ":")}
+	return playground{cluster, server.Addr, strings.Join(path, ":")}
 }
 
 func populate(f *harness.Fixture) {
@@ -75,7 +83,7 @@ func populate(f *harness.Fixture) {
 }
 
 func (p playground) exports() string {
-	return fmt.Sprintf(`export KUBECONFIG=%s SLUICE_SERVER=%s SLUICE_PLAINTEXT=true PATH=%s:"$PATH"`, quote(p.kubeconfig), p.server, quote(p.path))
+	return fmt.Sprintf(`export KUBECONFIG=%s SLUICE_SERVER=%s SLUICE_PLAINTEXT=true PATH=%s:"$PATH"`, quote(p.cluster.Admin.Kubeconfig), p.server, quote(p.path))
 }
 
 func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
@@ -92,9 +100,11 @@ func show(t harness.TB, p playground) {
 	fmt.Println("\nTo try it yourself: make dev")
 }
 
-func invite(t harness.TB, p playground) {
+func invite(t harness.TB, p playground, console string) {
 	p.path += ":" + filepath.Dir(harness.Tool(t, toolchain.Grpcurl))
 	fmt.Printf(`
+The console is at http://%s, with stuck drains and a rollout to look at.
+
 Paste these into another terminal:
 
   %s
@@ -102,10 +112,10 @@ Paste these into another terminal:
   grpcurl -plaintext -d '{"cluster":"default","spec":{"nodeName":"n1","drainNode":{"evictionTimeout":"5s","fallback":"FALLBACK_DELETE"}}}' %s sluice.v1.OperatorService/CreateAction
   sluice drain n2 --replace-first
   sluice list
-  kubectl get nodes
+  kubectl get nodes -l pool=blue
 
 Ctrl-C stops everything.
-`, p.exports(), showPods, p.server)
+`, console, p.exports(), showPods, p.server)
 	<-t.Context().Done()
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -26,7 +27,7 @@ func TestTheTourEndsAsItSays(t *testing.T) {
 
 func TestTheLinesToPasteWork(t *testing.T) {
 	t.Parallel()
-	dev := harness.NewProgram(t, harness.Build(t, "./test/demo"), []string{"-stay", "-listen", harness.FreeAddr(t)}, nil)
+	dev := harness.NewProgram(t, harness.Build(t, "./test/demo"), []string{"-stay", "-listen", harness.FreeAddr(t), "-web-listen", harness.FreeAddr(t)}, nil)
 	dev.Command.Dir = harness.Root(t)
 	dev.Launch(t)
 	harness.Eventually(t, "the invitation", func() bool { return strings.Contains(dev.Log(), "Ctrl-C") || !dev.Process().Running() })
@@ -37,5 +38,14 @@ func TestTheLinesToPasteWork(t *testing.T) {
 	if got := strings.Count(out, "SchedulingDisabled"); got != 2 {
 		t.Errorf("%d nodes are cordoned, want 2:\n%s", got, out)
 	}
+
+	dev.HTTPAddr = regexp.MustCompile(`http://([\d.:]+)`).FindStringSubmatch(dev.Log())[1]
+	harness.Await(t, func() error {
+		overview, err := dev.Get(t, "/")
+		if err == nil && (!strings.Contains(overview, "shop/ledger") || !strings.Contains(overview, "Reboot pool=green")) {
+			return fmt.Errorf("the console lacks the stuck drain or the rollout:\n%s", overview)
+		}
+		return err
+	})
 	dev.Stop(t)
 }
