@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 15m
-  build-tags: [grpcnotrace, curl, realnodes]
+  build-tags: [grpcnotrace, curl, realnodes, browser]
 
 formatters:
   enable: [gofmt, goimports]

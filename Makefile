@@ -17,12 +17,14 @@ GATEWAY := internal/server/gateway
 CLUSTER := etcd kwok kube-apiserver kube-controller-manager kube-scheduler kubectl
 # What needs real kubelets is behind a build tag, which keeps it out of "make test".
 REAL_NODES := -tags=grpcnotrace,realnodes
+# So is what needs a browser.
+BROWSER_TAGS := -tags=grpcnotrace,browser
 
 # $(call with,TOOL...) installs the tools and puts them on the PATH of the rest of the line.
 with = tools="$$(go run ./test/toolchain/cmd/toolchain $(1))" && export PATH="$$tools:$$PATH" &&
 release = go run -C deploy/release . -source "$(CURDIR)" -out "$(abspath $(DIST))" -version "$(VERSION)" -platforms "$(PLATFORMS)"
 
-.PHONY: build install demo dev test test-http test-nodes lint generate check-generated tools image dist bench chaos rollout-faults predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
+.PHONY: build install demo dev test test-http test-browser test-nodes screenshot lint generate check-generated tools image dist bench chaos rollout-faults predictions bench-fleet bench-scale bench-traffic bench-spot node-tools clean help
 
 build: ## Write the three programs to bin/
 	go build -ldflags "$(LDFLAGS)" -o bin/ ./cmd/...
@@ -35,7 +37,7 @@ demo: ## Drain and delete a node of a local cluster, and roll a pool
 	@echo "Building the demo; the first time takes some minutes."
 	@go build -o bin/test/ ./test/demo && exec bin/test/demo
 
-dev: ## Leave that cluster, the server and the agent running, to try things
+dev: ## Leave that cluster, the server, its console and the agent running, to try things
 	@echo "Building the demo; the first time takes some minutes."
 	@go build -o bin/test/ ./test/demo && exec bin/test/demo -stay
 
@@ -55,6 +57,12 @@ endif
 test-http: tools ## Run the commands of docs/http.md against a real stack (needs curl and python3)
 	go test -tags=grpcnotrace,curl -count=1 -parallel 4 -timeout 10m ./test/curl $(ARGS)
 
+test-browser: tools ## Use the console in headless Chromium, which has to be on PATH (ARGS narrows it)
+	$(race) $(BROWSER_TAGS) ./test/browser
+
+screenshot: ## Take docs/console.png again
+	@go build $(BROWSER_TAGS) -o bin/test/ ./test/browser/cmd/screenshot && exec bin/test/screenshot
+
 # No race detector: what runs here is the image, and the tests count milliseconds.
 test-nodes: node-tools ## Run the image and the charts on real kubelets (Linux and root; ARGS narrows it)
 	go test $(REAL_NODES) -count=1 -p 1 -timeout 20m ./test/nodecluster ./test/traffic ./test/nodes $(ARGS)
@@ -62,7 +70,7 @@ test-nodes: node-tools ## Run the image and the charts on real kubelets (Linux a
 lint: ## Compile, vet and lint every module, and check the API's style
 	@$(call with,buf) set -x && buf lint && buf format --diff --exit-code
 	@$(call with,golangci-lint) for module in $(MODULES); do ( \
-		set -x && cd $$module && go mod tidy -diff && go vet $(REAL_NODES) ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
+		set -x && cd $$module && go mod tidy -diff && go vet $(REAL_NODES),browser ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
 	) || exit; done
 	cd test/toolchain/etcd && go mod tidy -diff
 

@@ -25,4 +25,4 @@ jobs:
       - name: Let the tests run the image in a user namespace
         run: sudo sysctl --ignore --write kernel.apparmor_restrict_unprivileged_userns=0
       # All but test-nodes: it needs cgroup v1, and GitHub's hosted runners have v2.
-      - run: .ci/run check-generated build lint test test-http
+      - run: .ci/run check-generated build lint test test-http test-browser
