@@ -86,7 +86,7 @@ func TestAPDBIsBypassedOnlyIfThatIsChosenPlannedAndTicked(t *testing.T) {
 	tab.Press("\tD") // "Delete them, bypassing PDBs"
 	equal(t, "confirmations that can be sent before the plan is updated", tab.Count("#confirm button:enabled"), 0)
 	tab.Follow("#options button")
-	tab.Await("#pods", "Deleted")
+	tab.Await("#plan", "only by deleting pods")
 	tab.Eval(`document.querySelector("[name=bypass_pdbs]").required = false`)
 	equal(t, "the status without the tick", tab.Follow("#confirm button"), http.StatusBadRequest)
 	equal(t, "actions", len(s.actions()), 1)

@@ -54,7 +54,7 @@ func TestStopEverythingAndPauseTheFleet(t *testing.T) {
 	tab := visit(t, v1.Role_ROLE_WRITE, "/")
 
 	tab.Follow("a[href='/stop']")
-	tab.Await("main", "Every cluster is paused", "Every unfinished action is canceled", running.node)
+	tab.Await("main", "Every cluster will be paused", "Every unfinished action will be canceled", running.node)
 	wantFit(t, tab)
 	tab.Type("[name=reason]", markup)
 	tab.Follow("#confirm button")

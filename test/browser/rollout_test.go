@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/cloud"
@@ -94,22 +93,26 @@ func TestAnAbortRestoresTheNode(t *testing.T) {
 	equal(t, "cordoned", pool.GetNode(pool.Old[0]).Spec.Unschedulable, false)
 }
 
-func TestAFailedNodeIsSkippedOrTriedAgain(t *testing.T) {
+func TestAFailedNodeIsTriedAgainAndThenSkipped(t *testing.T) {
 	t.Parallel()
 	pool := newPool(t, 1)
 	pool.Deployment("web", pool.Old[0], 1)
 	pool.Budget("guard", "web", harness.MinAvailable("1"))
-	tab := visit(t, v1.Role_ROLE_WRITE, "/rollouts/"+startRollout(t, pool))
+	id := startRollout(t, pool)
+	tab := visit(t, v1.Role_ROLE_WRITE, "/rollouts/"+id)
 	tab.Await("#nodes", "Failed while draining", "guard")
+
+	tab.Click("#retry summary")
+	tab.Follow("#retry button.primary")
+	harness.Eventually(t, "a second drain to fail", func() bool {
+		node := getRollout(t, id).GetNodes()[0]
+		return len(node.GetDrainIds()) == 2 && node.GetFailure() != ""
+	})
+
+	tab.Open("/rollouts/" + id)
 	tab.Click("#retry summary")
 	tab.Follow("#retry [name=skip_failed]")
 	tab.Await("h1", "Failed")
 	equal(t, "pods on the node", len(pool.PodsOn(pool.Old[0])), 1)
-
-	tab.Open("/rollouts/" + startRollout(t, pool))
-	tab.Await("h1", "Paused")
-	harness.Check(t, stack.cluster.Client.PolicyV1().PodDisruptionBudgets(pool.Namespace).Delete(t.Context(), "guard", metav1.DeleteOptions{}))
-	tab.Click("#retry summary")
-	tab.Follow("#retry .primary:not(summary)")
-	harness.Eventually(t, "the pod to be evicted", func() bool { return len(pool.PodsOn(pool.Old[0])) == 0 })
+	equal(t, "taints", len(pool.GetNode(pool.Old[0]).Spec.Taints), 0)
 }

@@ -19,7 +19,7 @@ func TestALinkSurvivesSigningInAndThePageEndsWithTheToken(t *testing.T) {
 	tab.Type("[name=token]", "wrong")
 	equal(t, "the status with a wrong token", tab.Submit(), http.StatusUnauthorized)
 	equal(t, "the status with an agent's token", signIn(tab, newToken(t, v1.Role_ROLE_AGENT, prod).GetSecret()), http.StatusForbidden)
-	tab.Await("[role=alert]", "agent's token")
+	tab.Await("main [role=alert]", "agent's token")
 
 	equal(t, "the status with a good token", signIn(tab, token.GetSecret()), http.StatusOK)
 	equal(t, "the page", tab.Eval("location.pathname + location.search"), link)
@@ -56,6 +56,24 @@ func TestAReadTokenSeesNoControlsAndCannotUseThem(t *testing.T) {
 	}
 	equal(t, "whether the drain was canceled", s.actions()[0].GetCancelRequested(), false)
 	equal(t, "the rollout's state", getRollout(t, rollout).GetState(), v1.RolloutState_ROLLOUT_STATE_RUNNING)
+}
+
+func TestAHiddenTabLetsGoOfItsStreamAndCatchesUp(t *testing.T) {
+	t.Parallel()
+	tab := visit(t, v1.Role_ROLE_READ, "/clusters?prefix=unseen")
+	tab.Await("#live", "Live")
+	// A headless browser hides no tab by itself.
+	setHidden := func(hidden string) {
+		tab.Eval(`(Object.defineProperty(document, "hidden", {value: ` + hidden + `, configurable: true}), document.dispatchEvent(new Event("visibilitychange")))`)
+	}
+	tab.Eval(`window.EventSource = class extends EventSource { constructor(url) { super(url); window.stream = this; } }`)
+	setHidden("false")
+	setHidden("true")
+	equal(t, "whether the stream is closed", tab.Eval("stream.readyState === EventSource.CLOSED"), "true")
+
+	addCluster(t, "unseen", nil)
+	setHidden("false")
+	tab.Await("#cluster-unseen")
 }
 
 func TestAPageSaysWhenItIsDisconnectedAndCatchesUp(t *testing.T) {

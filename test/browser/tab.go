@@ -102,7 +102,7 @@ func (tab *Tab) click(selector string) chromedp.Action[chromedp.Void] {
 			const element = document.querySelector(selector);
 			element?.scrollIntoView({block: "center"});
 			const box = element?.getClientRects()[0], at = box && [box.x + box.width / 2, box.y + box.height / 2];
-			if (!at || !element.contains(document.elementFromPoint(...at))) throw selector + " cannot be clicked in:\n" + document.body.innerText;
+			if (!at || !element.contains(document.elementFromPoint(...at))) throw Error(selector + " cannot be clicked in:\n" + document.body.innerText);
 			return at;
 		})(%q)`, selector)))
 		return err
@@ -141,7 +141,7 @@ func (tab *Tab) Await(selector string, texts ...string) {
 	harness.Await(tab.t, func() error {
 		shown, err := run(tab, chromedp.Evaluate[string](fmt.Sprintf(`(selector => {
 			const element = document.querySelector(selector);
-			if (!element?.checkVisibility()) throw selector + " is not shown in:\n" + document.body?.innerText;
+			if (!element?.checkVisibility()) throw Error(selector + " is not shown in:\n" + document.body?.innerText);
 			return element.innerText;
 		})(%q)`, selector)))
 		for _, text := range texts {

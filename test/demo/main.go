@@ -42,7 +42,7 @@ func main() {
 	os.Exit(harness.Main(func(t harness.TB) {
 		if *stay {
 			console := cmp.Or(ifFree(t, *webListen), harness.FreeAddr(t))
-			p := start(t, harness.ServerOptions{Addr: ifFree(t, *listen), Args: []string{"--web-listen", console}})
+			p := start(t, harness.ServerOptions{Addr: ifFree(t, *listen), Args: []string{"--web-listen", console, "--stuck-after", "15s"}})
 			keepBusy(t, p)
 			invite(t, p, console)
 		} else {

@@ -78,10 +78,11 @@ func (l nodeListing) due(activity string, now time.Time) bool {
 	}
 }
 
-// activityOf changes when an action may have changed the cluster's nodes.
+// activityOf changes when an action may have changed the cluster's nodes. It ignores unfinished_actions, which counts
+// listings too, so that two open pages would keep each other busy.
 func activityOf(cluster *sluicev1.Cluster, newest []*sluicev1.Action) string {
 	var out strings.Builder
-	fmt.Fprint(&out, cluster.GetUnfinishedActions(), cluster.GetPolicyState())
+	fmt.Fprint(&out, cluster.GetPolicyState())
 	for _, action := range newest {
 		s := action.GetStatus()
 		fmt.Fprint(&out, action.GetId(), s.GetState(), s.GetCordoned(), s.GetCounts().GetRemaining())

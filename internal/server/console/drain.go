@@ -61,16 +61,16 @@ type term struct {
 }
 
 func drainTerms(d *sluicev1.DrainNode) []term {
-	fallback := term{Name: "Then", Value: "Fail, and bypass no PDB"}
+	fallback := term{Name: "Fallback", Value: "None: fail, and bypass no PDB"}
 	if bypassesPDBs(d) {
-		fallback = term{"Then", label(d.GetFallback()) + " the remaining pods, bypassing their PDBs", true}
+		fallback = term{"Fallback", label(d.GetFallback()) + " the remaining pods, bypassing their PDBs", true}
 	}
-	terms := []term{{Name: "Evict for", Value: spec.DurationOr(d.GetEvictionTimeout(), spec.DefaultEvictionTimeout).String()}, fallback}
+	terms := []term{{Name: "Evict for", Value: spell(spec.DurationOr(d.GetEvictionTimeout(), spec.DefaultEvictionTimeout))}, fallback}
 	switch {
 	case d.GetDeadline() != nil:
-		terms = []term{{"Deadline", d.GetDeadline().AsDuration().String() + "; a pod is deleted at its last moment, bypassing its PDB", true}}
+		terms = []term{{"Deadline", spell(d.GetDeadline().AsDuration()) + "; a pod is deleted at its last moment, bypassing its PDB", true}}
 		if bypassesPDBs(d) {
-			terms = append(terms, term{"Fallback", fallback.Value, true})
+			terms = append(terms, fallback)
 		}
 	case d.GetSkipEviction():
 		terms[0].Value = "Not at all"
@@ -98,6 +98,11 @@ type drainData struct {
 
 func (d drainData) WouldSucceed() bool { return d.Plan.GetState() == sluicev1.State_STATE_SUCCEEDED }
 
+// WouldBypass reports whether any pod would be deleted in place of being evicted.
+func (d drainData) WouldBypass() bool {
+	return d.Plan.GetCounts().GetDeleted()+d.Plan.GetCounts().GetForceDeleted() > 0
+}
+
 // Verdict says what would become of the node.
 func (d drainData) Verdict() string {
 	if nodes := d.Plan.GetNodes(); len(nodes) == 1 {
@@ -106,10 +111,11 @@ func (d drainData) Verdict() string {
 	return d.Plan.GetMessage()
 }
 
-// Notable lists the pods that would not simply be evicted, or ignored as by every drain.
+// Notable lists the pods that would not simply be evicted in their turn, or ignored as by every drain.
 func (d drainData) Notable() []*sluicev1.PodReport {
 	return slices.DeleteFunc(slices.Clone(d.Plan.GetPods()), func(pod *sluicev1.PodReport) bool {
-		return pod.GetOutcome() == sluicev1.Outcome_OUTCOME_EVICTED || words.AlwaysIgnored[pod.GetReason()] != ""
+		inTurn := pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && pod.GetReason() == sluicev1.Reason_REASON_DISRUPTION_BUDGET
+		return pod.GetOutcome() == sluicev1.Outcome_OUTCOME_EVICTED || inTurn || words.AlwaysIgnored[pod.GetReason()] != ""
 	})
 }
 

@@ -20,6 +20,14 @@ type overviewData struct {
 	NoClusters    bool
 }
 
+// causeOf gives a blocker's message its subject, since what is reported of a pod reads "is under PDB web".
+func causeOf(blocker *sluicev1.Blocker) string {
+	if actions := blocker.GetActions(); len(actions) > 0 && len(actions[0].GetPods()) > 0 {
+		return actions[0].GetPods()[0] + " " + blocker.GetMessage()
+	}
+	return sentence(blocker.GetMessage())
+}
+
 // showOverview makes only calls whose cost does not grow with the fleet.
 func (c *console) showOverview(ctx context.Context, _ *visit) (*page, error) {
 	overview, err := c.fleet.GetOverview(ctx, &sluicev1.GetOverviewRequest{})

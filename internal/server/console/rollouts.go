@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/base/words"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -55,19 +56,22 @@ func (d rolloutData) CanRetry() bool {
 	return slices.ContainsFunc(d.GetNodes(), func(n *sluicev1.RolloutNode) bool { return n.GetFailure() != "" && !n.GetSkipped() })
 }
 
+// runnerDelay keeps a warning from flashing up for each task that a runner is about to take.
+const runnerDelay = 3 * time.Second
+
 // NeedsRunner reports whether a task is on offer that no runner holds.
 func (d rolloutData) NeedsRunner() bool {
 	return (d.Running() || d.Paused()) && slices.ContainsFunc(d.GetNodes(), func(n *sluicev1.RolloutNode) bool {
-		return n.GetTask().GetOffered() && n.GetTask().GetLeaseExpireTime() == nil
+		return n.GetTask().GetOffered() && n.GetTask().GetLeaseExpireTime() == nil && time.Since(n.GetSince().AsTime()) >= runnerDelay
 	})
 }
 
-// ActionOf returns the id of the action that a node waits for, or else of its latest drain.
-func (rolloutData) ActionOf(n *sluicev1.RolloutNode) string {
-	if ids := n.GetDrainIds(); n.GetAction().GetId() == "" && len(ids) > 0 {
+// LatestDrain returns the id of the node's latest drain that has ended, if there is one.
+func (rolloutData) LatestDrain(n *sluicev1.RolloutNode) string {
+	if ids := n.GetDrainIds(); len(ids) > 0 {
 		return ids[len(ids)-1]
 	}
-	return n.GetAction().GetId()
+	return ""
 }
 
 func (c *console) showRollout(ctx context.Context, v *visit) (*page, error) {
@@ -101,7 +105,7 @@ func rolloutTerms(s *sluicev1.RolloutSpec) []term {
 		{Name: "Max failures", Value: fmt.Sprint(cmp.Or(s.GetMaxFailures(), 1))},
 	}
 	if s.GetSoak() != nil {
-		terms = append(terms, term{Name: "Soak", Value: s.GetSoak().AsDuration().String()})
+		terms = append(terms, term{Name: "Soak", Value: spell(s.GetSoak().AsDuration())})
 	}
 	if s.GetWindow() != "" {
 		terms = append(terms, term{Name: "Window", Value: s.GetWindow()})

@@ -40,6 +40,7 @@ func templateFuncs() template.FuncMap {
 		"label":    label,
 		"kind":     kindOf,
 		"target":   targetOf,
+		"cause":    causeOf,
 		"usage":    usageOf,
 
 		"stateBadge":   stateBadge,
@@ -74,6 +75,11 @@ func label(value fmt.Stringer) string {
 		word = strings.TrimPrefix(word, prefix)
 	}
 	return sentence(strings.ReplaceAll(word, "-", " "))
+}
+
+// spell leaves out a duration's trailing zeros: "10m", not "10m0s".
+func spell(d time.Duration) string {
+	return strings.Replace(strings.Replace(d.String(), "m0s", "m", 1), "h0m", "h", 1)
 }
 
 func kindOf(s *sluicev1.ActionSpec) string {
