@@ -57,8 +57,9 @@ endif
 test-http: tools ## Run the commands of docs/http.md against a real stack (needs curl and python3)
 	go test -tags=grpcnotrace,curl -count=1 -parallel 4 -timeout 10m ./test/curl $(ARGS)
 
+# No race detector: it would compile Chromium's protocol a second time.
 test-browser: tools ## Use the console in headless Chromium, which has to be on PATH (ARGS narrows it)
-	$(race) $(BROWSER_TAGS) ./test/browser
+	go test $(BROWSER_TAGS) -count=1 -parallel 8 -timeout 10m ./test/browser $(ARGS)
 
 screenshot: ## Take docs/console.png again
 	@go build $(BROWSER_TAGS) -o bin/test/ ./test/browser/cmd/screenshot && exec bin/test/screenshot

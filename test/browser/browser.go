@@ -34,7 +34,8 @@ func Start(t harness.TB) *Browser {
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // The sandbox refuses to run as root.
 		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("disable-sync", true), chromedp.Flag("disable-quic", true), chromedp.NoFirstRun, chromedp.DisableGPU,
-		chromedp.Flag("disable-dev-shm-usage", true), // A container's is too small.
+		chromedp.Flag("disable-dev-shm-usage", true),        // A container's is too small.
+		chromedp.Flag("force-prefers-reduced-motion", true), // With no GPU, a spinner keeps a core busy.
 	)
 	ctx, stop := chromedp.NewContext(allocator)
 	t.Cleanup(func() {

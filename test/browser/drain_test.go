@@ -4,6 +4,7 @@ package browser
 
 import (
 	"net/http"
+	"path"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,11 +42,15 @@ func TestADrainIsPlannedConfirmedOnceAndUndone(t *testing.T) {
 	equal(t, "actions", len(s.actions()), 1)
 	equal(t, "pods on the node", len(s.PodsOn(s.node)), 0)
 	equal(t, "cordoned", s.cordoned(), true)
+	equal(t, "warnings of a later action", tab.Count("#later"), 0)
 
 	tab.Follow("#uncordon")
 	tab.Follow("#confirm button")
 	tab.Await("h1", "Uncordon", "Succeeded")
 	equal(t, "cordoned", s.cordoned(), false)
+
+	tab.Open("/actions/" + path.Base(first))
+	tab.Await("#later", "may no longer be true", "Uncordon")
 
 	tab.Open("/actions")
 	tab.Type("[name=cluster]", prod)

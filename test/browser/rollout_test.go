@@ -5,6 +5,7 @@ package browser
 import (
 	"fmt"
 	"net/http"
+	"path"
 	"testing"
 	"time"
 
@@ -55,7 +56,7 @@ func TestARolloutIsPlannedStartedPausedAndResumed(t *testing.T) {
 	first := tab.Eval(resend)
 	tab.Follow("#confirm button")
 	equal(t, "the page after a second click", tab.Eval("location.href"), first)
-	id := shownID(tab)
+	id := path.Base(first)
 	wantText(t, tab, "#note")
 	tab.Await("#runner", "sluice rollout serve "+id[:8])
 	tab.Await("#grid", "zone-b", late, pool.Old[0])

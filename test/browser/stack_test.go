@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -124,12 +123,6 @@ func wantFit(t *testing.T, tab *Tab) {
 	tab.Resize(390, 800)
 	equal(t, "the width of "+tab.Eval("location.pathname"), tab.Eval("document.documentElement.scrollWidth"), "390")
 	tab.Resize(1280, 800)
-}
-
-// shownID returns the id of the action or the rollout on the page.
-func shownID(tab *Tab) string {
-	path := tab.Eval("location.pathname")
-	return path[strings.LastIndex(path, "/")+1:]
 }
 
 // scene is a node with the only pod of a workload, and a spare node.

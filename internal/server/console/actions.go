@@ -43,6 +43,8 @@ type actionData struct {
 	*sluicev1.Action
 	// WaitsIn is the cluster of an unfinished action, which may say why nothing happens.
 	WaitsIn *sluicev1.Cluster
+	// Later is the newest change to the node since an action that called it safe to power off.
+	Later *sluicev1.Action
 }
 
 // Node names the one node that the action is about, if there is one.
@@ -99,7 +101,26 @@ func (c *console) showAction(ctx context.Context, v *visit) (*page, error) {
 		}
 		data.WaitsIn, refresh = cluster.GetCluster(), refreshRunning
 	}
+	if data.GetStatus().GetSafeToPowerOff() && data.Node() != "" {
+		if data.Later, err = c.laterChange(ctx, data); err != nil {
+			return nil, err
+		}
+	}
 	return &page{template: "action", Title: kindOf(data.GetSpec()) + " " + targetOf(data.Action), Section: "/actions", Data: data, refresh: refresh}, nil
+}
+
+// laterChange exists because a result never changes: it still says "safe" when the node has been uncordoned.
+func (c *console) laterChange(ctx context.Context, earlier actionData) (*sluicev1.Action, error) {
+	response, err := c.fleet.ListFleetActions(ctx, &sluicev1.ListFleetActionsRequest{Cluster: earlier.GetCluster(), NodeName: earlier.Node(), PageSize: pageSize})
+	for _, action := range response.GetActions() {
+		if action.GetId() == earlier.GetId() {
+			break
+		}
+		if !spec.ReadOnly(action.GetSpec()) {
+			return action, nil
+		}
+	}
+	return nil, err
 }
 
 func (c *console) cancelAction(ctx context.Context, v *visit) (*page, error) {
