@@ -57,8 +57,10 @@ def responses(path: str, body: "dict | None" = None) -> Iterator[dict]:
 
 def drain(cluster: str, node: str) -> dict:
     """Returns the action in its final state."""
+    # Without the last two, it would also evict pods that have no controller, and pods with an emptyDir volume.
+    options = {"evictionTimeout": "600s", "protectUnmanaged": True, "protectLocalData": True}
     # With a request id, a create that is sent twice still makes one action.
-    body = {"requestId": str(uuid.uuid4()), "spec": {"nodeName": node, "drainNode": {"evictionTimeout": "600s"}}}
+    body = {"requestId": str(uuid.uuid4()), "spec": {"nodeName": node, "drainNode": options}}
     action = next(responses(f"/v1/clusters/{quote(cluster, safe='')}/actions", body))["action"]
     print(f"action {action['id']}", file=sys.stderr)
     # A watch starts with the action as it stands, so nothing is lost when it is opened again.

@@ -105,7 +105,7 @@ func (s *scope) cancelAll(ctx context.Context, format view.Format, wait bool) er
 			return err
 		}
 		counts, err := fleet.CancelFleetActions(limited, &sluicev1.CancelFleetActionsRequest{
-			Cluster: s.remote.clusterOrAll(), AllClusters: s.remote.allClusters, ClusterSelector: s.clusterSelector, LabelSelector: s.labelSelector,
+			Cluster: s.remote.clusterOrAll(), AllClusters: s.remote.allClusters, ClusterSelector: unlessEmpty(s.clusterSelector), LabelSelector: unlessEmpty(s.labelSelector),
 		})
 		if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
 			return fmt.Errorf("%w; some actions may have been canceled, and it is safe to run this again", err)
@@ -179,4 +179,11 @@ func (s *scope) awaitStopped(ctx context.Context, fleet sluicev1.FleetServiceCli
 		return err
 	}
 	return s.cancelExitCode(ended)
+}
+
+func unlessEmpty(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
 }

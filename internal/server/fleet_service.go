@@ -124,6 +124,11 @@ func (s fleetService) CancelFleetActions(ctx context.Context, request *sluicev1.
 	if err := checkTarget(request.GetCluster(), request.GetAllClusters()); err != nil {
 		return nil, err
 	}
+	for field, selector := range map[string]*string{"cluster_selector": request.ClusterSelector, "label_selector": request.LabelSelector} { //nolint:protogetter // A getter hides whether it is set.
+		if selector != nil && *selector == "" {
+			return nil, queue.Refuse(queue.Invalid, "%s: is empty; leave it out to cancel everything", field)
+		}
+	}
 	scope, err := s.scopeOf(ctx, request)
 	if err != nil {
 		return nil, err

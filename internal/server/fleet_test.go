@@ -45,7 +45,8 @@ func TestBadRequestsToTheFleetNameTheirField(t *testing.T) {
 		"cluster_selector: cannot":  list(&sluicev1.ListFleetActionsRequest{ClusterSelector: "a>1"}),
 		"node_name: needs cluster":  list(&sluicev1.ListFleetActionsRequest{NodeName: "n1"}),
 		"resume_token":              errorOf(watch.Recv()),
-		"label_selector: is only":   errorOf(fleet.CancelFleetActions(ctx, &sluicev1.CancelFleetActionsRequest{AllClusters: true, LabelSelector: " "})),
+		"label_selector: is only":   errorOf(fleet.CancelFleetActions(ctx, &sluicev1.CancelFleetActionsRequest{AllClusters: true, LabelSelector: new(" ")})),
+		"label_selector: is empty":  errorOf(fleet.CancelFleetActions(ctx, &sluicev1.CancelFleetActionsRequest{AllClusters: true, LabelSelector: new("")})),
 		"one of cluster and all":    errorOf(fleet.CancelFleetActions(ctx, &sluicev1.CancelFleetActionsRequest{})),
 		"exactly one of cluster":    errorOf(fleet.ResumeClusters(ctx, &sluicev1.ResumeClustersRequest{Cluster: "a", AllClusters: true})),
 		"reason: must be UTF-8":     errorOf(fleet.PauseClusters(ctx, &sluicev1.PauseClustersRequest{Cluster: "a", Reason: "\x1b[2J"})),
@@ -165,6 +166,16 @@ func TestTheOverviewHasSilentAgents(t *testing.T) {
 	overview, err = r.fleet().GetOverview(r.with(read, "a"), &sluicev1.GetOverviewRequest{})
 	check(t, err)
 	equal(t, "silent for a token of the other", len(overview.GetSilentClusters()), 0)
+
+	for _, name := range []string{"unused", "waiting"} {
+		check(t, errorOf(r.CreateCluster(r.root(), &sluicev1.CreateClusterRequest{Name: name})))
+	}
+	r.create("waiting", "n1")
+	check(t, postgres.Exec(t.Context(), database, fmt.Sprintf(`UPDATE actions SET created_at = created_at - %d`, (silentAfter+time.Second).Microseconds())))
+	overview, err = r.fleet().GetOverview(r.root(), &sluicev1.GetOverviewRequest{})
+	check(t, err)
+	equal(t, "silent, with one that never called", len(overview.GetSilentClusters()), 2)
+	equal(t, "which", overview.GetSilentClusters()[1].GetName(), "waiting")
 }
 
 func stuckOn(id string, pods ...*sluicev1.PodReport) *queue.Record {

@@ -276,7 +276,7 @@ func TestASilentReceiverAndRefusedEventsHoldUpNothingElse(t *testing.T) {
 		})
 		choosy := r.receiver(func(_ context.Context, event *sluicev1.WebhookEvent) int {
 			if event.GetData().GetAction().GetId() == "" {
-				return http.StatusBadRequest
+				return http.StatusInternalServerError
 			}
 			return http.StatusOK
 		})
@@ -293,6 +293,31 @@ func TestASilentReceiverAndRefusedEventsHoldUpNothingElse(t *testing.T) {
 			check(t, r.db.QueryRow(`SELECT count(*) FROM webhook_events WHERE webhook = $1`, silent.id).Scan(&left))
 			return left == 0
 		})
+	})
+}
+
+func TestAnEventBetweenRunsOfRefusedOnesIsDelivered(t *testing.T) {
+	webhooksOnBoth(t, func(t *testing.T, r webhookRig) {
+		// The server has to find out for itself that a 500 is about one event, which takes a turn for each.
+		for code, older := range map[int]int{http.StatusBadRequest: 60, http.StatusInternalServerError: 1} {
+			var choosing atomic.Bool
+			c := r.receiver(func(_ context.Context, event *sluicev1.WebhookEvent) int {
+				switch {
+				case !choosing.Load():
+					return http.StatusServiceUnavailable
+				case event.GetData().GetAction().GetId() == "":
+					return code
+				}
+				return http.StatusOK
+			})
+			r.addEvents(c, older, time.Hour)
+			eventually(t, "a turn to fail", func() bool { return r.failures(c) > 0 })
+			choosing.Store(true)
+			r.addEvents(c, 200, -time.Hour)
+			r.endAction(fmt.Sprint("n", code))
+			r.awaitEvent(c, "action.finished")
+			check(t, errorOf(r.DeleteWebhook(r.root(), &sluicev1.DeleteWebhookRequest{Id: c.id})))
+		}
 	})
 }
 

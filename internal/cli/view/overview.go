@@ -86,7 +86,7 @@ func silentSection(o *sluicev1.GetOverviewResponse, now time.Time) string {
 	}
 	t := newTable("CLUSTER", "LAST-SEEN", "UNFINISHED", "VERSION")
 	for _, c := range o.GetSilentClusters() {
-		t.add(c.GetName(), since(now, c.GetLastSeenTime()), fmt.Sprint(c.GetUnfinishedActions()), c.GetAgentVersion())
+		t.add(c.GetName(), cmp.Or(since(now, c.GetLastSeenTime()), "never"), fmt.Sprint(c.GetUnfinishedActions()), c.GetAgentVersion())
 	}
 	return "Silent agents\n" + t.flush() + cutShort(o.GetMoreSilentClusters())
 }

@@ -80,15 +80,22 @@ func (s *Store) Cluster(ctx context.Context, name string) (*sluicev1.Cluster, er
 	return found[0], nil
 }
 
-// SilentClusters returns the clusters whose agent has not been seen for that long, the most recently seen first.
+// SilentClusters returns the clusters whose agent has not been seen for that long, the most recently seen first. It also
+// finds those that have never had an agent, among the newest actions that have been pending for that long.
 func (s *Store) SilentClusters(ctx context.Context, within []string, silence time.Duration, limit int) ([]*sluicev1.Cluster, error) {
 	now, err := s.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
 	args := params{now.Add(-silence).UnixMicro(), limit}
-	silent := `SELECT cluster FROM agents WHERE seen_at < $1` + s.within(&args, `cluster`, within) + ` ORDER BY seen_at DESC LIMIT $2`
-	return all(ctx, s.engine, scanCluster, selectClusters+`WHERE name IN (`+silent+`) ORDER BY seen_at + 0 DESC, name`, args...)
+	inClusters := s.within(&args, `cluster || ''`, within)
+	text := selectClusters + `WHERE name IN (
+		SELECT cluster FROM (SELECT cluster FROM agents WHERE seen_at < $1` + s.within(&args, `cluster`, within) + ` ORDER BY seen_at DESC LIMIT $2) AS silent
+		UNION ALL SELECT cluster FROM (
+			SELECT cluster FROM actions WHERE state * 1 = 1 AND ` + visible + ` AND created_at < $1` + inClusters + ` ORDER BY created_at DESC LIMIT $2
+		) AS waiting WHERE NOT EXISTS (SELECT 1 FROM agents WHERE agents.cluster = waiting.cluster))
+		ORDER BY coalesce(seen_at, 0) DESC, name LIMIT $2`
+	return all(ctx, s.engine, scanCluster, text, args...)
 }
 
 const selectClusters = `

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -149,15 +150,14 @@ func (d *Deliverer) renew(ctx context.Context, lease *Lease) {
 	}
 }
 
-// pick tries a failing receiver with the newest event. The oldest may be the start of a long run of events that it will never accept.
+// pick tries a failing receiver with the oldest event and the newest. Either may be in a long run of events that it will never accept.
 func (d *Deliverer) pick(ctx context.Context, lease *Lease) ([]*Event, error) {
 	if lease.Failures == 0 {
 		return d.store.DueWebhookEvents(ctx, lease.Webhook, eventsPerTurn)
 	}
-	if newest, err := d.store.NewestWebhookEvent(ctx, lease.Webhook); err != nil || len(newest) > 0 {
-		return newest, err
-	}
-	return d.store.DueWebhookEvents(ctx, lease.Webhook, 1)
+	oldest, oldestErr := d.store.DueWebhookEvents(ctx, lease.Webhook, 1)
+	newest, newestErr := d.store.NewestWebhookEvent(ctx, lease.Webhook)
+	return slices.CompactFunc(slices.Concat(oldest, newest), func(a, b *Event) bool { return a.ID == b.ID }), errors.Join(oldestErr, newestErr)
 }
 
 func (d *Deliverer) giveUp(ctx context.Context, id string, failures int) error {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,11 +64,25 @@ func send(ctx context.Context, client *http.Client, to *Lease, event *Event) err
 		return nil
 	case code/100 == 3:
 		return fmt.Errorf("HTTP %d: redirects are not followed", code)
-	case len(answer) == 0:
-		return fmt.Errorf("HTTP %d", code)
 	default:
-		return fmt.Errorf("HTTP %d: %s", code, answer)
+		return &answerError{code, string(answer)}
 	}
+}
+
+// An answerError is a receiver's answer that does not accept an event.
+type answerError struct {
+	code int
+	body string
+}
+
+func (e *answerError) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", e.code, e.body), ": ")
+}
+
+// blamesEvent reports whether the receiver has said that it is the event which is wrong, so that it may well accept the next.
+func blamesEvent(err error) bool {
+	answer, ok := errors.AsType[*answerError](err)
+	return ok && slices.Contains([]int{http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}, answer.code)
 }
 
 func signedRequest(ctx context.Context, to *Lease, event *Event) (*http.Request, error) {

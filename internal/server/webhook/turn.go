@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 )
@@ -17,7 +18,7 @@ const (
 	ownFault = 2
 )
 
-// A receiver that accepts nothing is sent one event at a time, with a pause in between. Those failures are not held against
+// A receiver that accepts nothing is sent two events at a time, with a pause in between. Those failures are not held against
 // the events, so all of them are due once it is back. An event that a working receiver refuses backs off on its own.
 var (
 	receiverBackoff = backoff{first: 250 * time.Millisecond, factor: 2, most: 30 * time.Second}
@@ -85,7 +86,7 @@ func judge(failures int, results []result) Outcome {
 			continue
 		}
 		retry := Retry{Event: r.event}
-		if failures == 0 || retry.Refusals >= ownFault {
+		if failures == 0 || retry.Refusals >= ownFault || blamesEvent(r.err) {
 			retry.Refusals++
 			retry.After = eventBackoff.after(retry.Refusals)
 		}
@@ -94,6 +95,8 @@ func judge(failures int, results []result) Outcome {
 	switch {
 	case len(outcome.Accepted) > 0:
 		outcome.Failures = 0
+	case slices.ContainsFunc(results, func(r result) bool { return blamesEvent(r.err) }):
+		outcome.Failures, outcome.Pause = 0, receiverBackoff.first
 	case len(outcome.Retries) > 0:
 		outcome.Failures++
 		outcome.Pause = receiverBackoff.after(outcome.Failures)

@@ -79,7 +79,8 @@ type GetOverviewResponse struct {
 	PausedRollouts []*Rollout `protobuf:"bytes,3,rep,name=paused_rollouts,json=pausedRollouts,proto3" json:"paused_rollouts,omitempty"`
 	// Whether there are more of them.
 	MorePausedRollouts bool `protobuf:"varint,4,opt,name=more_paused_rollouts,json=morePausedRollouts,proto3" json:"more_paused_rollouts,omitempty"`
-	// Those whose agent has called before, and has now been silent for 2 minutes. The most recently seen come first; at most 50.
+	// Those whose agent has been silent for 2 minutes, or has never called although an action has waited that long.
+	// The most recently seen come first; at most 50.
 	SilentClusters []*Cluster `protobuf:"bytes,5,rep,name=silent_clusters,json=silentClusters,proto3" json:"silent_clusters,omitempty"`
 	// Whether there are more of them.
 	MoreSilentClusters bool `protobuf:"varint,6,opt,name=more_silent_clusters,json=moreSilentClusters,proto3" json:"more_silent_clusters,omitempty"`
@@ -687,10 +688,10 @@ type CancelFleetActionsRequest struct {
 	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// All the clusters that the token covers.
 	AllClusters bool `protobuf:"varint,2,opt,name=all_clusters,json=allClusters,proto3" json:"all_clusters,omitempty"`
-	// Only those of the clusters whose labels match.
-	ClusterSelector string `protobuf:"bytes,3,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
-	// Only those whose labels match.
-	LabelSelector string `protobuf:"bytes,4,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// Only those of the clusters whose labels match. If it is set, it must not be empty.
+	ClusterSelector *string `protobuf:"bytes,3,opt,name=cluster_selector,json=clusterSelector,proto3,oneof" json:"cluster_selector,omitempty"`
+	// Only those whose labels match. If it is set, it must not be empty.
+	LabelSelector *string `protobuf:"bytes,4,opt,name=label_selector,json=labelSelector,proto3,oneof" json:"label_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -740,15 +741,15 @@ func (x *CancelFleetActionsRequest) GetAllClusters() bool {
 }
 
 func (x *CancelFleetActionsRequest) GetClusterSelector() string {
-	if x != nil {
-		return x.ClusterSelector
+	if x != nil && x.ClusterSelector != nil {
+		return *x.ClusterSelector
 	}
 	return ""
 }
 
 func (x *CancelFleetActionsRequest) GetLabelSelector() string {
-	if x != nil {
-		return x.LabelSelector
+	if x != nil && x.LabelSelector != nil {
+		return *x.LabelSelector
 	}
 	return ""
 }
@@ -1361,12 +1362,14 @@ const file_sluice_v1_fleet_service_proto_rawDesc = "" +
 	"\fresume_token\x18\x04 \x01(\tR\vresumeToken\"i\n" +
 	"\x19WatchFleetActionsResponse\x12)\n" +
 	"\x06action\x18\x01 \x01(\v2\x11.sluice.v1.ActionR\x06action\x12!\n" +
-	"\fresume_token\x18\x02 \x01(\tR\vresumeToken\"\xaa\x01\n" +
+	"\fresume_token\x18\x02 \x01(\tR\vresumeToken\"\xdc\x01\n" +
 	"\x19CancelFleetActionsRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12!\n" +
-	"\fall_clusters\x18\x02 \x01(\bR\vallClusters\x12)\n" +
-	"\x10cluster_selector\x18\x03 \x01(\tR\x0fclusterSelector\x12%\n" +
-	"\x0elabel_selector\x18\x04 \x01(\tR\rlabelSelector\"T\n" +
+	"\fall_clusters\x18\x02 \x01(\bR\vallClusters\x12.\n" +
+	"\x10cluster_selector\x18\x03 \x01(\tH\x00R\x0fclusterSelector\x88\x01\x01\x12*\n" +
+	"\x0elabel_selector\x18\x04 \x01(\tH\x01R\rlabelSelector\x88\x01\x01B\x13\n" +
+	"\x11_cluster_selectorB\x11\n" +
+	"\x0f_label_selector\"T\n" +
 	"\x1aCancelFleetActionsResponse\x12\x1a\n" +
 	"\bcanceled\x18\x01 \x01(\x05R\bcanceled\x12\x1a\n" +
 	"\bstopping\x18\x02 \x01(\x05R\bstopping\"k\n" +
@@ -1504,6 +1507,7 @@ func file_sluice_v1_fleet_service_proto_init() {
 	file_sluice_v1_operator_service_proto_init()
 	file_sluice_v1_rollout_proto_init()
 	file_sluice_v1_status_proto_init()
+	file_sluice_v1_fleet_service_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
