@@ -95,7 +95,8 @@ func blockersOf(action *sluicev1.Action) (blockers []*sluicev1.Blocker) {
 			stuck, blockers = blocker.GetActions()[0], append(blockers, blocker)
 			known[blockerKey(blocker)] = stuck
 		}
-		if stuck.PodCount++; len(stuck.GetPods()) < podsShown {
+		stuck.PodCount++
+		if len(stuck.GetPods()) < podsShown {
 			stuck.Pods = append(stuck.Pods, spec.Clip(pod.GetNamespace()+"/"+pod.GetName(), maxBlockerTextBytes/2))
 		}
 	}

@@ -114,7 +114,8 @@ func (k *keyring) identify(ctx context.Context) (*caller, error) {
 		return nil, errNoToken
 	}
 	scheme, secret, _ := strings.Cut(headers[0], " ")
-	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
+	secret = strings.TrimSpace(secret)
+	if !strings.EqualFold(scheme, "Bearer") || secret == "" {
 		return nil, errNoToken
 	}
 	// Only hashes are ever compared, so the time taken says nothing about a secret.

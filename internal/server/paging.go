@@ -52,7 +52,8 @@ func (p pager) token(c cursor) string {
 func fitPage[T proto.Message](items []T, limit int) (page []T, more bool) {
 	bytes := 0
 	for i, item := range items {
-		if bytes += proto.Size(item); i == limit || i > 0 && bytes > queue.MaxPageBytes {
+		bytes += proto.Size(item)
+		if i == limit || i > 0 && bytes > queue.MaxPageBytes {
 			return items[:i], true
 		}
 	}

@@ -88,7 +88,8 @@ func (s rolloutService) start(ctx context.Context, request *sluicev1.CreateRollo
 	case err != nil:
 		return nil, err
 	case !created: // The same request has overtaken this one.
-		if r, err = s.repeated(ctx, request); r == nil {
+		r, err = s.repeated(ctx, request)
+		if r == nil {
 			return nil, cmp.Or(err, errors.New("a rollout was deleted as its request was repeated"))
 		}
 		return r, err

@@ -64,7 +64,8 @@ func share(node *sluicev1.Node, resource string) float64 {
 func (f *forecast) drainTogether(nodes []forecastNode, copies int, drain *sluicev1.DrainNode) (*sluicev1.Status, error) {
 	query := &sluicev1.PlanRemoval{Drain: drain}
 	for i, n := range nodes {
-		if query.Nodes = append(query.Nodes, n.GetName()); i < copies {
+		query.Nodes = append(query.Nodes, n.GetName())
+		if i < copies {
 			query.AddNodes = append(query.AddNodes, &sluicev1.NewNodes{Count: 1, Like: n.GetName()})
 		}
 	}
@@ -129,7 +130,8 @@ func (f *forecast) findSurge() error {
 	slices.SortStableFunc(fullest, func(a, b forecastNode) int {
 		return cmp.Or(cmp.Compare(b.fullness, a.fullness), cmp.Compare(b.GetWorkloadPods(), a.GetWorkloadPods()))
 	})
-	if fullest = fullest[:min(len(fullest), int(f.plan.GetWidth()), spec.MaxNodes)]; len(fullest) == 0 {
+	fullest = fullest[:min(len(fullest), int(f.plan.GetWidth()), spec.MaxNodes)]
+	if len(fullest) == 0 {
 		f.plan.SurgeNeeded = new(int32)
 		return nil
 	}
@@ -148,7 +150,8 @@ func (f *forecast) findSurge() error {
 		default:
 			tooFew = copies
 		}
-		if copies = (tooFew + enough) / 2; try == 0 {
+		copies = (tooFew + enough) / 2
+		if try == 0 {
 			copies = len(fullest)
 		}
 	}

@@ -66,7 +66,8 @@ func (s rolloutService) ListRollouts(ctx context.Context, request *sluicev1.List
 		headers[i] = shown(header, nil)
 	}
 	headers, more := fitPage(headers, limit)
-	if response.Rollouts = headers; more {
+	response.Rollouts = headers
+	if more {
 		last := headers[len(headers)-1]
 		response.NextPageToken = pages.token(cursor{last.GetCreateTime().AsTime().UnixMicro(), last.GetId()})
 	}

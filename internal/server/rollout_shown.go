@@ -27,7 +27,8 @@ func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout
 	for _, n := range nodes {
 		if n.GetAction() != nil || len(n.GetWorkloads()) > 0 {
 			n = proto.CloneOf(n)
-			if n.Workloads = nil; n.GetAction() != nil {
+			n.Workloads = nil
+			if n.GetAction() != nil {
 				n.Action.Spec = nil
 			}
 		}

@@ -106,7 +106,8 @@ type Server struct {
 // New returns a server on store, which it does not close. Log and Metrics are required.
 func New(ctx context.Context, store *sqlstore.Store, o Options) (*Server, error) {
 	s := &Server{store: store, presence: newPresence(store), log: o.Log, health: health.NewServer(), dev: o.Dev}
-	s.readiness, s.lease = &readiness{health: s.health, log: o.Log}, cmp.Or(o.LeaseDuration, DefaultLeaseDuration)
+	s.readiness = &readiness{health: s.health, log: o.Log}
+	s.lease = cmp.Or(o.LeaseDuration, DefaultLeaseDuration)
 	var err error
 	if s.keyring, err = newKeyring(ctx, store, o); err != nil {
 		return nil, err

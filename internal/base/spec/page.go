@@ -26,7 +26,8 @@ func PageStart(q *sluicev1.InspectNodes) (after string, err error) {
 		return "", nil
 	}
 	text, _ := base64.RawURLEncoding.DecodeString(q.GetPageToken()) // The comparison below catches this too.
-	if after, _, _ = strings.Cut(string(text), " "); PageToken(q, after) != q.GetPageToken() {
+	after, _, _ = strings.Cut(string(text), " ")
+	if PageToken(q, after) != q.GetPageToken() {
 		return "", invalid("inspect_nodes.page_token", "is not the next_page_token of a query with the same node_selector and removable")
 	}
 	return after, nil

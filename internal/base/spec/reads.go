@@ -32,7 +32,8 @@ func validatePlan(q *sluicev1.PlanRemoval) error {
 	added := 0
 	for i, add := range q.GetAddNodes() {
 		path := fmt.Sprintf("plan_removal.add_nodes[%d]", i)
-		if added += int(add.GetCount()); add.GetCount() < 1 || added > MaxNodes {
+		added += int(add.GetCount())
+		if add.GetCount() < 1 || added > MaxNodes {
 			return invalid(path+".count", "must be at least 1, and at most %d in all", MaxNodes)
 		}
 		if err := validateNodeName(path+".like", add.GetLike()); err != nil {

@@ -63,7 +63,8 @@ func validateWorkloads(field string, workloads []*sluicev1.Workload) error {
 	}
 	size := 0
 	for i, w := range workloads {
-		if size += proto.Size(w); size > maxWorkloadBytes {
+		size += proto.Size(w)
+		if size > maxWorkloadBytes {
 			return invalid(field, "is over %d KiB", maxWorkloadBytes>>10)
 		}
 		if err := validateWorkload(fmt.Sprintf("%s[%d]", field, i), w); err != nil {

@@ -51,7 +51,8 @@ func readChanges(ask Ask, selector string, view rollout.View, wait bool, most in
 				return nil, false, queue.Refuse(queue.Conflict, "the agent has listed a node without a valid name and UID")
 			}
 		}
-		if more = changes.GetMore(); len(changes.GetNodes())+len(changes.GetOutdated()) > 0 {
+		more = changes.GetMore()
+		if len(changes.GetNodes())+len(changes.GetOutdated()) > 0 {
 			view, changed = view.With(changes), true
 		}
 	}
@@ -80,11 +81,12 @@ func (r *run) followNodes(ctx context.Context, state *sluicev1.Rollout) {
 	}
 	f := &nodeFollower{cluster: state.GetCluster(), selector: state.GetSpec().GetNodeSelector()}
 	f.latest.Store(&sighting{})
-	f.stop, r.nodes = r.follow(ctx, func(ctx context.Context) {
+	f.stop = r.follow(ctx, func(ctx context.Context) {
 		for ctx.Err() == nil {
 			r.refresh(ctx, f)
 		}
-	}), f
+	})
+	r.nodes = f
 }
 
 // refresh returns once the agent has given one complete answer, or ctx has ended.

@@ -83,7 +83,8 @@ func (r *run) loop(ctx context.Context) {
 			alarm <-chan time.Time
 		)
 		r.retry(ctx, "advance a rollout", func() (err error) {
-			if state, alarm, err = r.step(ctx); queue.Refused(err, queue.NotFound) {
+			state, alarm, err = r.step(ctx)
+			if queue.Refused(err, queue.NotFound) {
 				return nil
 			}
 			return err
@@ -112,7 +113,8 @@ func (r *run) step(ctx context.Context) (state *sluicev1.Rollout, alarm <-chan t
 			}
 			r.entry.pausedBy.Store(&pausedBy)
 			next, wake := rollout.Next(stored, r.observed(stored, pausedBy, now))
-			if alarm = nil; !wake.IsZero() {
+			alarm = nil
+			if !wake.IsZero() {
 				alarm = time.After(max(wake.Sub(now), shortestSleep))
 			}
 			return next, nil

@@ -39,7 +39,8 @@ func (d *Driver) add(id string, state *sluicev1.Rollout) *entry {
 		return e
 	}
 	e := &entry{id: id, turn: semaphore.NewWeighted(1), due: newSignal(), changed: make(chan struct{})}
-	if d.keep(e, state, false); !rollout.Final(state.GetState()) {
+	d.keep(e, state, false)
+	if !rollout.Final(state.GetState()) {
 		d.entries[id], d.unstarted = e, append(d.unstarted, e)
 		d.added.raise()
 	}
@@ -54,7 +55,8 @@ func (d *Driver) keep(e *entry, state *sluicev1.Rollout, deleted bool) {
 	close(e.changed)
 	e.state, e.deleted, e.changed = state, deleted, make(chan struct{})
 	e.due.raise()
-	if delete(d.offering, e); rollout.HasTasks(state, "") {
+	delete(d.offering, e)
+	if rollout.HasTasks(state, "") {
 		close(d.offered)
 		d.offering[e], d.offered = struct{}{}, make(chan struct{})
 	}

@@ -24,7 +24,8 @@ func (d *Driver) Poll(ctx context.Context, takes Runner, most int, wait time.Dur
 			if err != nil && !queue.Refused(err, queue.NotFound) && len(tasks) == 0 {
 				return nil, err
 			}
-			if tasks = append(tasks, claimed...); err != nil || len(tasks) == most {
+			tasks = append(tasks, claimed...)
+			if err != nil || len(tasks) == most {
 				break
 			}
 		}

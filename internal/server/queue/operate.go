@@ -129,7 +129,8 @@ func (q *Queue) List(ctx context.Context, filter Filter) (Page, error) {
 			return Page{}, Refuse(Invalid, "states: %v is not a state", state)
 		}
 	}
-	if filter.IDPrefix = strings.ToLower(filter.IDPrefix); !ValidIDPrefix(filter.IDPrefix) {
+	filter.IDPrefix = strings.ToLower(filter.IDPrefix)
+	if !ValidIDPrefix(filter.IDPrefix) {
 		return Page{}, nil
 	}
 	page, err := q.store.List(ctx, filter)

@@ -35,7 +35,8 @@ func ObstaclesIn(status *sluicev1.Status) (o Obstacles) {
 	// A pool's nodes have reasons of their own, and those that have failed keep their blocked pods.
 	candidates, finished := []Obstacles{{Reason: status.GetReason(), Message: status.GetMessage()}}, map[string]bool{}
 	for _, node := range status.GetNodes() {
-		if finished[node.GetName()] = spec.Final(node.GetState()); !finished[node.GetName()] {
+		finished[node.GetName()] = spec.Final(node.GetState())
+		if !finished[node.GetName()] {
 			candidates = append(candidates, Obstacles{Reason: node.GetReason(), Message: node.GetMessage(), Node: node.GetName()})
 		}
 	}

@@ -77,7 +77,8 @@ func (q *Queue) sweep(ctx context.Context) error {
 		for cluster, ids := range due {
 			count := min(len(ids), dueAtOnce)
 			failure := q.sweepRecords(ctx, cluster, ids[:count], now)
-			if due[cluster] = ids[count:]; failure != nil || count == len(ids) {
+			due[cluster] = ids[count:]
+			if failure != nil || count == len(ids) {
 				delete(due, cluster)
 			}
 			if err == nil && !Refused(failure, NotFound) {

@@ -44,7 +44,8 @@ func (r result) String() string {
 // act asks for an action on the node unless it has one, and returns its result once it has ended.
 func (p *pass) act(n *sluicev1.RolloutNode, s *sluicev1.ActionSpec) (_ result, over bool) {
 	if n.GetAction() == nil {
-		if s.NodeName, s.Note = n.GetName(), "rollout "+p.GetId(); !spec.ReadOnly(s) {
+		s.NodeName, s.Note = n.GetName(), "rollout "+p.GetId()
+		if !spec.ReadOnly(s) {
 			s.NodeUid = n.GetUid()
 		}
 		n.ActionCount++
@@ -65,7 +66,8 @@ func (p *pass) act(n *sluicev1.RolloutNode, s *sluicev1.ActionSpec) (_ result, o
 func (p *pass) changeTaint(n *sluicev1.RolloutNode) {
 	taints, change := []*sluicev1.Taint{{Key: TaintKey, Value: p.GetId(), Effect: "PreferNoSchedule"}}, &sluicev1.TaintNode{}
 	adds := n.GetStage() == tainting
-	if n.Tainted = true; adds {
+	n.Tainted = true
+	if adds {
 		change.Add = taints
 	} else {
 		change.Remove = taints
@@ -196,7 +198,8 @@ func (p *pass) uncordon(n *sluicev1.RolloutNode) {
 	case p.sweptUp(r):
 		p.wake = p.now
 	case r.succeeded() || r.GetStatus().GetState() == sluicev1.State_STATE_SKIPPED:
-		if n.Cordoned = false; r.GetStatus().GetCordoned() && !r.foundNoNode() {
+		n.Cordoned = false
+		if r.GetStatus().GetCordoned() && !r.foundNoNode() {
 			warn(n, kept)
 		}
 		p.proceed(n)

@@ -42,7 +42,8 @@ func Resume(r *sluicev1.Rollout, skipFailed bool, by string, now time.Time) (*sl
 			d.edit(n, d.retry)
 		}
 	}
-	if what := ""; r.GetState() == paused || d.nodesChanged {
+	if r.GetState() == paused || d.nodesChanged {
+		what := ""
 		if skipFailed && d.nodesChanged {
 			what = "skipped the nodes that had failed"
 		}

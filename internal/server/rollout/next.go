@@ -56,8 +56,10 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 	}
 	for _, n := range p.GetNodes() {
 		// A node that only waits goes on to have its taint removed.
-		if idle := n.GetStage() == waiting; p.needsALook(n) && (!idle || room > 0) {
-			if p.edit(n, p.advance); idle {
+		idle := n.GetStage() == waiting
+		if p.needsALook(n) && (!idle || room > 0) {
+			p.edit(n, p.advance)
+			if idle {
 				room--
 			}
 		}
@@ -66,7 +68,8 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 		p.noteUnrelated()
 		p.startNodes()
 	}
-	if p.conclude(); Final(p.GetState()) {
+	p.conclude()
+	if Final(p.GetState()) {
 		p.note(sluicev1.EventKind_EVENT_KIND_ENDED, "", strings.ToLower(strings.TrimPrefix(p.GetState().String(), "ROLLOUT_STATE_")))
 	}
 	return p.result(), p.wake

@@ -76,7 +76,8 @@ func newDraft(r *sluicev1.Rollout, now time.Time) *draft {
 // edit lets change work on a copy of a node, and keeps the copy if it differs.
 func (d *draft) edit(n *sluicev1.RolloutNode, change func(*sluicev1.RolloutNode)) {
 	edited := proto.CloneOf(n)
-	if change(edited); !proto.Equal(edited, n) {
+	change(edited)
+	if !proto.Equal(edited, n) {
 		d.Nodes[n.GetPosition()], d.nodesChanged = edited, true
 	}
 }

@@ -61,7 +61,8 @@ func ended(n *sluicev1.RolloutNode) bool { return n.GetStage() >= done }
 // advance takes a node through as many stages as what has been observed allows.
 func (p *pass) advance(n *sluicev1.RolloutNode) {
 	for before := sluicev1.RolloutStage(0); n.GetStage() != before && !ended(n); {
-		if before = n.GetStage(); p.givesUp(n) && p.interrupt(n) {
+		before = n.GetStage()
+		if p.givesUp(n) && p.interrupt(n) {
 			p.windDown(n)
 		} else {
 			p.work(n)

@@ -61,8 +61,10 @@ func (p *pass) runTask(n *sluicev1.RolloutNode) {
 		n.Task = &sluicev1.TaskProgress{Kind: taskKinds[n.GetStage()]}
 	}
 	t, stage := n.GetTask(), n.GetStage()
-	if t.Offered = false; n.GetAction() != nil {
-		if p.checkAgain(n); n.GetAction() != nil || n.GetStage() != stage || n.GetFailure() != "" {
+	t.Offered = false
+	if n.GetAction() != nil {
+		p.checkAgain(n)
+		if n.GetAction() != nil || n.GetStage() != stage || n.GetFailure() != "" {
 			return
 		}
 	}
@@ -184,7 +186,8 @@ func ClaimTasks(r *sluicev1.Rollout, cluster string, most int, lease time.Durati
 		}
 		d.edit(n, func(n *sluicev1.RolloutNode) {
 			t := n.GetTask()
-			if t.Offered = false; n.GetStage() != adding && now.Sub(n.GetSafeTime().AsTime()) > Fresh {
+			t.Offered = false
+			if n.GetStage() != adding && now.Sub(n.GetSafeTime().AsTime()) > Fresh {
 				t.Wanted = true
 				return
 			}

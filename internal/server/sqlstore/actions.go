@@ -78,7 +78,8 @@ func fillPage(ctx context.Context, read reading, p *queue.Page, limit int, query
 			return err
 		}
 		bytes += size
-		if p.More = len(p.Records) == limit || (len(p.Records) > 0 && bytes > queue.MaxPageBytes); p.More {
+		p.More = len(p.Records) == limit || (len(p.Records) > 0 && bytes > queue.MaxPageBytes)
+		if p.More {
 			return errEnough
 		}
 		p.Records = append(p.Records, r)
@@ -128,7 +129,8 @@ func (s *Store) ClustersPending(ctx context.Context) ([]string, error) {
 	var clusters []string
 	for _, condition := range []string{claimable, suspect, superseding} {
 		found, err := s.clustersWith(ctx, condition)
-		if clusters = append(clusters, found...); err != nil {
+		clusters = append(clusters, found...)
+		if err != nil {
 			return clusters, err
 		}
 	}

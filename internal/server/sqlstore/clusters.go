@@ -141,7 +141,8 @@ func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) erro
 			if err != nil {
 				return err
 			}
-			if gone = len(entries) < prunedAtOnce; !gone {
+			gone = len(entries) < prunedAtOnce
+			if !gone {
 				return s.forget(ctx, tx, entries)
 			}
 			return tx.dropCluster(ctx)

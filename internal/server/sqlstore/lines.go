@@ -60,7 +60,8 @@ func (tx *queueTx) listUnderNodes(r *queue.Record) {
 		return
 	}
 	names := otherNodes(r.Action)
-	if r.Listed = len(names) > 0; r.Listed {
+	r.Listed = len(names) > 0
+	if r.Listed {
 		tx.writes = append(tx.writes, statement{`DELETE FROM action_nodes WHERE id = $1`, params{r.Action.GetId()}})
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {

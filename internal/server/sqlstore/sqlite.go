@@ -156,7 +156,8 @@ func (e *sqliteEngine) commit(ctx context.Context, group []job, results []error)
 		if err := e.writer.exec(ctx, `SAVEPOINT job`); err != nil {
 			return err
 		}
-		if results[i] = j.run(e.writer); results[i] != nil {
+		results[i] = j.run(e.writer)
+		if results[i] != nil {
 			if err := e.writer.exec(ctx, `ROLLBACK TO job`); err != nil {
 				return fmt.Errorf("%w, after: %w", err, results[i])
 			}

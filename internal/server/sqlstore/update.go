@@ -199,7 +199,8 @@ func (u *update) apply(ctx context.Context, db session, cluster *clusterRow) err
 		readErr = cmp.Or(readErr, db.query(ctx, keepError(each, &decodeErr), text, args...))
 		return cmp.Or(readErr, decodeErr)
 	}
-	if u.err = cmp.Or(u.err, u.abandoned()); u.err == nil {
+	u.err = cmp.Or(u.err, u.abandoned())
+	if u.err == nil {
 		u.err = catchPanic(func() error { return cmp.Or(u.fn(&u.tx), u.tx.close()) })
 	}
 	if u.err == nil {
