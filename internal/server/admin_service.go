@@ -105,7 +105,7 @@ func (s adminService) CreateToken(ctx context.Context, request *sluicev1.CreateT
 	if err := s.store.CreateToken(ctx, token, hash, request.GetTtl().AsDuration()); err != nil {
 		return nil, err
 	}
-	s.audit(ctx, "Token created", logrus.Fields{"token": token.GetId(), "role": roleName(token.GetRole())})
+	s.audit(ctx, "Token created", logrus.Fields{"token": token.GetId(), "role": spec.EnumName(token.GetRole())})
 	return &sluicev1.CreateTokenResponse{Token: token, Secret: secret}, nil
 }
 

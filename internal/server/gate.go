@@ -5,7 +5,6 @@ import (
 	"errors"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc"
@@ -148,7 +147,7 @@ func (s *Server) gate(method string, rule rule, stream grpc.ServerStream, handle
 		return s.toStatus(ctx, method, err)
 	}
 	if !s.dev && !slices.Contains(rule.roles, caller.token.GetRole()) {
-		return status.Errorf(codes.PermissionDenied, "a token with the role %s may not call %s", roleName(caller.token.GetRole()), method)
+		return status.Errorf(codes.PermissionDenied, "a token with the role %s may not call %s", spec.EnumName(caller.token.GetRole()), method)
 	}
 	done, err := caller.enter(end)
 	if err != nil {
@@ -230,8 +229,4 @@ func (s *Server) authorizeCluster(ctx context.Context, cluster string) error {
 	}
 	s.devClusters.Store(cluster, true)
 	return nil
-}
-
-func roleName(role sluicev1.Role) string {
-	return strings.ToLower(strings.TrimPrefix(role.String(), "ROLE_"))
 }

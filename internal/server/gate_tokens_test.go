@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 	"github.com/sluice/sluice/test/postgres"
 )
@@ -73,7 +74,7 @@ func newVictim(t *testing.T, database string) *victim {
 	}
 	v.insiders, v.outsiders = map[string]context.Context{"agent": v.with(agent, "victim")}, map[string]context.Context{"agent": v.with(agent, "b")}
 	for _, role := range []sluicev1.Role{read, write, admin} {
-		v.insiders[roleName(role)], v.outsiders[roleName(role)] = v.with(role, "victim", "victim-paused"), v.with(role, "b")
+		v.insiders[spec.EnumName(role)], v.outsiders[spec.EnumName(role)] = v.with(role, "victim", "victim-paused"), v.with(role, "b")
 	}
 	return v
 }

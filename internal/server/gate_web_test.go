@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/gateway"
 	"github.com/sluice/sluice/internal/server/web"
 )
@@ -122,7 +123,7 @@ func TestTheHTTPPageListsEveryRouteWithItsRole(t *testing.T) {
 	var table strings.Builder
 	for _, route := range routes {
 		least := rules[fmt.Sprintf("/%s/%s", route.RPC.Parent().FullName(), route.RPC.Name())].roles[0]
-		fmt.Fprintf(&table, "| `%s` | `%s` | `%s` |\n", route, route.RPC.Name(), roleName(least))
+		fmt.Fprintf(&table, "| `%s` | `%s` | `%s` |\n", route, route.RPC.Name(), spec.EnumName(least))
 	}
 	page, err := os.ReadFile("../../docs/http.md")
 	check(t, err)

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -80,27 +79,23 @@ func (m *metrics) observe(event queue.Event, action *sluicev1.Action) {
 	case queue.Lapsed:
 		m.lapsed.Inc()
 	case queue.Finished:
-		m.finished.WithLabelValues(kindLabel(action), stateLabel(status.GetState()), reasonLabel(status.GetReason())).Inc()
+		m.finished.WithLabelValues(kindLabel(action), spec.EnumName(status.GetState()), reasonLabel(status.GetReason())).Inc()
 		m.duration.WithLabelValues(kindLabel(action)).Observe(action.GetFinishTime().AsTime().Sub(created).Seconds())
 	}
 }
 
 func kindLabel(action *sluicev1.Action) string { return spec.Kind(action.GetSpec()) }
 
-func stateLabel(state sluicev1.State) string {
-	return strings.ToLower(strings.TrimPrefix(state.String(), "STATE_"))
-}
-
 // reasonLabel folds the reasons that this release does not know, so that an agent cannot add series.
 func reasonLabel(reason sluicev1.Reason) string {
-	name, known := sluicev1.Reason_name[int32(reason)]
+	_, known := sluicev1.Reason_name[int32(reason)]
 	switch {
 	case !known:
 		return "unknown"
 	case reason == sluicev1.Reason_REASON_UNSPECIFIED:
 		return "none"
 	default:
-		return strings.ToLower(strings.TrimPrefix(name, "REASON_"))
+		return spec.EnumName(reason)
 	}
 }
 
@@ -145,8 +140,8 @@ func (c storeCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(databaseUp, 1)
 	collectRollouts(rollouts, gauge)
 	for _, state := range []sluicev1.State{sluicev1.State_STATE_PENDING, sluicev1.State_STATE_RUNNING} {
-		gauge(queueDepth, float64(backlogs[state].Count), stateLabel(state))
-		gauge(queueAge, backlogs[state].Oldest.Seconds(), stateLabel(state))
+		gauge(queueDepth, float64(backlogs[state].Count), spec.EnumName(state))
+		gauge(queueAge, backlogs[state].Oldest.Seconds(), spec.EnumName(state))
 	}
 	gauge(stuckActions, float64(backlogs[sluicev1.State_STATE_PENDING].Stuck+backlogs[sluicev1.State_STATE_RUNNING].Stuck))
 	paused := 0

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/queue"
 	"github.com/sluice/sluice/internal/server/rollout"
@@ -42,14 +43,14 @@ func (s rolloutService) CreateRollout(ctx context.Context, request *sluicev1.Cre
 	return &sluicev1.CreateRolloutResponse{Rollout: shown(r, r.GetNodes())}, nil
 }
 
-func (s rolloutService) checkRolloutSpec(ctx context.Context, spec *sluicev1.RolloutSpec) error {
-	if err := rollout.Validate(spec); err != nil {
+func (s rolloutService) checkRolloutSpec(ctx context.Context, rolloutSpec *sluicev1.RolloutSpec) error {
+	if err := rollout.Validate(rolloutSpec); err != nil {
 		return queue.Refuse(queue.Invalid, "%v", err)
 	}
-	if proto.Size(spec) > maxRolloutSpecBytes {
+	if proto.Size(rolloutSpec) > maxRolloutSpecBytes {
 		return queue.Refuse(queue.Invalid, "spec: is over %d KiB", maxRolloutSpecBytes>>10)
 	}
-	for i, cluster := range spec.GetClusters() {
+	for i, cluster := range rolloutSpec.GetClusters() {
 		if err := callerOf(ctx).mayName(fmt.Sprintf("clusters[%d]", i), cluster); err != nil {
 			return err
 		}
@@ -71,8 +72,8 @@ func (s rolloutService) repeated(ctx context.Context, request *sluicev1.CreateRo
 }
 
 func (s rolloutService) start(ctx context.Context, request *sluicev1.CreateRolloutRequest) (*sluicev1.Rollout, error) {
-	spec := request.GetSpec()
-	pools, err := s.readPools(ctx, spec)
+	rolloutSpec := request.GetSpec()
+	pools, err := s.readPools(ctx, rolloutSpec)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +81,7 @@ func (s rolloutService) start(ctx context.Context, request *sluicev1.CreateRollo
 	if err != nil {
 		return nil, err
 	}
-	r := rollout.New(uuid.NewString(), spec, pools, callerOf(ctx).String(), now)
+	r := rollout.New(uuid.NewString(), rolloutSpec, pools, callerOf(ctx).String(), now)
 	created, err := s.store.CreateRollout(ctx, r, request.GetRequestId(), maxUnfinishedRollouts)
 	switch taken, isTaken := errors.AsType[*driver.TakenError](err); {
 	case isTaken:
@@ -96,22 +97,22 @@ func (s rolloutService) start(ctx context.Context, request *sluicev1.CreateRollo
 	}
 	s.metrics.rollouts.created.Inc()
 	s.audit(ctx, "Rollout created", logrus.Fields{
-		"cluster": strings.Join(spec.GetClusters(), ","), "rollout": r.GetId(), "mode": enumLabel(spec.GetMode(), "ROLLOUT_MODE_"), "nodes": len(r.GetNodes()),
+		"cluster": strings.Join(rolloutSpec.GetClusters(), ","), "rollout": r.GetId(), "mode": spec.EnumName(rolloutSpec.GetMode()), "nodes": len(r.GetNodes()),
 	})
 	s.driver.Adopt(r)
 	return r, nil
 }
 
 // readPools returns the nodes that a rollout would take, by cluster.
-func (s rolloutService) readPools(ctx context.Context, spec *sluicev1.RolloutSpec) (map[string]rollout.View, error) {
+func (s rolloutService) readPools(ctx context.Context, rolloutSpec *sluicev1.RolloutSpec) (map[string]rollout.View, error) {
 	var total atomic.Int64
-	views, err := forClusters(ctx, spec.GetClusters(), func(ctx context.Context, cluster string) (rollout.View, error) {
-		view, err := driver.ReadNodes(s.asker(ctx, cluster), spec.GetNodeSelector(), driver.MaxNodes)
+	views, err := forClusters(ctx, rolloutSpec.GetClusters(), func(ctx context.Context, cluster string) (rollout.View, error) {
+		view, err := driver.ReadNodes(s.asker(ctx, cluster), rolloutSpec.GetNodeSelector(), driver.MaxNodes)
 		switch {
 		case err != nil:
 			return nil, err
 		case len(view) == 0:
-			return nil, queue.Refuse(queue.Conflict, "no node of cluster %q matches %q", cluster, spec.GetNodeSelector())
+			return nil, queue.Refuse(queue.Conflict, "no node of cluster %q matches %q", cluster, rolloutSpec.GetNodeSelector())
 		case total.Add(int64(len(view))) > driver.MaxNodes:
 			return nil, queue.Refuse(queue.Invalid, "node_selector: matches more than %d nodes, which is the most for one rollout", driver.MaxNodes)
 		}
@@ -119,7 +120,7 @@ func (s rolloutService) readPools(ctx context.Context, spec *sluicev1.RolloutSpe
 	})
 	pools := map[string]rollout.View{}
 	for i, view := range views {
-		pools[spec.GetClusters()[i]] = view
+		pools[rolloutSpec.GetClusters()[i]] = view
 	}
 	return pools, err
 }

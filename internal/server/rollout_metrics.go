@@ -1,13 +1,11 @@
 package server
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/sirupsen/logrus"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/rollout"
 	"github.com/sluice/sluice/internal/server/sqlstore"
@@ -21,7 +19,7 @@ var (
 
 func collectRollouts(counts map[sluicev1.RolloutState]sqlstore.RolloutCount, gauge func(*prometheus.Desc, float64, ...string)) {
 	for state := sluicev1.RolloutState_ROLLOUT_STATE_RUNNING; !rollout.Final(state); state++ {
-		gauge(rolloutsUnfinished, float64(counts[state].All), enumLabel(state, "ROLLOUT_STATE_"))
+		gauge(rolloutsUnfinished, float64(counts[state].All), spec.EnumName(state))
 	}
 	gauge(rolloutsFailing, float64(counts[sluicev1.RolloutState_ROLLOUT_STATE_PAUSED].WithFailures))
 }
@@ -65,9 +63,9 @@ func (s *Server) observeRollout(was, next *sluicev1.Rollout) {
 	for _, n := range driver.ChangedNodes(was, next) {
 		before := was.GetNodes()[n.GetPosition()]
 		if result := taskResult(before.GetTask(), n.GetTask()); result != "" {
-			m.tasks.WithLabelValues(enumLabel(before.GetTask().GetKind(), "TASK_KIND_"), result).Inc()
+			m.tasks.WithLabelValues(spec.EnumName(before.GetTask().GetKind()), result).Inc()
 		}
-		switch stage := enumLabel(n.GetStage(), "ROLLOUT_STAGE_"); {
+		switch stage := spec.EnumName(n.GetStage()); {
 		case n.GetFailure() != "" && before.GetFailure() == "":
 			m.nodes.WithLabelValues("failed").Inc()
 			log.WithFields(logrus.Fields{"node": n.GetName(), "stage": stage}).Warn("Rollout failed on a node")
@@ -75,7 +73,7 @@ func (s *Server) observeRollout(was, next *sluicev1.Rollout) {
 			m.nodes.WithLabelValues(stage).Inc()
 		}
 	}
-	switch state := enumLabel(next.GetState(), "ROLLOUT_STATE_"); {
+	switch state := spec.EnumName(next.GetState()); {
 	case next.GetState() == was.GetState():
 	case rollout.Final(next.GetState()):
 		m.finished.WithLabelValues(state).Inc()
@@ -99,8 +97,4 @@ func taskResult(was, next *sluicev1.TaskProgress) string {
 	default:
 		return ""
 	}
-}
-
-func enumLabel(value fmt.Stringer, prefix string) string {
-	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
 }

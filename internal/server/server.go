@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/sluice/sluice/internal/base/clock"
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/base/transport"
 	"github.com/sluice/sluice/internal/server/driver"
 	"github.com/sluice/sluice/internal/server/queue"
@@ -251,6 +252,6 @@ func (s *Server) observe(event queue.Event, action *sluicev1.Action) {
 	case queue.Lapsed:
 		log.Warn("Lease lapsed")
 	case queue.Finished:
-		log.WithFields(logrus.Fields{"state": stateLabel(action.GetStatus().GetState()), "reason": reasonLabel(action.GetStatus().GetReason())}).Info("Action finished")
+		log.WithFields(logrus.Fields{"state": spec.EnumName(action.GetStatus().GetState()), "reason": reasonLabel(action.GetStatus().GetReason())}).Info("Action finished")
 	}
 }

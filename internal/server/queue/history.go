@@ -2,7 +2,6 @@ package queue
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/base/spec"
@@ -65,7 +64,7 @@ func (r *Record) noteForced(now time.Time) {
 }
 
 func ending(status *sluicev1.Status) string {
-	state := strings.ToLower(strings.TrimPrefix(status.GetState().String(), "STATE_"))
+	state := spec.EnumName(status.GetState())
 	if status.GetMessage() == "" || status.GetState() == sluicev1.State_STATE_SUCCEEDED {
 		return state
 	}

@@ -3,7 +3,6 @@ package rollout
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -37,7 +36,7 @@ func (r result) foundNoNode() bool {
 }
 
 func (r result) String() string {
-	state := strings.ToLower(strings.TrimPrefix(r.GetStatus().GetState().String(), "STATE_"))
+	state := spec.EnumName(r.GetStatus().GetState())
 	return fmt.Sprintf("its %s (action %.8s) ended as %s: %s", spec.Kind(r.GetSpec()), r.GetId(), state, r.GetStatus().GetMessage())
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -70,7 +71,7 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 	}
 	p.conclude()
 	if Final(p.GetState()) {
-		p.note(sluicev1.EventKind_EVENT_KIND_ENDED, "", strings.ToLower(strings.TrimPrefix(p.GetState().String(), "ROLLOUT_STATE_")))
+		p.note(sluicev1.EventKind_EVENT_KIND_ENDED, "", spec.EnumName(p.GetState()))
 	}
 	return p.result(), p.wake
 }

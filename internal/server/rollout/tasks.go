@@ -31,7 +31,7 @@ var taskKinds = map[sluicev1.RolloutStage]sluicev1.TaskKind{
 }
 
 func taskName(t *sluicev1.TaskProgress) string {
-	return strings.ToLower(strings.TrimPrefix(t.GetKind().String(), "TASK_KIND_"))
+	return spec.EnumName(t.GetKind())
 }
 
 func taskID(r *sluicev1.Rollout, n *sluicev1.RolloutNode) string {
