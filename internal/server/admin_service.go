@@ -34,7 +34,7 @@ func (s adminService) CreateCluster(ctx context.Context, request *sluicev1.Creat
 	if err := spec.ValidateLabels("labels", request.GetLabels()); err != nil {
 		return nil, queue.Refuse(queue.Invalid, "%v", err)
 	}
-	cluster, err := s.store.CreateLabeledCluster(ctx, request.GetName(), request.GetLabels())
+	cluster, err := s.store.CreateCluster(ctx, request.GetName(), request.GetLabels())
 	if err != nil {
 		return nil, err
 	}

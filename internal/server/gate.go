@@ -224,7 +224,7 @@ func (s *Server) authorizeCluster(ctx context.Context, cluster string) error {
 	if _, known := s.devClusters.Load(cluster); known {
 		return nil
 	}
-	if _, err := s.store.CreateCluster(ctx, cluster); err != nil && !queue.Refused(err, queue.Exists) {
+	if _, err := s.store.CreateCluster(ctx, cluster, nil); err != nil && !queue.Refused(err, queue.Exists) {
 		return err
 	}
 	s.devClusters.Store(cluster, true)

@@ -53,7 +53,7 @@ func TestListsOfTheFleetAgreeWithAPlainSearch(t *testing.T) {
 		clusters := map[string]map[string]string{"a": nil, "b": nil}
 		for i, set := range sets {
 			clusters[fmt.Sprint("c", i)] = set
-			_, err := r.store.CreateLabeledCluster(t.Context(), fmt.Sprint("c", i), set)
+			_, err := r.store.CreateCluster(t.Context(), fmt.Sprint("c", i), set)
 			check(t, err)
 		}
 		// These hidden ones are so many that lists which include their cluster go by another index.
@@ -162,7 +162,7 @@ func TestAWatchOfTheFleetStartsWithWhatIsUnfinishedAndKeepsToItsScope(t *testing
 
 		// Its revisions start again from 1.
 		check(t, r.store.DeleteCluster(t.Context(), "a", true))
-		_, err = r.store.CreateCluster(t.Context(), "a")
+		_, err = r.store.CreateCluster(t.Context(), "a", nil)
 		check(t, err)
 		reborn := r.create("n4")
 		ids, _, err = r.caughtUp(mine, at)
@@ -216,7 +216,7 @@ func TestAWatchOfTheFleetMissesNoResult(t *testing.T) {
 		for c := range clusters {
 			writers.Go(func() {
 				cluster := fmt.Sprint("c", c)
-				_, err := replicas[0].store.CreateCluster(t.Context(), cluster)
+				_, err := replicas[0].store.CreateCluster(t.Context(), cluster, nil)
 				for i := 0; i < each && err == nil; i++ {
 					var action *sluicev1.Action
 					if action, err = replicas[i%len(replicas)].Create(t.Context(), &sluicev1.CreateActionRequest{Cluster: cluster, Spec: drain("n")}, "tester"); err == nil {

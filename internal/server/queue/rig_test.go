@@ -117,7 +117,7 @@ func newRig(t testing.TB, database string, maxUnfinished int) *rig {
 	check(t, err)
 	t.Cleanup(func() { check(t, store.Close()) })
 	for _, cluster := range []string{"a", "b"} {
-		if _, err := store.CreateCluster(t.Context(), cluster); !queue.Refused(err, queue.Exists) {
+		if _, err := store.CreateCluster(t.Context(), cluster, nil); !queue.Refused(err, queue.Exists) {
 			check(t, err)
 		}
 	}

@@ -95,7 +95,7 @@ func TestInvariantsHoldInAnyOrderOfEvents(t *testing.T) {
 		property := rapid.Custom(func(rt *rapid.T) int {
 			run++
 			m := &model{rig: r, cluster: fmt.Sprint("run", run), latest: map[string]string{}, finals: map[string]*sluicev1.Action{}}
-			_, err := r.store.CreateCluster(t.Context(), m.cluster)
+			_, err := r.store.CreateCluster(t.Context(), m.cluster, nil)
 			check(t, err)
 			moves := []func(*rapid.T){m.create, m.poll, m.poll, m.ack, m.ack, m.ack, m.ack, m.cancel, m.wait}
 			for range 40 {

@@ -29,7 +29,7 @@ type job struct {
 // simulate runs an agent that restarts at once after each crash, until every action has ended.
 func simulate(r *rig, cluster string, jobs []job) {
 	t := r.t
-	_, err := r.store.CreateCluster(t.Context(), cluster)
+	_, err := r.store.CreateCluster(t.Context(), cluster, nil)
 	check(t, err)
 	type work struct {
 		*held

@@ -14,13 +14,8 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// CreateCluster adds a cluster.
-func (s *Store) CreateCluster(ctx context.Context, name string) (*sluicev1.Cluster, error) {
-	return s.CreateLabeledCluster(ctx, name, nil)
-}
-
-// CreateLabeledCluster adds a cluster that has labels from the start.
-func (s *Store) CreateLabeledCluster(ctx context.Context, name string, labels map[string]string) (*sluicev1.Cluster, error) {
+// CreateCluster adds a cluster. Its labels may be nil.
+func (s *Store) CreateCluster(ctx context.Context, name string, labels map[string]string) (*sluicev1.Cluster, error) {
 	err := s.transact(ctx, func(ctx context.Context, db session) error {
 		added, err := one(ctx, db, []any{new(string)},
 			`INSERT INTO clusters (name, created_at, labels) VALUES ($1, now_micros(), $2) ON CONFLICT DO NOTHING RETURNING name`, name, encodeLabels(labels))

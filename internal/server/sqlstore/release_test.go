@@ -153,7 +153,7 @@ func populate(t *testing.T, s *Store, q *queue.Queue) string {
 func populateFleet(t *testing.T, s *Store, q *queue.Queue) {
 	ctx, labeled := t.Context(), drain("labeled", "labeled")
 	labeled.Labels = map[string]string{"team": "blue", "example.com/ticket": "42"}
-	check(t, only(s.CreateLabeledCluster(ctx, "paused", map[string]string{"env": "prod"})))
+	check(t, only(s.CreateCluster(ctx, "paused", map[string]string{"env": "prod"})))
 	check(t, s.Pause(ctx, []string{"paused"}, "tester", "an incident"))
 	addWebhook(t, s, "saved", "a")
 	created, err := q.Create(ctx, labeled, "tester")

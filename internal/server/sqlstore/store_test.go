@@ -42,7 +42,7 @@ func open(t *testing.T, database string) (*Store, *queue.Queue) {
 	s, err := Open(t.Context(), database, silent())
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
-	if _, err := s.CreateCluster(t.Context(), "a"); !queue.Refused(err, queue.Exists) {
+	if _, err := s.CreateCluster(t.Context(), "a", nil); !queue.Refused(err, queue.Exists) {
 		check(t, err)
 	}
 	return s, queue.New(s, queue.Options{

@@ -82,7 +82,7 @@ func TestUpdatesThatShareACommitSeeEachOtherAndFailApart(t *testing.T) {
 	postgres.OnBoth(t, func(t *testing.T, database string) {
 		s, q := open(t, database)
 		ctx := t.Context()
-		check(t, only(s.CreateCluster(ctx, "b")))
+		check(t, only(s.CreateCluster(ctx, "b", nil)))
 		fillBacklog(t, s.run, "damaged", 1, `'n1'`)
 		check(t, s.run(ctx, `UPDATE actions SET status = $1`, []byte{0xff}))
 		outcomes := make([]error, 8)
@@ -134,7 +134,7 @@ func TestClustersThatAnotherReplicaHasLockedHoldUpNoOther(t *testing.T) {
 	s, q := open(t, database+"&pool_max_conns=4")
 	const locked = 12
 	for i := range locked {
-		check(t, only(s.CreateCluster(t.Context(), fmt.Sprint("c", i))))
+		check(t, only(s.CreateCluster(t.Context(), fmt.Sprint("c", i), nil)))
 	}
 	var creates sync.WaitGroup
 	// If the creates for "a" waited too, PostgreSQL would end this transaction first, and it would fail.

@@ -141,7 +141,7 @@ func TestAWebhookGetsARolloutsEventsOnlyIfItCoversAllItsClusters(t *testing.T) {
 	postgres.OnBoth(t, func(t *testing.T, database string) {
 		s, _ := open(t, database)
 		for _, cluster := range []string{"b", "c"} {
-			check(t, only(s.CreateCluster(t.Context(), cluster)))
+			check(t, only(s.CreateCluster(t.Context(), cluster, nil)))
 		}
 		addWebhook(t, s, "all")
 		for _, id := range []string{"a", "b", "ac", "ab", "abc"} {
@@ -171,12 +171,12 @@ func TestEventsOutliveTheirClusterAndAWebhookEndsWithItsOnlyOne(t *testing.T) {
 	postgres.OnBoth(t, func(t *testing.T, database string) {
 		s, q := open(t, database)
 		ctx := t.Context()
-		check(t, only(s.CreateCluster(ctx, "b")))
+		check(t, only(s.CreateCluster(ctx, "b", nil)))
 		addWebhook(t, s, "a", "a")
 		addWebhook(t, s, "ab", "a", "b")
 		ended := endAnAction(t, q, "a")
 		check(t, s.DeleteCluster(ctx, "a", false))
-		check(t, only(s.CreateCluster(ctx, "a")))
+		check(t, only(s.CreateCluster(ctx, "a", nil)))
 		endAnAction(t, q, "a")
 		endAnAction(t, q, "b")
 		pruneWebhooks(t, s)
