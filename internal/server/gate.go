@@ -230,3 +230,12 @@ func (s *Server) authorizeCluster(ctx context.Context, cluster string) error {
 	s.devClusters.Store(cluster, true)
 	return nil
 }
+
+// checkCluster makes sure that the caller may name a cluster, and that it exists.
+func (s *Server) checkCluster(ctx context.Context, cluster string) error {
+	if err := s.authorizeCluster(ctx, cluster); err != nil {
+		return err
+	}
+	_, err := s.store.Revisions(ctx, cluster)
+	return err
+}

@@ -94,15 +94,15 @@ func (f *forecast) warnOfWaits(allowance *sluicev1.Allowance, now time.Time) {
 // clipBlockers shares out among the blockers the room that a response has left.
 func clipBlockers(response *sluicev1.PlanRolloutResponse) {
 	var blocked []*sluicev1.PlannedNode
-	room := maxMessageBytes - proto.Size(response)
+	freeBytes := maxMessageBytes - proto.Size(response)
 	for _, plan := range response.GetPlans() {
 		for _, n := range plan.GetNodes() {
 			if n.GetBlocker() != "" {
-				blocked, room = append(blocked, n), room+len(n.GetBlocker())
+				blocked, freeBytes = append(blocked, n), freeBytes+len(n.GetBlocker())
 			}
 		}
 	}
 	for _, n := range blocked {
-		n.Blocker = spec.Clip(n.GetBlocker(), min(maxBlockerBytes, room/len(blocked)))
+		n.Blocker = spec.Clip(n.GetBlocker(), min(maxBlockerBytes, freeBytes/len(blocked)))
 	}
 }

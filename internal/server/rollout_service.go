@@ -74,15 +74,6 @@ func (s rolloutService) ListRollouts(ctx context.Context, request *sluicev1.List
 	return response, err
 }
 
-// checkCluster makes sure that the caller may name a cluster, and that it exists.
-func (s *Server) checkCluster(ctx context.Context, cluster string) error {
-	if err := s.authorizeCluster(ctx, cluster); err != nil {
-		return err
-	}
-	_, err := s.store.Revisions(ctx, cluster)
-	return err
-}
-
 func (s rolloutService) WatchRollout(request *sluicev1.WatchRolloutRequest, stream sluicev1.RolloutService_WatchRolloutServer) error {
 	ctx := stream.Context()
 	return s.driver.Watch(ctx, request.GetId(), func(r *sluicev1.Rollout, changed []*sluicev1.RolloutNode) error {

@@ -20,7 +20,7 @@ const (
 )
 
 // shown returns what operators are sent of a rollout and of these of its nodes. If they would not fit a
-// response, each is there in brief, and in full as far as there is room, those that need attention first.
+// response, each is there in brief, and in full as far as there is freeBytes, those that need attention first.
 func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout {
 	out := rollout.Header(r)
 	out.UnrelatedNodeUids = out.GetUnrelatedNodeUids()[:min(len(out.GetUnrelatedNodeUids()), maxUnrelatedShown)]
@@ -45,10 +45,10 @@ func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(attention(full[b]), attention(full[a])) })
-	room := maxMessageBytes - framingBytes - proto.Size(out)
+	freeBytes := maxMessageBytes - framingBytes - proto.Size(out)
 	for _, i := range order {
-		if extra := proto.Size(full[i]) + framingBytes - proto.Size(out.GetNodes()[i]); extra <= room {
-			out.Nodes[i], room = full[i], room-extra
+		if extra := proto.Size(full[i]) + framingBytes - proto.Size(out.GetNodes()[i]); extra <= freeBytes {
+			out.Nodes[i], freeBytes = full[i], freeBytes-extra
 		}
 	}
 	return out

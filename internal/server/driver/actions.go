@@ -58,12 +58,12 @@ func (r *run) restart(ctx context.Context, f *actionFollower, cancel bool) {
 	}
 	f.canceling = cancel
 	f.stop = r.follow(ctx, func(ctx context.Context) {
-		r.retry(ctx, "follow a rollout's action", func() error { return r.pursue(ctx, f, cancel) })
+		r.retry(ctx, "follow a rollout's action", func() error { return r.createAndWatch(ctx, f, cancel) })
 	})
 }
 
-// pursue creates even an action that is to be canceled. A replica that has not heard of the cancel could otherwise create it afterwards.
-func (r *run) pursue(ctx context.Context, f *actionFollower, cancel bool) error {
+// createAndWatch creates even an action that is to be canceled. A replica that has not heard of the cancel could otherwise create it afterwards.
+func (r *run) createAndWatch(ctx context.Context, f *actionFollower, cancel bool) error {
 	action, err := r.queue.Create(ctx, f.request, r.creator())
 	switch {
 	case queue.Refused(err, queue.Exhausted):

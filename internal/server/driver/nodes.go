@@ -62,12 +62,12 @@ func readChanges(ask Ask, selector string, view rollout.View, wait bool, most in
 // nodeFollower keeps a view of one cluster.
 type nodeFollower struct {
 	cluster, selector string
-	latest            atomic.Pointer[sighting]
+	latest            atomic.Pointer[nodeSnapshot]
 	stop              context.CancelFunc
 }
 
-// sighting has a view, or else perhaps why there is none.
-type sighting struct {
+// nodeSnapshot has a view, or else perhaps why there is none.
+type nodeSnapshot struct {
 	view    rollout.View
 	problem string
 }
@@ -80,7 +80,7 @@ func (r *run) followNodes(ctx context.Context, state *sluicev1.Rollout) {
 		r.nodes.stop()
 	}
 	f := &nodeFollower{cluster: state.GetCluster(), selector: state.GetSpec().GetNodeSelector()}
-	f.latest.Store(&sighting{})
+	f.latest.Store(&nodeSnapshot{})
 	f.stop = r.follow(ctx, func(ctx context.Context) {
 		for ctx.Err() == nil {
 			r.refresh(ctx, f)
@@ -100,11 +100,11 @@ func (r *run) refresh(ctx context.Context, f *nodeFollower) {
 		if firstFailure.IsZero() {
 			firstFailure = time.Now()
 		}
-		blind := &sighting{}
+		noView := &nodeSnapshot{}
 		if refused(err) && time.Since(firstFailure) >= problemAfter {
-			blind.problem = err.Error()
+			noView.problem = err.Error()
 		}
-		if was := f.latest.Swap(blind); was.view != nil || was.problem != blind.problem {
+		if was := f.latest.Swap(noView); was.view != nil || was.problem != noView.problem {
 			r.entry.due.raise()
 		}
 		if !refused(err) {
@@ -137,7 +137,7 @@ func (r *run) look(ctx context.Context, f *nodeFollower) error {
 		// An agent that does not wait must not be asked in a busy loop.
 		return clock.Sleep(ctx, time.Second-time.Since(began))
 	}
-	f.latest.Store(&sighting{view: view})
+	f.latest.Store(&nodeSnapshot{view: view})
 	r.entry.due.raise()
 	return nil
 }

@@ -41,17 +41,17 @@ func ObstaclesIn(status *sluicev1.Status) (o Obstacles) {
 		}
 	}
 	// A pod within its grace period may show a reason, such as its Job's finalizer, that is no obstacle yet.
-	harmless := slices.Clone(routine)
+	ignored := slices.Clone(routine)
 	for _, pod := range status.GetPods() {
 		switch {
 		case finished[pod.GetNodeName()]:
 		case needsHelp(pod), pod.GetOutcome() == sluicev1.Outcome_OUTCOME_WAITING && !slices.Contains(routine, pod.GetReason()):
 			o.Pods = append(o.Pods, pod)
-		case pod.GetOutcome() == sluicev1.Outcome_OUTCOME_TERMINATING && !slices.Contains(harmless, pod.GetReason()):
-			harmless = append(harmless, pod.GetReason())
+		case pod.GetOutcome() == sluicev1.Outcome_OUTCOME_TERMINATING && !slices.Contains(ignored, pod.GetReason()):
+			ignored = append(ignored, pod.GetReason())
 		}
 	}
-	if i := slices.IndexFunc(candidates, func(c Obstacles) bool { return !slices.Contains(harmless, c.Reason) }); i >= 0 {
+	if i := slices.IndexFunc(candidates, func(c Obstacles) bool { return !slices.Contains(ignored, c.Reason) }); i >= 0 {
 		o.Reason, o.Message, o.Node = candidates[i].Reason, candidates[i].Message, candidates[i].Node
 	} else if len(o.Pods) > 0 {
 		o.Reason, o.Message, o.Node = o.Pods[0].GetReason(), status.GetMessage(), o.Pods[0].GetNodeName()

@@ -24,9 +24,9 @@ type result struct {
 
 func (r result) succeeded() bool { return r.GetStatus().GetState() == sluicev1.State_STATE_SUCCEEDED }
 
-// sweptUp reports whether an action was canceled unstarted during a pause, as by a cancel of everything. One that
+// canceledInPause reports whether an action was canceled unstarted during a pause, as by a cancel of everything. One that
 // restores a node is then asked for again, because a stopping rollout would otherwise leave its taint or its cordon.
-func (p *pass) sweptUp(r result) bool {
+func (p *pass) canceledInPause(r result) bool {
 	return p.seen.PausedBy != "" && r.GetCancelRequested() && r.GetStartTime() == nil && r.GetStatus().GetState() == sluicev1.State_STATE_CANCELED
 }
 
@@ -74,7 +74,7 @@ func (p *pass) changeTaint(n *sluicev1.RolloutNode) {
 	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_TaintNode{TaintNode: change}})
 	switch {
 	case !over:
-	case !adds && p.sweptUp(r):
+	case !adds && p.canceledInPause(r):
 		p.wake = p.now
 	case r.succeeded() || r.foundNoNode():
 		n.Tainted = adds
@@ -87,7 +87,7 @@ func (p *pass) changeTaint(n *sluicev1.RolloutNode) {
 }
 
 func (p *pass) drain(n *sluicev1.RolloutNode) {
-	closed := p.closed()
+	closed := p.whyClosed()
 	switch action := p.seen.Actions[n.GetAction().GetRequestId()]; {
 	case n.GetAction() == nil && closed != "" && !n.GetSurge():
 		p.enter(n, waiting)
@@ -118,7 +118,7 @@ func (p *pass) drain(n *sluicev1.RolloutNode) {
 func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
 	// This drain is about to wipe the only trace of another's that has run under the rollout's cordon.
 	if state := p.seen.Nodes[n.GetUid()]; n.GetAction() == nil && slices.Contains(n.GetDrainIds(), state.GetCordonAction()) {
-		n.KeepsCordon = n.GetKeepsCordon() || isOthers(n, state.GetActionId())
+		n.KeepsCordon = n.GetKeepsCordon() || isForeignAction(n, state.GetActionId())
 	}
 	n.Cordoned = true
 	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_DrainNode{DrainNode: drain}})
@@ -144,7 +144,7 @@ func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
 	return false
 }
 
-func isOthers(n *sluicev1.RolloutNode, action string) bool {
+func isForeignAction(n *sluicev1.RolloutNode, action string) bool {
 	return action != "" && !slices.Contains(n.GetDrainIds(), action)
 }
 
@@ -182,7 +182,7 @@ func (p *pass) uncordon(n *sluicev1.RolloutNode) {
 		}
 		// An uncordon lifts the cordon of any of Sluice's actions, whose sender may be about to switch the machine off.
 		state := p.seen.Nodes[n.GetUid()]
-		if n.GetCordoned() && (n.GetKeepsCordon() || isOthers(n, state.GetCordonAction()) || isOthers(n, state.GetActionId())) {
+		if n.GetCordoned() && (n.GetKeepsCordon() || isForeignAction(n, state.GetCordonAction()) || isForeignAction(n, state.GetActionId())) {
 			n.Cordoned = false
 			warn(n, kept)
 		}
@@ -194,7 +194,7 @@ func (p *pass) uncordon(n *sluicev1.RolloutNode) {
 	r, over := p.act(n, &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_UncordonNode{UncordonNode: &sluicev1.UncordonNode{}}})
 	switch {
 	case !over:
-	case p.sweptUp(r):
+	case p.canceledInPause(r):
 		p.wake = p.now
 	case r.succeeded() || r.GetStatus().GetState() == sluicev1.State_STATE_SKIPPED:
 		n.Cordoned = false

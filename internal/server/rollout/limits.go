@@ -69,7 +69,7 @@ func (p *pass) isOut(n *sluicev1.RolloutNode) bool {
 
 // startNodes taints every node, and then starts as many as the limits allow.
 func (p *pass) startNodes() {
-	t, closed := p.tally(), p.closed()
+	t, closed := p.tally(), p.whyClosed()
 	if closed != "" {
 		if t.inFlight == 0 {
 			p.hold("waiting, because %s", closed)
@@ -147,30 +147,30 @@ func (p *pass) noteUnrelated() {
 		return
 	}
 	p.UnrelatedNodeUids = nil
-	for _, state := range p.strangers() {
+	for _, state := range p.newcomers() {
 		p.UnrelatedNodeUids = append(p.UnrelatedNodeUids, state.GetUid())
 	}
 	slices.Sort(p.UnrelatedNodeUids)
 }
 
-// strangers returns the matching nodes that are neither the rollout's nor their replacements, oldest first.
-func (p *pass) strangers() (strangers []*sluicev1.NodeState) {
+// newcomers returns the matching nodes that are neither the rollout's nor their replacements, oldest first.
+func (p *pass) newcomers() (newcomers []*sluicev1.NodeState) {
 	own := make(map[string]bool, 2*len(p.pool))
 	for _, n := range p.pool {
 		own[n.GetUid()], own[n.GetReplacementUid()] = true, true
 	}
 	for uid, state := range p.seen.Nodes {
 		if !own[uid] {
-			strangers = append(strangers, state)
+			newcomers = append(newcomers, state)
 		}
 	}
-	slices.SortFunc(strangers, byAge)
-	return strangers
+	slices.SortFunc(newcomers, byAge)
+	return newcomers
 }
 
 // replacementFor returns a new node that is in service and has no place yet, from the same zone if there is one.
 func (p *pass) replacementFor(n *sluicev1.RolloutNode) (best *sluicev1.NodeState) {
-	for _, state := range p.strangers() {
+	for _, state := range p.newcomers() {
 		_, unrelated := slices.BinarySearch(p.GetUnrelatedNodeUids(), state.GetUid())
 		switch {
 		case unrelated || p.seen.Foreign[state.GetUid()] || !p.seen.Nodes.serves(state.GetUid()) || p.isOldMachine(state):

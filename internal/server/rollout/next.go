@@ -13,7 +13,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const blindText = "waiting, because the cluster's nodes cannot be read: "
+const nodesUnreadable = "waiting, because the cluster's nodes cannot be read: "
 
 // Observed is what is known of the world outside a rollout.
 type Observed struct {
@@ -49,19 +49,19 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 	p := &pass{draft: newDraft(r, seen.Now), seen: seen}
 	p.pool = nodesOf(p.GetNodes(), r.GetCluster())
 	p.Settings, _ = SettingsOf(r.GetSpec(), len(p.pool)) // It was validated before it was stored.
-	room := taintsAtOnce
+	untaintsLeft := taintsAtOnce
 	for _, n := range p.pool {
 		if n.GetStage() == untainting {
-			room--
+			untaintsLeft--
 		}
 	}
 	for _, n := range p.GetNodes() {
 		// A node that only waits goes on to have its taint removed.
 		idle := n.GetStage() == waiting
-		if p.needsALook(n) && (!idle || room > 0) {
+		if p.needsALook(n) && (!idle || untaintsLeft > 0) {
 			p.edit(n, p.advance)
 			if idle {
-				room--
+				untaintsLeft--
 			}
 		}
 	}
@@ -111,8 +111,8 @@ func (p *pass) gone(n *sluicev1.RolloutNode) bool {
 	return p.seen.Nodes != nil && p.seen.Nodes[n.GetUid()] == nil
 }
 
-// closed says why no drain may start now, or is "".
-func (p *pass) closed() string {
+// whyClosed says why no drain may start now, or is "".
+func (p *pass) whyClosed() string {
 	if p.GetState() != running {
 		return "the rollout is paused"
 	}
@@ -137,12 +137,12 @@ func (p *pass) conclude() {
 	unfinished := slices.IndexFunc(p.GetNodes(), func(n *sluicev1.RolloutNode) bool { return !ended(n) })
 	hasFailed := func(n *sluicev1.RolloutNode) bool { return n.GetFailure() != "" }
 	atWork := slices.ContainsFunc(p.pool, func(n *sluicev1.RolloutNode) bool { return !ended(n) && !hasFailed(n) })
-	cause, _, _ := strings.Cut(p.GetMessage(), "; "+blindText)
+	cause, _, _ := strings.Cut(p.GetMessage(), "; "+nodesUnreadable)
 	switch {
 	case p.GetState() == stopping && unfinished < 0:
 		p.State, p.NextState, p.Message, p.FinishTime = p.GetNextState(), 0, cause, timestamppb.New(p.now)
 	case p.GetState() == stopping && p.seen.Problem != "":
-		p.Message = cause + "; " + blindText + clip(p.seen.Problem)
+		p.Message = cause + "; " + nodesUnreadable + clip(p.seen.Problem)
 	case p.GetState() == stopping:
 		p.Message = cause
 	case !atWork && slices.ContainsFunc(p.pool, hasFailed):
@@ -155,7 +155,7 @@ func (p *pass) conclude() {
 		p.Cluster, p.UnrelatedNodeUids, p.wake = p.GetNodes()[unfinished].GetCluster(), nil, p.now
 	case p.GetState() == paused:
 	case p.seen.Problem != "":
-		p.Message = blindText + clip(p.seen.Problem)
+		p.Message = nodesUnreadable + clip(p.seen.Problem)
 	case p.seen.PausedBy != "":
 		p.Message = "waiting, because " + p.clusterPause()
 	default:

@@ -169,7 +169,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time) (int, error) {
 		byCluster[e.cluster] = append(byCluster[e.cluster], e)
 	}
 	for cluster, entries := range byCluster {
-		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error { return s.forget(ctx, tx, entries) })
+		err := s.withCluster(ctx, cluster, func(ctx context.Context, tx *clusterTx) error { return s.deleteFinished(ctx, tx, entries) })
 		if err != nil && !queue.Refused(err, queue.NotFound) {
 			return 0, err
 		}
@@ -190,8 +190,8 @@ func scanEntry(r row) (e entry, err error) {
 	return e, err
 }
 
-// forget deletes finished actions, and notes the gap so that no watch resumes across it.
-func (s *Store) forget(ctx context.Context, tx *clusterTx, entries []entry) error {
+// deleteFinished deletes finished actions, and notes the gap so that no watch resumes across it.
+func (s *Store) deleteFinished(ctx context.Context, tx *clusterTx, entries []entry) error {
 	var (
 		args    params
 		ids     []string

@@ -138,7 +138,7 @@ func (s *Store) DeleteCluster(ctx context.Context, name string, force bool) erro
 			}
 			gone = len(entries) < prunedAtOnce
 			if !gone {
-				return s.forget(ctx, tx, entries)
+				return s.deleteFinished(ctx, tx, entries)
 			}
 			return tx.dropCluster(ctx)
 		})
