@@ -67,7 +67,8 @@ func (s adminService) ListClusters(ctx context.Context, request *sluicev1.ListCl
 	return response, nil
 }
 
-// showPresence lets an agent that has just connected show. A database that cannot be written can still be read.
+// showPresence stores which agents have been seen, so that one that has just connected shows in the read that
+// follows. It ignores a failure, because a database that cannot be written can still be read.
 func (s *Server) showPresence(ctx context.Context) { _ = s.presence.flush(context.WithoutCancel(ctx)) }
 
 func (s adminService) DeleteCluster(ctx context.Context, request *sluicev1.DeleteClusterRequest) (*sluicev1.DeleteClusterResponse, error) {
@@ -205,7 +206,7 @@ func (s adminService) mayManage(ctx context.Context, id string) error {
 	return err
 }
 
-// endTokensNow spares this replica the wait for its next sweep, which makes up for a failure here.
+// endTokensNow closes the calls of ended tokens without waiting for the next sweep. If it fails, that sweep does it.
 func (s adminService) endTokensNow(ctx context.Context) {
 	_ = s.keyring.sweep(context.WithoutCancel(ctx))
 }

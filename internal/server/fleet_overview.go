@@ -75,7 +75,7 @@ func blockerKey(b *sluicev1.Blocker) string {
 	return fmt.Sprintf("%v %q %q", b.GetReason(), b.GetNamespace(), b.GetBlockedBy())
 }
 
-// blockersOf returns what blocks one action. Each has that action alone.
+// blockersOf returns what blocks one action. Each blocker lists only that action.
 func blockersOf(action *sluicev1.Action) (blockers []*sluicev1.Blocker) {
 	status := action.GetStatus()
 	entry := func(node string) []*sluicev1.StuckAction {

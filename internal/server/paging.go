@@ -34,7 +34,8 @@ type pager string
 
 func newPager(query ...any) pager { return pager(fmt.Sprintf("%#v", query)) }
 
-// narrowed adds filters that earlier releases lack. With none set, replicas of both take each other's tokens.
+// narrowed adds filters that earlier releases lack. If none is set the pager stays the same, so that old
+// and new replicas accept each other's tokens.
 func (p pager) narrowed(filters ...string) pager {
 	if strings.Join(filters, "") == "" {
 		return p

@@ -45,7 +45,7 @@ func (s *Server) ask(ctx context.Context, cluster, field string, query *sluicev1
 	if err := spec.Validate(query); err != nil {
 		return nil, invalid(err.Error())
 	}
-	// Before the limits, which are kept for each name.
+	// The cluster has to exist before it is counted, or made-up names would each get limits that are kept in memory.
 	if _, err := s.store.Revisions(ctx, cluster); err != nil {
 		return nil, err
 	}

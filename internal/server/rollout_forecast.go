@@ -107,8 +107,9 @@ func keepsMachineOn(whyPodStays sluicev1.Reason) bool {
 	return !slices.Contains([]sluicev1.Reason{sluicev1.Reason_REASON_DAEMON_SET, sluicev1.Reason_REASON_MIRROR_POD, sluicev1.Reason_REASON_FINISHED}, whyPodStays)
 }
 
-// obstacle reads a node's part in a plan for many. If that plan strands pods which would in truth
-// return to their rebooted nodes, those use up their PDBs, and only a node's own verdict is to be believed.
+// obstacle returns what blocks one node in a plan for many. In a reboot, the plan may leave pods unschedulable that
+// would in fact return to their nodes. Those use up their PDBs in the plan, so a PDB then counts as an obstacle
+// only if it also blocks the node when that is drained alone.
 func (n forecastNode) obstacle(report *sluicev1.NodeReport, staying *sluicev1.PodReport, strandedReturn bool) (sluicev1.Reason, string) {
 	reason := report.GetReason()
 	doubtful := strandedReturn && reason == sluicev1.Reason_REASON_DISRUPTION_BUDGET && n.alone.GetReason() != reason

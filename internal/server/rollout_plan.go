@@ -91,7 +91,7 @@ func (f *forecast) warnOfWaits(allowance *sluicev1.Allowance, now time.Time) {
 	}
 }
 
-// clipBlockers shares out among the blockers the room that a response has left.
+// clipBlockers shares out among the blockers the bytes that a response has left.
 func clipBlockers(response *sluicev1.PlanRolloutResponse) {
 	var blocked []*sluicev1.PlannedNode
 	freeBytes := maxMessageBytes - proto.Size(response)

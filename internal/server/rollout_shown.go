@@ -13,14 +13,14 @@ import (
 
 const (
 	maxUnrelatedShown = 100
-	// briefFailureBytes lets the most nodes that a rollout may have fit a response, with the longest names.
+	// briefFailureBytes is small enough for the largest rollout to fit a response, even with the longest names.
 	briefFailureBytes = 40
 	// framingBytes is more than a message needs to be a field of another.
 	framingBytes = 5
 )
 
-// shown returns what operators are sent of a rollout and of these of its nodes. If they would not fit a
-// response, each is there in brief, and in full as far as there is freeBytes, those that need attention first.
+// shown returns a rollout as operators see it, with the given nodes. If those would not fit a response, each is
+// cut to a few fields. As many as fit are then put back in full, starting with those that need attention.
 func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout {
 	out := rollout.Header(r)
 	out.UnrelatedNodeUids = out.GetUnrelatedNodeUids()[:min(len(out.GetUnrelatedNodeUids()), maxUnrelatedShown)]

@@ -7,7 +7,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// DeadlineLapses is how long after its deadline a machine that is still there is taken to have been spared.
+// DeadlineLapses is how long a deadline still counts once it has passed. A machine that is still there by then is taken to be staying.
 const DeadlineLapses = time.Minute
 
 // Deadline is how long after the action's creation its machine goes, or zero if it has no deadline.

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// MaxNodes is the most that a rollout may have. A view has room for a replacement of each.
+	// MaxNodes is the most nodes that a rollout may have. A view may hold twice as many, to fit a replacement for each.
 	MaxNodes = 10_000
 	// changeWait is well within spec.QueryTimeout.
 	changeWait = time.Minute
@@ -32,7 +32,7 @@ func ReadNodes(ask Ask, selector string, most int) (rollout.View, error) {
 }
 
 // readChanges brings a view up to date, and if wait is set, first waits for it to be out of date. Between
-// the pages of an answer a node that has changed may be missing, so nothing else gets to see those.
+// the pages of an answer a node that has changed may be missing, so the view is returned only after the last page.
 func readChanges(ask Ask, selector string, view rollout.View, wait bool, most int) (_ rollout.View, changed bool, _ error) {
 	for more := true; more && len(view) <= most; wait = false {
 		// A dry run looks once. It answers at once even if nothing has changed, or no node matches.
@@ -43,7 +43,7 @@ func readChanges(ask Ask, selector string, view rollout.View, wait bool, most in
 			return nil, false, err
 		}
 		changes := status.GetNodeChanges()
-		if changes == nil { // Taken for an empty answer, it would have every node vanish.
+		if changes == nil { // If this were taken for an empty answer, every node would seem to have vanished.
 			return nil, false, queue.Refuse(queue.Conflict, "the agent's answer lacks the nodes")
 		}
 		for _, state := range changes.GetNodes() {
@@ -66,7 +66,7 @@ type nodeFollower struct {
 	stop              context.CancelFunc
 }
 
-// nodeSnapshot has a view, or else perhaps why there is none.
+// nodeSnapshot has a view or, if there is none, may say why.
 type nodeSnapshot struct {
 	view    rollout.View
 	problem string
@@ -108,7 +108,7 @@ func (r *run) refresh(ctx context.Context, f *nodeFollower) {
 			r.entry.due.raise()
 		}
 		if !refused(err) {
-			// Each query that the database fails would log that it could not be deleted.
+			// Wait for the database. Until it is back, each further query would log that it could not be deleted.
 			r.retry(ctx, "read a rollout's nodes", func() error { return r.store.ProbeWrite(ctx) })
 		}
 		return err

@@ -72,8 +72,8 @@ func (d *Driver) claim(ctx context.Context, e *entry, takes Runner, most int) (t
 	if err != nil || len(tasks) == 0 {
 		return nil, err
 	}
-	// The cluster may have been paused during the commit. After one that stalled, safe_to_power_off is no
-	// longer fresh, or the lease is over. The task is then offered again.
+	// The cluster may have been paused during the commit. And if the commit stalled, safe_to_power_off may be
+	// too old by now, or the lease over. The task is then withheld, and is offered again once its lease has run out.
 	pausedBy, err := d.readPause(ctx, claimed)
 	if err != nil || pausedBy != "" || time.Since(judged) > min(rollout.Fresh, d.options.LeaseDuration) {
 		return nil, err
@@ -92,7 +92,7 @@ func (d *Driver) Renew(ctx context.Context, takes Runner, id string, attempt int
 	return err
 }
 
-// Finish records how a task's delivery ended, and reports whether that was news.
+// Finish records how a task's delivery ended, and reports whether that changed the rollout.
 func (d *Driver) Finish(ctx context.Context, takes Runner, id string, attempt int32, failure string) (recorded bool, err error) {
 	err = d.updateTask(ctx, takes, id, func(r *sluicev1.Rollout, now time.Time) (*sluicev1.Rollout, error) {
 		next := rollout.FinishTask(r, id, attempt, failure, now)

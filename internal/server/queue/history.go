@@ -71,8 +71,8 @@ func ending(status *sluicev1.Status) string {
 	return state + ": " + status.GetMessage()
 }
 
-// wholeTimeline adds what the action's own fields say and its timeline does not. That is always its creation,
-// and its start and its end if a replica of an earlier release, or Tx.EndUndelivered, stored those.
+// wholeTimeline adds the events that only the action's own fields record. Its creation is never stored as an event.
+// Its start and its end are missing if a replica of an earlier release, or Tx.EndUndelivered, stored them.
 func wholeTimeline(action *sluicev1.Action) []*sluicev1.Event {
 	events := slices.Concat([]*sluicev1.Event{{Time: action.GetCreateTime(), Kind: eventCreated, By: action.GetCreatedBy()}}, action.GetTimeline())
 	if start := action.GetStartTime(); start != nil && !timeline.Has(events, eventStarted) {

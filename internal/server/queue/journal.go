@@ -152,7 +152,7 @@ func (q *Queue) keepJournal(ctx context.Context) {
 		if err != nil {
 			lookedAtAll = time.Time{}
 		}
-		// Also if another replica wrote those entries first.
+		// Watchers are told even if nothing was written, since another replica may have written those entries first.
 		q.waiters.notifyJournaled()
 		_ = clock.Sleep(ctx, journalGap)
 		return err

@@ -91,7 +91,7 @@ func checkRepeat(earlier *sluicev1.Action, r *Record, ttl time.Duration) error {
 	if !proto.Equal(earlier.GetSpec(), r.Action.GetSpec()) || earlier.GetExpireTime().AsTime().Sub(earlier.GetCreateTime().AsTime()) != ttl {
 		return Refuse(Exists, "request_id %q belongs to action %s, which has another spec or ttl", r.RequestID, earlier.GetId())
 	}
-	// An action with none may have been stored by a replica of an earlier release, which drops them.
+	// An action without labels may have been stored by a replica of an earlier release, which drops them.
 	if len(earlier.GetLabels()) > 0 && !maps.Equal(earlier.GetLabels(), r.Action.GetLabels()) {
 		return Refuse(Exists, "request_id %q belongs to action %s, which has other labels", r.RequestID, earlier.GetId())
 	}

@@ -11,7 +11,7 @@ import (
 const (
 	// reconnectTime is how long agents get to come back after an outage of the server.
 	reconnectTime = time.Minute
-	// minHangUp is the wait after which a caller that leaves may have left because of the wait. An agent
+	// minHangUp is how long a caller must have waited for its hanging up to count as the server's failure. An agent
 	// hangs up on a silent server, and tries again, long before any one of its heartbeats counts as slow.
 	minHangUp = 500 * time.Millisecond
 )

@@ -114,8 +114,8 @@ func (q *Queue) claim(ctx context.Context, p Poll) ([]*sluicev1.Lease, error) {
 	return q.handOut(ctx, cluster, leases)
 }
 
-// deliverable returns what a claim may lease: the first there is of actions that supersede, queries,
-// suspects whose turn it is, and the rest.
+// deliverable returns what a claim may lease, which is the first of these groups that is not empty: actions
+// that supersede, queries, suspects whose turn it is, and the rest.
 func (e *edit) deliverable(selection Selection) (Page, error) {
 	// These do not wait even for a suspect that runs alone, because their machine may be about to go.
 	if superseding := e.Superseding(); len(superseding.Records) > 0 {

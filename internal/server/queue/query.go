@@ -19,8 +19,8 @@ const (
 
 // Ask has an agent of the cluster run a valid, read-only spec, and returns its final status.
 //
-// A query is stored as an action, because the agent may be polling another replica. But it is
-// delivered first, no limit on the backlog refuses it, nobody else sees it, and it is deleted at once.
+// A query is stored as an action, because the agent may be polling another replica. But it is delivered
+// ahead of ordinary actions, no limit on the backlog refuses it, nobody else sees it, and it is deleted when Ask returns.
 func (q *Queue) Ask(ctx context.Context, cluster string, s *sluicev1.ActionSpec, asker string) (*sluicev1.Status, error) {
 	id := uuid.NewString()
 	waiter, unsubscribe := q.waiters.subscribe(topic{oneAction, id})

@@ -1,6 +1,13 @@
 // Package queue is the life of an action on the backend: stored, leased,
 // acked, canceled, expired and pruned. The rules are written once, here; a
 // Store only keeps records and runs one cluster's transactions in turn.
+//
+// docs/protocol.md defines lease, lapse, ack and hand-back. The code also uses these terms:
+//
+//   - A line is the unfinished actions of a cluster that have the same spec.LockKey. They take turns, oldest first.
+//   - A query is a hidden, read-only action whose caller waits for the answer. See Queue.Ask.
+//   - A suspect is an action that may be what kills its agents, because its leases keep lapsing.
+//   - A new change is an action that has not started, and is neither read-only nor an uncordon. A pause holds only those.
 package queue
 
 import (

@@ -46,7 +46,7 @@ type Record struct {
 	Lasted time.Duration
 	// WorkDone is the most progress that any agent has reported.
 	WorkDone int64
-	// WaitingSince is when the action began to wait for something that may leave it stuck, or last made progress since.
+	// WaitingSince is when the action began to wait for something that may leave it stuck. Progress moves it forward.
 	WaitingSince time.Time
 	// Deadline is when a running action's lease ends, or a started, pending one is abandoned.
 	Deadline time.Time
@@ -135,6 +135,7 @@ func (r *Record) expire(now time.Time) {
 	r.finish(now, sluicev1.State_STATE_EXPIRED, status.GetReason(), message)
 }
 
+// lose fails the action as AGENT_LOST.
 func (r *Record) lose(now time.Time, why string) {
 	// Forgetting the token keeps a late FAILED from being taken for a repeat of this one.
 	r.Token = ""
@@ -157,13 +158,13 @@ func (r *Record) finish(now time.Time, state sluicev1.State, reason sluicev1.Rea
 	r.end(now, "")
 }
 
-// end goes with every final status.
+// end records when the action ended. Whatever sets a final status has to call it.
 func (r *Record) end(now time.Time, by string) {
 	r.Action.FinishTime, r.Action.StuckTime = timestamppb.New(now), nil
 	r.note(now, eventEnded, by, ending(r.Action.GetStatus()))
 }
 
-// release returns the action to the queue. The hour counts from now and not from the
+// release returns the action to the queue. abandonAfter counts from now and not from the
 // lease's end, so that an outage of the backend itself fails nothing.
 func (r *Record) release(now time.Time) {
 	r.Action.Status.State = sluicev1.State_STATE_PENDING

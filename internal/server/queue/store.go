@@ -33,7 +33,7 @@ type Store interface {
 	// Prune deletes some of the actions that finished before then, and says how many.
 	Prune(ctx context.Context, before time.Time) (int, error)
 
-	// WriteJournal adds an entry for each of these clusters, or given nil of all, that has revisions which the journal lacks.
+	// WriteJournal adds an entry for each of these clusters that has revisions which the journal lacks. Nil means every cluster.
 	WriteJournal(ctx context.Context, clusters []string) error
 	// JournalBounds returns the span of the journal's entries, which are numbered from 1 with no gaps.
 	JournalBounds(ctx context.Context) (Revisions, error)
@@ -50,8 +50,8 @@ type Store interface {
 	Listen(ctx context.Context, hear func(Change))
 }
 
-// Selection is all that a transaction reads, except for Tx.Earlier and Tx.PassingPause: one of these, or nothing. Saying so
-// beforehand lets a store lock and read in one round trip.
+// Selection says beforehand what a transaction reads, which lets a store lock and read in one round trip. At most
+// one of IDs, RequestID and Claimable is set. Only Tx.Earlier and Tx.PassingPause read anything else.
 type Selection struct {
 	// IDs are distinct. Those that the cluster lacks are left out.
 	IDs       []string
@@ -95,7 +95,7 @@ type Tx interface {
 	// PausedBy says who has paused the cluster, and why. It is "" unless the cluster is paused.
 	PausedBy() string
 	// PassingPause replaces Selected in a claim on a paused cluster. It returns, oldest first, the pending records that are
-	// no new change, are not suspects, and wait for no other action but new changes. It costs a round trip, as Earlier does.
+	// neither new changes nor suspects, and that only new changes hold up. It costs a round trip, as Earlier does.
 	PassingPause(limit int) (Page, error)
 	// GoFirst puts an uncordon from PassingPause at the head of its line, until it ends.
 	GoFirst(r *Record)

@@ -80,7 +80,7 @@ func (r *Record) judgeStuck(now time.Time, before *sluicev1.Status, stuckAfter t
 		r.WaitingSince = time.Time{}
 	case r.WaitingSince.IsZero(), blocked && !wasStuck && !ObstaclesIn(before).needHelp():
 		r.WaitingSince = now
-	case blocked: // It stays so, however many other pods leave.
+	case blocked: // A blocked pod keeps the action stuck, however many other pods leave.
 	case workDone(status) > workDone(before), status.GetCounts().GetVanished() > before.GetCounts().GetVanished():
 		r.WaitingSince = now
 	}

@@ -30,7 +30,7 @@ func (r *Record) nodeAtStart(ack *sluicev1.Status) foundNode {
 // lines returns the lock keys of the actions that name the node, in either way.
 func (n foundNode) lines() []string {
 	var keys []string
-	if ValidNodeText(n.name) { // It may be an agent's word.
+	if ValidNodeText(n.name) { // It may come from an agent, unchecked.
 		keys = append(keys, spec.LockKey(&sluicev1.ActionSpec{NodeName: n.name}))
 	}
 	if n.providerID != "" {
@@ -44,7 +44,7 @@ func (n foundNode) lines() []string {
 func (r *Record) mayChange(n foundNode) bool {
 	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
 	s, status := r.Action.GetSpec(), r.Action.GetStatus()
-	return !spec.ReadOnly(s) && // Those that schemas 1 and 2 stored are in their node's line.
+	return !spec.ReadOnly(s) && // Schemas 1 and 2 put read-only actions in their node's line too.
 		!differ(s.GetNodeUid(), n.uid) && !differ(status.GetNodeUid(), n.uid) &&
 		!differ(s.GetProviderId(), n.providerID) && !differ(status.GetProviderId(), n.providerID)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// TaintKey is that of the PreferNoSchedule taint on the nodes that a rollout has yet to do. Its value is the rollout's id.
+	// TaintKey is the key of the PreferNoSchedule taint on the nodes that a rollout has yet to do. The taint's value is the rollout's id.
 	TaintKey = "sluice/rollout"
 
 	maxDrainIDs, maxWorkloads = 20, spec.MaxWorkloads
@@ -116,7 +116,7 @@ func (p *pass) drain(n *sluicev1.RolloutNode) {
 
 // verify drains the node, and reports whether that has just made it safe to power off.
 func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
-	// This drain is about to wipe the only trace of another's that has run under the rollout's cordon.
+	// Someone else may have drained the node under the rollout's cordon. This drain will overwrite the only record of that.
 	if state := p.seen.Nodes[n.GetUid()]; n.GetAction() == nil && slices.Contains(n.GetDrainIds(), state.GetCordonAction()) {
 		n.KeepsCordon = n.GetKeepsCordon() || isForeignAction(n, state.GetActionId())
 	}
@@ -144,11 +144,12 @@ func (p *pass) verify(n *sluicev1.RolloutNode, drain *sluicev1.DrainNode) bool {
 	return false
 }
 
+// isForeignAction reports whether an id names an action other than the rollout's own drains of the node.
 func isForeignAction(n *sluicev1.RolloutNode, action string) bool {
 	return action != "" && !slices.Contains(n.GetDrainIds(), action)
 }
 
-// addWorkloads keeps those of earlier drains, whose pods a later one no longer finds on the node.
+// addWorkloads keeps the workloads of earlier drains, because a later drain no longer finds their pods on the node.
 func addWorkloads(n *sluicev1.RolloutNode, more []*sluicev1.Workload) {
 	for _, w := range more {
 		known := slices.ContainsFunc(n.GetWorkloads(), func(other *sluicev1.Workload) bool {

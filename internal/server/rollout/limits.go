@@ -12,8 +12,8 @@ const taintsAtOnce = 50
 // tally is what counts against the limits in the current cluster.
 type tally struct {
 	untainted, tainting, done, inFlight int
-	// surging and placed count the nodes that hold a place under max_surge and max_unavailable. Out is those
-	// placed, and every other whose capacity is missing.
+	// surging and placed count the nodes that hold a place under max_surge and max_unavailable. Out counts the
+	// placed nodes, and every other node whose capacity is missing.
 	surging, placed, out int
 	byZone               map[string]int // Those in flight.
 }
@@ -46,15 +46,15 @@ func (p *pass) tally() tally {
 	return t
 }
 
-// surges also holds for a node that has failed, since its replacement's machine may exist.
+// surges reports whether the node counts against max_surge. One that has failed still does, since its replacement's machine may exist.
 func surges(n *sluicev1.RolloutNode) bool { return begun(n) && n.GetSurge() }
 
-// holdsPlace does not hold after a failed drain, which restores its node.
+// holdsPlace reports whether the node has a place under max_unavailable. A failed drain restores its node, and so gives the place up.
 func holdsPlace(n *sluicev1.RolloutNode) bool {
 	return begun(n) && !n.GetSurge() && (n.GetFailure() == "" || n.GetStage() != draining)
 }
 
-// isOut does not hold for a node that is done, and whose replacement someone has removed since.
+// isOut reports whether the node's capacity is missing. A node that is done does not count if someone has removed its replacement since.
 func (p *pass) isOut(n *sluicev1.RolloutNode) bool {
 	view := p.seen.Nodes
 	switch {
@@ -130,7 +130,7 @@ func (p *pass) pick(t tally) (best *sluicev1.RolloutNode) {
 	return best
 }
 
-// explainLimits speaks only when no node is in flight, because the rollout then waits for somebody.
+// explainLimits sets the message only when no node is in flight, because the rollout then waits for a person.
 func (p *pass) explainLimits(t tally) {
 	switch {
 	case t.inFlight > 0:

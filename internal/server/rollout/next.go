@@ -56,7 +56,7 @@ func Next(r *sluicev1.Rollout, seen Observed) (next *sluicev1.Rollout, wake time
 		}
 	}
 	for _, n := range p.GetNodes() {
-		// A node that only waits goes on to have its taint removed.
+		// A waiting node that is given up on has its taint removed next, so those count against taintsAtOnce.
 		idle := n.GetStage() == waiting
 		if p.needsALook(n) && (!idle || untaintsLeft > 0) {
 			p.edit(n, p.advance)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// Fresh is for how long a safe_to_power_off lets a remove or a reboot be handed out.
+	// Fresh is how old a safe_to_power_off may be when a remove or a reboot is handed out.
 	Fresh = 10 * time.Second
 	// secondReboot is how long a reboot that a runner has asked for may take to begin.
 	secondReboot = 30 * time.Second
@@ -203,7 +203,8 @@ func ClaimTasks(r *sluicev1.Rollout, cluster string, most int, lease time.Durati
 	return d.result(), tasks
 }
 
-// holder returns the node whose task this is the latest delivery of, if that has not reported or been given up on.
+// holder returns a task's node. It returns nil unless the attempt is the task's latest delivery, and has
+// neither reported nor been given up on.
 func holder(r *sluicev1.Rollout, id string, attempt int32) *sluicev1.RolloutNode {
 	_, position, ok := ParseTaskID(id)
 	if !ok || position >= len(r.GetNodes()) {

@@ -10,7 +10,7 @@ import (
 // viewLag is how long a change that an action or another replica has seen may take to show in the view.
 const viewLag = 5 * time.Second
 
-// timedOut needs the view: while the agent is away, a node may be Ready unseen.
+// timedOut is false without a view, because a node may have become Ready while the agent is away.
 func (p *pass) timedOut(n *sluicev1.RolloutNode) bool {
 	return p.seen.Nodes != nil && p.passed(n.GetSince().AsTime().Add(p.NodeTimeout))
 }

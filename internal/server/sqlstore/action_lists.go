@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// selectivePrefix is the length from which few ids, of all clusters, share a prefix.
+	// selectivePrefix is the length from which a prefix matches few ids, even across all clusters.
 	selectivePrefix = 3
-	// A list of up to fewClusters sorts their actions in a state if there are under fewActions. Otherwise it goes through the fleet's.
+	// If a list covers at most fewClusters, and they have under fewActions in a state, it reads those and sorts
+	// them. Otherwise it goes through the whole fleet's actions in that state, newest first.
 	fewClusters, fewActions = 1000, 2000
 	// stuck repeats the condition of the index actions_stuck.
 	stuck = `stuck_at IS NOT NULL AND state + 0 <= 2`

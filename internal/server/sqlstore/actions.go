@@ -16,6 +16,8 @@ import (
 // No query's cost may grow with the number of finished actions, and no query that creates, claims, acks or
 // sweeps may grow with the number that wait. Where a planner could pick an index that would make it so,
 // adding zero or an empty string to a column hides that index.
+//
+// The column state holds a sluicev1.State: 1 is PENDING, 2 is RUNNING, and the higher ones are final.
 
 const (
 	selectRecords = recordColumns + `, '', '' FROM actions `

@@ -50,7 +50,7 @@ func otherNodes(action *sluicev1.Action) []string {
 	case spec.ReadOnly(s):
 		names = []string{s.GetNodeName()}
 	}
-	// Most of these names are an agent's word.
+	// Most of these names come from an agent, unchecked.
 	return slices.DeleteFunc(names, func(name string) bool { return !queue.ValidNodeText(name) })
 }
 

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// pausedBy needs a cluster's name after it. It gives queue.Tx.PausedBy, or no row if that is for the fleet's pause to say.
+	// pausedBy needs a cluster's name after it. It gives queue.Tx.PausedBy, or no row if the cluster has no entry
+	// of its own. The fleet's pause, whose name is '', then decides.
 	pausedBy    = `SELECT CASE WHEN NOT paused THEN '' WHEN reason = '' THEN created_by ELSE created_by || ': ' || reason END FROM pauses WHERE pauses.cluster = `
 	noNewChange = `started_at IS NOT NULL OR kind = 'uncordon' OR priority = 1`
 	// unpausable repeats the condition of the index actions_passing_pause.
@@ -33,7 +34,8 @@ func (s *Store) Pause(ctx context.Context, clusters []string, by, reason string)
 	if err := s.writePause(ctx, clusters, by, reason); err != nil {
 		return err
 	}
-	// A transaction that began before the pause may still start an action. Each of those holds its cluster's lock.
+	// A transaction that began before the pause may still start an action. It holds its cluster's lock, so an
+	// empty update of each busy cluster waits for it.
 	var args params
 	text := `SELECT name FROM clusters WHERE unfinished > 0` + s.within(&args, `name`, clusters)
 	busy, err := all(ctx, s.engine, scanText, text, args...)

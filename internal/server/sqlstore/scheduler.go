@@ -38,7 +38,8 @@ type share struct {
 	updates []*update
 }
 
-// lines are a cluster's waiting updates. Each share takes from both, so neither can starve the other.
+// lines are a cluster's waiting updates, and have nothing to do with a node's line of actions.
+// Each share takes from both, so neither can starve the other.
 type lines struct{ urgent, ordinary []*update }
 
 func (l *lines) of(u *update) *[]*update {

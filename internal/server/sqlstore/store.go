@@ -1,4 +1,4 @@
-// Package sqlstore keeps actions, rollouts, clusters and tokens in SQLite or PostgreSQL.
+// Package sqlstore keeps actions, rollouts, clusters, pauses, tokens and webhooks in SQLite or PostgreSQL.
 // Each query is written once, in the SQL that both speak; an engine supplies
 // connections, transactions and notifications.
 package sqlstore
