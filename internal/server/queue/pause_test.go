@@ -97,7 +97,7 @@ func TestAPauseStopsAnActionThatWasDeliveredButHasNotStarted(t *testing.T) {
 }
 
 func TestAStartedActionGoesOnAndCanBeCanceledDuringAPause(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
+	onBoth(t, func(_ *testing.T, r *rig) {
 		id := r.create("n1")
 		h := r.start(id)
 		r.pause()
@@ -141,7 +141,7 @@ func TestAHeldActionSaysWhyItExpired(t *testing.T) {
 }
 
 func TestHeldSuspectsDoNotKeepACanceledActionFromItsAgent(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
+	onBoth(t, func(_ *testing.T, r *rig) {
 		var ids []string
 		for i := range queue.SuspectsAtOnce + 1 {
 			ids = append(ids, r.create(fmt.Sprint("n", i)))
