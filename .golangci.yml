@@ -183,6 +183,10 @@ linters:
             - {pkg: github.com/sluice/sluice/handlers, desc: the server and the agent meet only in the API}
             - {pkg: k8s.io/client-go, desc: the server holds no cluster's credentials}
             - {pkg: github.com/sluice/sluice/internal/kubeclient, desc: the server holds no cluster's credentials}
+        console:
+          files: ["**/internal/server/console/**"]
+          deny:
+            - {pkg: github.com/sluice/sluice/internal/server, desc: "it is only a client of the API, so that the gate decides for it too"}
         cli:
           files: ["${config-path}/internal/cli/**", "!$test"]
           deny:

@@ -122,22 +122,22 @@ func (d drainData) Notable() []*sluicev1.PodReport {
 func (c *console) planDrain(ctx context.Context, v *visit) (*page, error) {
 	f := fields{Values: v.form}
 	data := &drainData{Cluster: v.cluster, Node: v.PathValue("node"), Drain: readDrain(&f)}
-	p := &page{template: "drain", Title: "Drain " + data.Node, Section: "/clusters", Data: data, Problem: f.err}
-	if p.Problem != nil {
-		return p, nil
+	var response *sluicev1.PlanRemovalResponse
+	err := f.err
+	if err == nil {
+		response, err = c.operator.PlanRemoval(ctx, &sluicev1.PlanRemovalRequest{
+			Cluster: v.cluster.GetName(), Query: &sluicev1.PlanRemoval{Nodes: []string{data.Node}, Drain: data.Drain},
+		})
 	}
-	response, err := c.operator.PlanRemoval(ctx, &sluicev1.PlanRemovalRequest{
-		Cluster: v.cluster.GetName(), Query: &sluicev1.PlanRemoval{Nodes: []string{data.Node}, Drain: data.Drain},
-	})
 	if err != nil && !correctable(err) {
 		return nil, err
 	}
-	data.Plan, p.Problem = response.GetStatus(), err
+	data.Plan = response.GetStatus()
 	if nodes := data.Plan.GetNodes(); len(nodes) == 1 && nodes[0].GetUid() != "" {
 		data.Confirm = newConfirmation(f.only(drainFields...), data.Drain)
 		data.Confirm.Hidden["uid"] = nodes[0].GetUid()
 	}
-	return p, nil
+	return &page{template: "drain", Title: "Drain " + data.Node, Section: "/clusters", Data: data, Problem: err}, nil
 }
 
 func (c *console) drain(ctx context.Context, v *visit) (*page, error) {

@@ -71,7 +71,7 @@ func (c *console) signIn(w http.ResponseWriter, r *http.Request) {
 	if !c.Dev {
 		setCookie(w, r, TokenCookie, secret, seconds)
 	}
-	http.Redirect(w, r, next, http.StatusSeeOther)
+	http.Redirect(w, r, next, http.StatusSeeOther) //nolint:gosec // localPath has checked it.
 }
 
 func signOut(w http.ResponseWriter, r *http.Request) {
