@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -76,12 +75,12 @@ func kindLabel(action *sluicev1.ActionSpec) string {
 }
 
 func stateLabel(status *sluicev1.Status) string {
-	return strings.ToLower(strings.TrimPrefix(status.GetState().String(), "STATE_"))
+	return spec.EnumName(status.GetState())
 }
 
 func reasonLabel(status *sluicev1.Status) string {
 	if status.GetReason() == sluicev1.Reason_REASON_UNSPECIFIED {
 		return "none"
 	}
-	return strings.ToLower(strings.TrimPrefix(status.GetReason().String(), "REASON_"))
+	return spec.EnumName(status.GetReason())
 }

@@ -45,7 +45,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: 'An action has been waiting for {{ $value | humanizeDuration }}.'
-      description: Its agent is silent or has no free slot, or an earlier action on the same node has not finished.
+      description: Its cluster is paused, its agent is silent or has no free slot, or an earlier action on the same node has not finished.
   - alert: SluiceRolloutPaused
     expr: max(sluice_server_rollouts_paused_with_failures) > 0
     for: 5m

@@ -40,7 +40,8 @@ func (s rolloutService) planCluster(ctx context.Context, rolloutSpec *sluicev1.R
 	settings, settingsErr := rollout.SettingsOf(rolloutSpec, len(pool))
 	now, nowErr := s.store.Now(ctx)
 	holders, holdersErr := s.store.NodeHolders(ctx, cluster, slices.Collect(maps.Keys(pool)))
-	if err := cmp.Or(settingsErr, nowErr, holdersErr); err != nil {
+	pauses, pausesErr := s.store.PausedBy(ctx, []string{cluster})
+	if err := cmp.Or(settingsErr, nowErr, holdersErr, pausesErr); err != nil {
 		return nil, err
 	}
 	f := &forecast{ask: s.asker(ctx, cluster), spec: rolloutSpec, settings: settings, plan: &sluicev1.RolloutPlan{
@@ -56,6 +57,9 @@ func (s rolloutService) planCluster(ctx context.Context, rolloutSpec *sluicev1.R
 	allowance, err := f.inspect()
 	if err != nil {
 		return nil, err
+	}
+	if by := pauses[cluster]; by != "" {
+		f.warn("it would wait, because the cluster was paused by %s", by)
 	}
 	f.warnOfWaits(allowance, now)
 	if err := f.findBlockers(); err != nil {

@@ -128,3 +128,14 @@ func TestAPlanWarnsOfNodesThatAreHeldOrUnavailable(t *testing.T) {
 		}
 	})
 }
+
+func TestAPlanWarnsThatItsClusterIsPaused(t *testing.T) {
+	t.Parallel()
+	r, p := start(t, "", Options{}), newPool(t, "a", 1)
+	p.answer = predictions{}.answer(1, new(atomic.Int32))
+	p.connect(r)
+	check(t, r.server.store.Pause(t.Context(), nil, "dana", "incident"))
+	planned, err := r.PlanRollout(r.root(), &sluicev1.PlanRolloutRequest{Spec: rolloutOf(reboot, "all", "a")})
+	check(t, err)
+	equal(t, "warnings", fmt.Sprint(planned.GetPlans()[0].GetWarnings()), "[it would wait, because the cluster was paused by dana: incident]")
+}

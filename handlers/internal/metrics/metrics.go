@@ -3,10 +3,10 @@ package metrics
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -57,13 +57,9 @@ func (m *Metrics) Evicted(zone string) { m.evictions.WithLabelValues(zone).Inc()
 // Blocked replaces one drain's share of the blocked pods.
 func (m *Metrics) Blocked(before, after map[sluicev1.Reason]int) {
 	for reason, n := range after {
-		m.blocked.WithLabelValues(label(reason)).Add(float64(n))
+		m.blocked.WithLabelValues(spec.EnumName(reason)).Add(float64(n))
 	}
 	for reason, n := range before {
-		m.blocked.WithLabelValues(label(reason)).Sub(float64(n))
+		m.blocked.WithLabelValues(spec.EnumName(reason)).Sub(float64(n))
 	}
-}
-
-func label(reason sluicev1.Reason) string {
-	return strings.ToLower(strings.TrimPrefix(reason.String(), "REASON_"))
 }

@@ -59,10 +59,10 @@ func send(ctx context.Context, client *http.Client, to *Lease, event *Event) err
 	}
 	defer response.Body.Close()
 	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes)) // The status alone decides.
-	switch code := response.StatusCode; {
-	case code/100 == 2:
+	switch code := response.StatusCode; code / 100 {
+	case 2:
 		return nil
-	case code/100 == 3:
+	case 3:
 		return fmt.Errorf("HTTP %d: redirects are not followed", code)
 	default:
 		return &answerError{code, string(answer)}
