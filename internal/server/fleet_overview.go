@@ -27,13 +27,17 @@ func (s fleetService) GetOverview(ctx context.Context, request *sluicev1.GetOver
 	if err != nil {
 		return nil, err
 	}
+	if request.GetLimit() < 0 {
+		return nil, queue.Refuse(queue.Invalid, "limit: must not be negative")
+	}
+	limit := min(cmp.Or(int(request.GetLimit()), othersShown), othersShown)
 	within := callerOf(ctx).token.GetClusters()
-	stuck, stuckErr := s.queue.List(ctx, queue.Filter{Scope: queue.Scope{Cluster: request.GetCluster(), Within: within}, Stuck: true, Limit: stuckShown})
+	stuck, stuckErr := s.store.List(ctx, queue.Filter{Scope: queue.Scope{Cluster: request.GetCluster(), Within: within}, Stuck: true, Limit: stuckShown})
 	rollouts, rolloutsErr := s.store.Rollouts(ctx, sqlstore.RolloutFilter{
-		Cluster: request.GetCluster(), Within: within, States: []sluicev1.RolloutState{sluicev1.RolloutState_ROLLOUT_STATE_PAUSED}, Limit: othersShown + 1,
+		Cluster: request.GetCluster(), Within: within, States: []sluicev1.RolloutState{sluicev1.RolloutState_ROLLOUT_STATE_PAUSED}, Limit: limit + 1,
 	})
-	silent, silentErr := s.store.SilentClusters(ctx, clusters, silentAfter, othersShown+1)
-	pauses, pausesErr := s.store.Pauses(ctx, clusters, othersShown+1)
+	silent, silentErr := s.store.SilentClusters(ctx, clusters, silentAfter, limit+1)
+	pauses, pausesErr := s.store.Pauses(ctx, clusters, limit+1)
 	exempt, exemptErr := s.store.Exempt(ctx, clusters, othersShown)
 	if err := cmp.Or(stuckErr, rolloutsErr, silentErr, pausesErr, exemptErr); err != nil {
 		return nil, err
@@ -42,9 +46,9 @@ func (s fleetService) GetOverview(ctx context.Context, request *sluicev1.GetOver
 		rollouts[i] = shown(r, nil)
 	}
 	overview := &sluicev1.GetOverviewResponse{Blockers: groupByBlocker(stuck.Records), MoreStuck: stuck.More, ResumedClusters: exempt}
-	overview.PausedRollouts, overview.MorePausedRollouts = firstOf(rollouts, othersShown)
-	overview.SilentClusters, overview.MoreSilentClusters = firstOf(silent, othersShown)
-	overview.Pauses, overview.MorePauses = firstOf(pauses, othersShown)
+	overview.PausedRollouts, overview.MorePausedRollouts = firstOf(rollouts, limit)
+	overview.SilentClusters, overview.MoreSilentClusters = firstOf(silent, limit)
+	overview.Pauses, overview.MorePauses = firstOf(pauses, limit)
 	return overview, nil
 }
 

@@ -6,14 +6,13 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/queue"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-const maxPauseReasonBytes = 256
-
 func (s fleetService) PauseClusters(ctx context.Context, request *sluicev1.PauseClustersRequest) (*sluicev1.PauseClustersResponse, error) {
-	if err := cmp.Or(checkTarget(request.GetCluster(), request.GetAllClusters()), queue.CheckText("reason", request.GetReason(), maxPauseReasonBytes)); err != nil {
+	if err := cmp.Or(checkTarget(request.GetCluster(), request.GetAllClusters()), queue.CheckText("reason", request.GetReason(), spec.MaxPauseReasonBytes)); err != nil {
 		return nil, err
 	}
 	clusters, err := s.clustersNamed(ctx, request.GetCluster())

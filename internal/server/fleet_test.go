@@ -116,6 +116,9 @@ func TestAllClustersMeansThoseOfTheToken(t *testing.T) {
 		overview, err := fleet.GetOverview(r.root(), &sluicev1.GetOverviewRequest{})
 		check(t, err)
 		equal(t, "overview", fmt.Sprint(len(overview.GetPauses()), overview.GetResumedClusters()), "2 [b]")
+		overview, err = fleet.GetOverview(r.root(), &sluicev1.GetOverviewRequest{Limit: 1})
+		check(t, err)
+		equal(t, "a shorter overview", fmt.Sprint(len(overview.GetPauses()), overview.GetMorePauses()), "1 true")
 
 		check(t, errorOf(fleet.ResumeClusters(r.root(), resumeAll)))
 		equal(t, "after all were", r.pausedClusters(), "")

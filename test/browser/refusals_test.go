@@ -90,7 +90,7 @@ func TestAReceiversRefusalStaysText(t *testing.T) {
 	harness.Check(t, err)
 
 	row := "#webhook-" + created.GetWebhook().GetId()
-	tab.Await(row, receiver.URL, "Failing", "502")
+	tab.Await(row, receiver.Listener.Addr().String(), "Failing", "502")
 	equal(t, "pending events", tab.Eval(`document.querySelector("[data-label='Pending events']").innerText`), "1")
 	wantText(t, tab, row)
 	wantFit(t, tab)

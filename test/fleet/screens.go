@@ -84,20 +84,22 @@ func measureScreens(t harness.TB, s settings, db database, out io.Writer) {
 	small, large := startSite(t, s, db, o.small), startSite(t, s, db, o.large)
 	fmt.Fprintf(out, "  %d clusters with %d finished actions, against %d with %d\n", o.small.clusters, o.small.actions, o.large.clusters, o.large.actions)
 
-	small.addTrouble(t, o.small.clusters)
-	large.addTrouble(t, o.small.clusters)
-	fmt.Fprintf(out, "  medians with the same trouble in both: %s\n", large.trouble)
-	for _, screen := range screens {
-		if ratio := screen.compare(t, small, large, o.samples, out); screen.hasTarget && ratio > o.limit {
-			t.Errorf("%s takes %.2f times as long in the large fleet; the target is at most %g", screen.name, ratio, o.limit)
+	compareAll := func() {
+		for _, screen := range screens {
+			if ratio := screen.compare(t, small, large, o.samples, out); screen.hasTarget && ratio > o.limit {
+				t.Errorf("%s takes %.2f times as long in the large fleet; the target is at most %g", screen.name, ratio, o.limit)
+			}
 		}
 	}
 
+	small.addTrouble(t, o.small.clusters)
+	large.addTrouble(t, o.small.clusters)
+	fmt.Fprintf(out, "  medians with the same trouble in both: %s\n", large.trouble)
+	compareAll()
+
 	large.addTrouble(t, o.large.clusters)
 	fmt.Fprintf(out, "  medians with trouble in proportion, so that the large fleet has %s\n", large.trouble)
-	for _, screen := range screens {
-		screen.compare(t, small, large, o.samples, out)
-	}
+	compareAll()
 }
 
 // compare alternates between the servers, so that the machine's noise falls on both. The first load of each is not timed.

@@ -90,6 +90,9 @@ func Starts(status *sluicev1.Status) bool {
 		(status.GetNodeUid() != "" || len(status.GetNodes()) > 0)
 }
 
+// MaxPauseReasonBytes is the longest reason that a pause of clusters may have.
+const MaxPauseReasonBytes = 256
+
 // Clip returns text as valid UTF-8 of at most maxBytes, with an ellipsis where it was cut. A protobuf
 // string that ends mid-character cannot be sent at all.
 func Clip(text string, maxBytes int) string {

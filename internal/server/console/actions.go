@@ -1,9 +1,12 @@
 package console
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice/sluice/internal/base/spec"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -84,6 +87,12 @@ func (d actionData) Unattended() bool { return d.WaitsIn != nil && agentBadge(d.
 // Predicts reports whether the status says what would happen, and not what did.
 func (d actionData) Predicts() bool {
 	return d.GetSpec().GetDryRun() || d.GetSpec().GetPlanRemoval() != nil
+}
+
+// Stale reports whether a check that a node is safe to power off is too old to act on. The first release's agents give it no time.
+func (d actionData) Stale(checked *timestamppb.Timestamp) bool {
+	checked = cmp.Or(checked, d.GetFinishTime())
+	return checked != nil && time.Since(checked.AsTime()) > time.Minute
 }
 
 func (d actionData) SpecJSON() string { return protojson.Format(d.GetSpec()) }

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice/sluice/internal/base/spec"
 	v1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -35,6 +37,8 @@ func TestBadInputIsNamedAndChangesNothing(t *testing.T) {
 		{drainPath, drainForm + "note=" + strings.Repeat("x", maxFormBytes), "too large"},
 		{drainPath + "?timeout=soon", "", `value="soon"`},
 		{"/clusters/prod/nodes/n1/uncordon", "", "uid: is missing"},
+		{"/clusters/prod/nodes/n1%2Fdrain%3F/uncordon?uid=u1", "", "not the name of a node"},
+		{"/clusters/prod/nodes/..%2F..%2F..%2Fstop%3F/drain", "", "not the name of a node"},
 		{"/clusters/%ff", "", "not UTF-8"},
 		{"/actions?state=odd", "", "state: "},
 		{"/rollouts?state=odd", "", "state: "},
@@ -80,4 +84,15 @@ func TestStopEverythingSaysHowFarItGot(t *testing.T) {
 	r.answer("PauseClusters", nil, nil)
 	r.answer("CancelFleetActions", nil, down)
 	r.want(signedIn(request("/stop", "x")), http.StatusServiceUnavailable, "clusters are paused, but some actions may not have been canceled")
+}
+
+func TestStopEverythingOutlastsItsVisitorAndALongReason(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	ctx, hangUp := context.WithCancel(t.Context())
+	r.during = map[string]func(){"PauseClusters": hangUp}
+	r.want(signedIn(request("/stop", "reason="+strings.Repeat("止", 200))).WithContext(ctx), http.StatusSeeOther)
+	equal(t, "cancels", r.calls("CancelFleetActions"), 1)
+	pause, _ := r.requests["PauseClusters"][0].(*v1.PauseClustersRequest)
+	equal(t, "the reason fits", len(pause.GetReason()) <= spec.MaxPauseReasonBytes, true)
 }

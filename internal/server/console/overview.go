@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"slices"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
@@ -18,6 +19,14 @@ type overviewData struct {
 	// ClusterPauses are the other pauses.
 	ClusterPauses []*sluicev1.Pause
 	NoClusters    bool
+	// Long is set if the visitor has asked for more than the start of each list.
+	Long bool
+}
+
+// Calm reports whether the page has nothing that needs attention.
+func (d overviewData) Calm() bool {
+	failing := slices.ContainsFunc(d.Running.GetRollouts(), func(r *sluicev1.Rollout) bool { return r.GetCounts().GetFailed() > 0 })
+	return !failing && len(d.GetBlockers())+len(d.GetPausedRollouts())+len(d.GetSilentClusters())+len(d.GetPauses()) == 0
 }
 
 // causeOf gives a blocker's message its subject, since what is reported of a pod reads "is under PDB web".
@@ -29,8 +38,12 @@ func causeOf(blocker *sluicev1.Blocker) string {
 }
 
 // showOverview makes only calls whose cost does not grow with the fleet.
-func (c *console) showOverview(ctx context.Context, _ *visit) (*page, error) {
-	overview, err := c.fleet.GetOverview(ctx, &sluicev1.GetOverviewRequest{})
+func (c *console) showOverview(ctx context.Context, v *visit) (*page, error) {
+	request, long := &sluicev1.GetOverviewRequest{}, v.form.Has("long")
+	if !long {
+		request.Limit = previewSize
+	}
+	overview, err := c.fleet.GetOverview(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -50,6 +63,7 @@ func (c *console) showOverview(ctx context.Context, _ *visit) (*page, error) {
 	}
 	data := overviewData{
 		GetOverviewResponse: overview, Running: running, Stuck: len(stuck), ClusterPauses: overview.GetPauses(), NoClusters: len(clusters.GetClusters()) == 0,
+		Long: long,
 	}
 	if pauses := overview.GetPauses(); len(pauses) > 0 && pauses[0].GetCluster() == "" {
 		data.FleetPause, data.ClusterPauses = pauses[0], pauses[1:]

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -34,6 +35,7 @@ type rig struct {
 	answers  map[string]proto.Message
 	errors   map[string]error
 	requests map[string][]proto.Message
+	during   map[string]func()
 }
 
 func newRig(t *testing.T) *rig {
@@ -59,7 +61,10 @@ func (r *rig) Invoke(ctx context.Context, method string, request, response any, 
 	if answer := r.answers[name]; answer != nil {
 		proto.Merge(out, answer)
 	}
-	return r.errors[name]
+	if during := r.during[name]; during != nil {
+		during()
+	}
+	return cmp.Or(r.errors[name], ctx.Err())
 }
 
 func (*rig) NewStream(context.Context, *grpc.StreamDesc, string, ...grpc.CallOption) (grpc.ClientStream, error) {

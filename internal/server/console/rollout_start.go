@@ -117,7 +117,8 @@ func (c *console) startRollout(ctx context.Context, v *visit) (*page, error) {
 	checkConsent(f, readDrain(f))
 	data, err := c.readAndPlan(ctx, f)
 	if err == nil && data.Confirm.Hidden["nodes"] != confirmed {
-		err = status.Error(codes.FailedPrecondition, "this request started nothing, because the nodes that match have changed since the plan. Below is the new plan")
+		err = status.Error(codes.FailedPrecondition, "this request started nothing, because the nodes that match have changed since the plan. "+
+			"If you have sent this form before, look for that rollout under Rollouts first. Below is the new plan")
 	}
 	if err != nil {
 		return rolloutPlanPage(data, err)

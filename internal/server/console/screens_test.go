@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,12 +29,12 @@ func TestSilentAgentsNeedAttention(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.answer("ListClusters", &v1.ListClustersResponse{Clusters: []*v1.Cluster{{Name: "prod"}}}, nil)
-	r.want(signedIn(request("/", "")), http.StatusOK, "Nothing needs attention")
+	r.want(signedIn(request("/", "")), http.StatusOK, "Nothing is stuck")
 
 	silent := &v1.Cluster{Name: "edge-7", LastSeenTime: timestamppb.New(time.Now().Add(-time.Hour))}
 	r.answer("GetOverview", &v1.GetOverviewResponse{SilentClusters: []*v1.Cluster{silent}, MoreSilentClusters: true}, nil)
 	page := r.want(signedIn(request("/", "")), http.StatusOK, "<b>1+</b> Silent agents", `href="/clusters/edge-7"`).Body.String()
-	equal(t, "whether it says that all is well", strings.Contains(page, "Nothing needs attention"), false)
+	equal(t, "whether it says that all is well", strings.Contains(page, "Nothing is stuck"), false)
 }
 
 func TestOnlyTheAPISaysThatAMachineIsSafeToPowerOff(t *testing.T) {
@@ -88,4 +89,36 @@ func TestEveryStageHasAColumn(t *testing.T) {
 		unfinished := number == 0 || stage == v1.RolloutStage_ROLLOUT_STAGE_VANISHED || stage == v1.RolloutStage_ROLLOUT_STAGE_ABANDONED
 		equal(t, name+" is shown as not done", phases[phaseOf(&v1.RolloutNode{Stage: stage})].Name == "Not done", unfinished)
 	}
+}
+
+func TestTheOverviewShowsTheStartOfEachListUnlessAskedForMore(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.answer("GetOverview", &v1.GetOverviewResponse{
+		Blockers:       []*v1.Blocker{{Actions: slices.Repeat([]*v1.StuckAction{{NodeName: "held"}}, 20)}},
+		SilentClusters: []*v1.Cluster{{Name: "new"}}, MoreSilentClusters: true,
+	}, nil)
+	short := r.want(signedIn(request("/", "")), http.StatusOK, `href="/?long=1#stuck">17 more`, `href="/?long=1#silent"`, ">never<").Body.String()
+	long := r.want(signedIn(request("/?long=1", "")), http.StatusOK).Body.String()
+	equal(t, "drains shown", fmt.Sprint(strings.Count(short, ">held<"), strings.Count(long, ">held<")), "3 20")
+}
+
+func TestAnOldResultIsNotCalledSafe(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for age, want := range map[time.Duration]string{0: `good"><strong>Safe to power off`, time.Hour: `quiet"><strong>Was safe to power off`} {
+		r.answer("GetAction", &v1.GetActionResponse{Action: &v1.Action{
+			Spec:   &v1.ActionSpec{NodeName: "n1", Kind: &v1.ActionSpec_DrainNode{DrainNode: &v1.DrainNode{}}},
+			Status: &v1.Status{State: v1.State_STATE_SUCCEEDED, SafeToPowerOff: true, VerifyTime: timestamppb.New(time.Now().Add(-age))},
+		}}, nil)
+		r.want(signedIn(request("/actions/a", "")), http.StatusOK, want)
+	}
+}
+
+func TestAWebhookShowsItsLossesAndNotItsSecret(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.answer("ListWebhooks", &v1.ListWebhooksResponse{Webhooks: []*v1.Webhook{{Url: "https://user:hush@example.com/hush?hush", DroppedEvents: 3}}}, nil)
+	page := r.want(signedIn(request("/webhooks", "")), http.StatusOK, "example.com", "3 dropped").Body.String()
+	equal(t, "secrets", strings.Count(page, "hush"), 0)
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/sluice/sluice/internal/base/words"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -78,6 +79,10 @@ func (c *console) load(ctx context.Context, v *visit) (_ *page, err error) {
 	}
 	if v.form, err = readForm(v.Request); err != nil {
 		return nil, err
+	}
+	// Forms post to the page's own path. A "name" with a slash in it could make that another control's.
+	if name := v.PathValue("node"); name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return nil, invalid("%q is not the name of a node", name)
 	}
 	if name := v.PathValue("cluster"); name != "" {
 		response, err := c.fleet.GetCluster(ctx, &sluicev1.GetClusterRequest{Name: name})

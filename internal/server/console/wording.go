@@ -19,6 +19,7 @@ import (
 // templateFuncs all return plain values, never template.HTML, so everything that they return is escaped.
 func templateFuncs() template.FuncMap {
 	return template.FuncMap{
+		"host":       hostOf,
 		"join":       strings.Join,
 		"short":      words.ShortID,
 		"word":       words.Word,

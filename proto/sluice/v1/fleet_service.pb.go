@@ -26,7 +26,9 @@ const (
 type GetOverviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this cluster. Empty: all that the token covers.
-	Cluster       string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The most paused rollouts, silent clusters and pauses to return, each. Zero, or more than 50: 50.
+	Limit         int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -68,6 +70,13 @@ func (x *GetOverviewRequest) GetCluster() string {
 	return ""
 }
 
+func (x *GetOverviewRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
 // What needs attention. Each list is cut short, so that the answer is as quick for a large fleet as for a small one.
 type GetOverviewResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -75,16 +84,16 @@ type GetOverviewResponse struct {
 	Blockers []*Blocker `protobuf:"bytes,1,rep,name=blockers,proto3" json:"blockers,omitempty"`
 	// Whether more actions are stuck than blockers covers, which is the newest 100. ListFleetActions has them all.
 	MoreStuck bool `protobuf:"varint,2,opt,name=more_stuck,json=moreStuck,proto3" json:"more_stuck,omitempty"`
-	// Newest first, without their nodes; at most 50.
+	// Newest first, without their nodes.
 	PausedRollouts []*Rollout `protobuf:"bytes,3,rep,name=paused_rollouts,json=pausedRollouts,proto3" json:"paused_rollouts,omitempty"`
 	// Whether there are more of them.
 	MorePausedRollouts bool `protobuf:"varint,4,opt,name=more_paused_rollouts,json=morePausedRollouts,proto3" json:"more_paused_rollouts,omitempty"`
 	// Those whose agent has been silent for 2 minutes, or has never called although an action has waited that long.
-	// The most recently seen come first; at most 50.
+	// The most recently seen come first.
 	SilentClusters []*Cluster `protobuf:"bytes,5,rep,name=silent_clusters,json=silentClusters,proto3" json:"silent_clusters,omitempty"`
 	// Whether there are more of them.
 	MoreSilentClusters bool `protobuf:"varint,6,opt,name=more_silent_clusters,json=moreSilentClusters,proto3" json:"more_silent_clusters,omitempty"`
-	// The pause of the whole fleet first, if there is one, and then those of single clusters, by name; at most 50.
+	// The pause of the whole fleet first, if there is one, and then those of single clusters, by name.
 	Pauses []*Pause `protobuf:"bytes,7,rep,name=pauses,proto3" json:"pauses,omitempty"`
 	// Whether there are more of them.
 	MorePauses bool `protobuf:"varint,8,opt,name=more_pauses,json=morePauses,proto3" json:"more_pauses,omitempty"`
@@ -1309,9 +1318,10 @@ var File_sluice_v1_fleet_service_proto protoreflect.FileDescriptor
 
 const file_sluice_v1_fleet_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dsluice/v1/fleet_service.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15sluice/v1/admin.proto\x1a sluice/v1/operator_service.proto\x1a\x17sluice/v1/rollout.proto\x1a\x16sluice/v1/status.proto\".\n" +
+	"\x1dsluice/v1/fleet_service.proto\x12\tsluice.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15sluice/v1/admin.proto\x1a sluice/v1/operator_service.proto\x1a\x17sluice/v1/rollout.proto\x1a\x16sluice/v1/status.proto\"D\n" +
 	"\x12GetOverviewRequest\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\tR\acluster\"\xb8\x03\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\"\xb8\x03\n" +
 	"\x13GetOverviewResponse\x12.\n" +
 	"\bblockers\x18\x01 \x03(\v2\x12.sluice.v1.BlockerR\bblockers\x12\x1d\n" +
 	"\n" +
