@@ -50,6 +50,7 @@ func (w *actionWatch) run(ctx context.Context) error {
 				return err
 			}
 			w.source.forgetPlace()
+			w.seen = revisions{} // After a restore from a backup, a new snapshot may have a lower revision than one already seen.
 		case !mayPass(code):
 			return broken
 		case !w.retrying && code != codes.OK:
@@ -102,17 +103,72 @@ func receiveAll[Response any](stream grpc.ServerStreamingClient[Response], recei
 	}
 }
 
+// receiveOldestFirst passes on a listing, which is newest first. It reports whether receive took all of it.
+func receiveOldestFirst(actions []*sluicev1.Action, receive func(*sluicev1.Action) bool) bool {
+	for _, action := range slices.Backward(actions) {
+		if !receive(action) {
+			return false
+		}
+	}
+	return true
+}
+
 // A clusterSource watches one whole cluster, which every release of the server can do.
 type clusterSource struct {
 	operator sluicev1.OperatorServiceClient
 	cluster  string
-	revision int64
+
+	begun    bool
+	wasEmpty bool  // the cluster had no actions when the watch began
+	revision int64 // where the next stream goes on from
 }
 
 func (s *clusterSource) stream(ctx context.Context, receive func(*sluicev1.Action) bool) error {
+	switch {
+	case !s.begun:
+		if err := s.begin(ctx); err != nil {
+			return err
+		}
+		return s.watchAfter(ctx, 0, receive) // From zero, the server starts with the unfinished actions.
+	case s.wasEmpty && s.revision == 0:
+		// A stream from zero would leave out the actions that have come and gone meanwhile.
+		actions, err := s.listAll(ctx)
+		if err != nil || !receiveOldestFirst(actions, receive) {
+			return err
+		}
+	}
+	return s.watchAfter(ctx, s.revision, receive)
+}
+
+// begin notes the cluster's revision. The stream of a quiet cluster sends none, and so would leave nothing to go on from.
+func (s *clusterSource) begin(ctx context.Context) error {
+	page, err := s.operator.ListActions(ctx, &sluicev1.ListActionsRequest{Cluster: s.cluster, PageSize: 1})
+	if err != nil && status.Code(err) != codes.Unimplemented { // Another backend may offer only the watch.
+		return err
+	}
+	s.begun, s.revision = true, page.GetRevision()
+	s.wasEmpty = err == nil && len(page.GetActions()) == 0
+	return nil
+}
+
+// listAll returns all of the cluster's actions, and takes its place from the first page.
+func (s *clusterSource) listAll(ctx context.Context) ([]*sluicev1.Action, error) {
+	var place int64
+	actions, _, err := collect(0, func(token string) ([]*sluicev1.Action, string, error) {
+		page, err := s.operator.ListActions(ctx, &sluicev1.ListActionsRequest{Cluster: s.cluster, PageSize: bigPage, PageToken: token})
+		place = cmp.Or(place, page.GetRevision())
+		return page.GetActions(), page.GetNextPageToken(), err
+	})
+	if err == nil {
+		s.revision = place
+	}
+	return actions, err
+}
+
+func (s *clusterSource) watchAfter(ctx context.Context, revision int64, receive func(*sluicev1.Action) bool) error {
 	stream, err := s.operator.WatchActions(ctx, &sluicev1.WatchActionsRequest{
 		Target:        &sluicev1.WatchActionsRequest_Cluster{Cluster: s.cluster},
-		AfterRevision: s.revision,
+		AfterRevision: revision,
 	})
 	if err != nil {
 		return err
@@ -123,7 +179,7 @@ func (s *clusterSource) stream(ctx context.Context, receive func(*sluicev1.Actio
 	})
 }
 
-func (s *clusterSource) forgetPlace() { s.revision = 0 }
+func (s *clusterSource) forgetPlace() { s.begun = false }
 
 type fleetSource struct {
 	fleet   sluicev1.FleetServiceClient
@@ -140,13 +196,8 @@ func (s *scope) fleetWatch(fleet sluicev1.FleetServiceClient, resumeToken string
 func (s fleetSource) stream(ctx context.Context, receive func(*sluicev1.Action) bool) error {
 	if s.request.GetResumeToken() == "" {
 		actions, err := s.start(ctx)
-		if err != nil {
+		if err != nil || !receiveOldestFirst(actions, receive) {
 			return err
-		}
-		for _, action := range slices.Backward(actions) {
-			if !receive(action) {
-				return nil
-			}
 		}
 	}
 	stream, err := s.fleet.WatchFleetActions(ctx, s.request)
