@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/yamlfile"
 	"github.com/sluice/sluice/internal/cli/specfile"
+	"github.com/sluice/sluice/internal/cli/view"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -55,7 +57,7 @@ EOF`),
 func (s *submission) readActions(ctx context.Context, path string) ([]*sluicev1.CreateActionRequest, error) {
 	requests, err := parseFile(ctx, s.In, path, specfile.Parse)
 	if err != nil {
-		return nil, err
+		return nil, errors.New(view.Escape(err.Error())) // It may name a label's key, and a line break in that would start a line of the error.
 	}
 	for _, request := range requests {
 		switch cluster := request.GetCluster(); {

@@ -60,6 +60,8 @@ func TestLabelsInAFile(t *testing.T) {
 	for bad, want := range map[string]string{
 		"spec: {nodeName: n2, drainNode: {}}\nlabels:\n  team: a b\n": `line 6: labels.team: "a b" is not a label value`,
 		"nodeName: n2\ndrainNode: {}\nlabels: {team: a}\n":            "labels go beside its spec",
+		// A line break in a key must not start a line of the error.
+		"spec: {nodeName: n2, drainNode: {}}\nlabels: {\"a\\nb\\e\": [c]}\n": `labels.a\nb\x1b: expected a single value`,
 	} {
 		got := run(t.Context(), "sluice apply -f -", good+bad)
 		if requests, _ := s.received(); len(requests) > 0 || got.code != 2 || !strings.Contains(got.stderr, want) {
