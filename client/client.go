@@ -117,7 +117,8 @@ func (c *Client) Wait(ctx context.Context, id string, progress func(*sluicev1.Ac
 		if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Unimplemented {
 			// The token is at its limit of watches, or the backend has no watch RPC. Polling still gets the result.
 			var action *sluicev1.Action
-			if action, err = c.Get(ctx, id); err != nil {
+			action, err = c.Get(ctx, id)
+			if err != nil {
 				return last, err
 			}
 			final = see(action)

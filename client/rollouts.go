@@ -92,7 +92,8 @@ func (c *Client) FollowRollout(ctx context.Context, id string, progress func(*sl
 		final, err := c.watchRollout(ctx, id, see)
 		if status.Code(err) == codes.ResourceExhausted { // The token is at its limit of watches.
 			var rollout *sluicev1.Rollout
-			if rollout, err = c.GetRollout(ctx, id); err != nil {
+			rollout, err = c.GetRollout(ctx, id)
+			if err != nil {
 				return last, err
 			}
 			final = see(rollout)
@@ -132,7 +133,8 @@ func (c *Client) watchRollout(ctx context.Context, id string, see func(*sluicev1
 		case response.GetRollout() == nil:
 			continue
 		}
-		if whole, err = withChanges(whole, response.GetRollout()); err != nil {
+		whole, err = withChanges(whole, response.GetRollout())
+		if err != nil {
 			return false, err
 		}
 		if see(whole) {

@@ -178,7 +178,8 @@ func (c *Client) keepLease(ctx context.Context, task *sluicev1.Task, renewed tim
 			return
 		}
 		var err error
-		if renewed, err = c.renew(ctx, task); err != nil {
+		renewed, err = c.renew(ctx, task)
+		if err != nil {
 			lose(fmt.Errorf("%w: %s", ErrLeaseLost, status.Convert(errors.Unwrap(err)).Message()))
 			return
 		}

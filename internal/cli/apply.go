@@ -80,8 +80,11 @@ func parseFile[T any](ctx context.Context, stdin io.Reader, path string, parse f
 		var data []byte
 		if path == "-" {
 			data, err = yamlfile.Read(stdin)
-		} else if data, err = yamlfile.ReadFile(path); err != nil {
-			return parsed, err // It names the file already.
+		} else {
+			data, err = yamlfile.ReadFile(path)
+			if err != nil {
+				return parsed, err // It names the file already.
+			}
 		}
 		if err == nil {
 			parsed, err = parse(data)

@@ -65,7 +65,8 @@ func (s *scope) cancelByID(ctx context.Context, ids []string, format view.Format
 		narrator := view.NewNarrator(s.Err, s.Terminal)
 		c := newClient(conn, narrator)
 		for i, action := range actions {
-			if actions[i], err = once(ctx, action.GetId(), c.Cancel); err != nil {
+			actions[i], err = once(ctx, action.GetId(), c.Cancel)
+			if err != nil {
 				return err
 			}
 		}
@@ -113,7 +114,8 @@ func (s *scope) cancelAll(ctx context.Context, format view.Format, wait bool) er
 			return err
 		}
 		text := fmt.Sprintf("%s: %d canceled before they started, %d stopping", s, counts.GetCanceled(), counts.GetStopping())
-		if err := s.printOne(format, counts, view.Escape(text)+"\n"); err != nil || !wait || counts.GetStopping() == 0 {
+		err = s.printOne(format, counts, view.Escape(text)+"\n")
+		if err != nil || !wait || counts.GetStopping() == 0 {
 			return err
 		}
 		return s.awaitStopped(ctx, fleet, before.GetResumeToken())

@@ -26,7 +26,8 @@ var configLimits = yamlfile.Limits{Nodes: 100_000, TextMiB: 1}
 func loadConfig(path string) (config, error) {
 	optional := path == ""
 	if optional {
-		if path = defaultConfigPath(); path == "" {
+		path = defaultConfigPath()
+		if path == "" {
 			return config{}, nil
 		}
 	}
@@ -93,7 +94,8 @@ func readPath(value yamlfile.Value, dir string) (string, error) {
 		return path, err
 	}
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		if dir, err = os.UserHomeDir(); err != nil {
+		dir, err = os.UserHomeDir()
+		if err != nil {
 			return "", value.Errorf("%w", err)
 		}
 		path = rest

@@ -66,7 +66,8 @@ func (r *remote) find(ctx context.Context, conn *grpc.ClientConn, id string) (*s
 func (r *remote) searchPrefix(ctx context.Context, conn *grpc.ClientConn, prefix string) (matches []*sluicev1.Action, where string, err error) {
 	if !r.allClusters {
 		where = fmt.Sprintf("cluster %q", r.cluster)
-		if matches, err = search(ctx, conn, []string{r.cluster}, prefix); r.clusterChosen || len(matches) > 0 {
+		matches, err = search(ctx, conn, []string{r.cluster}, prefix)
+		if r.clusterChosen || len(matches) > 0 {
 			return matches, where, err
 		}
 	}

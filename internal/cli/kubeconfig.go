@@ -51,7 +51,8 @@ func (o *kubeconfigOptions) restConfig() (config *rest.Config, where string, err
 	} else if err != nil {
 		return nil, "", fmt.Errorf("kubeconfig: %w", err)
 	}
-	if config, err = o.withIdentity(config); err != nil {
+	config, err = o.withIdentity(config)
+	if err != nil {
 		return nil, "", err
 	}
 	config.UserAgent = "sluice/" + version.String()

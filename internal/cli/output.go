@@ -28,7 +28,8 @@ func (a *app) width(format view.Format) (columns int) {
 // printOne prints a message in the format asked for or, for people, the text.
 func (a *app) printOne(format view.Format, message proto.Message, text string) (err error) {
 	if format.Structured() {
-		if text, err = view.Encode(format, message); err != nil {
+		text, err = view.Encode(format, message)
+		if err != nil {
 			return err
 		}
 	}

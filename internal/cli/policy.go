@@ -45,7 +45,8 @@ func openings(c policy.Calendar, now time.Time) string {
 		if opening.Equal(now) {
 			from = "now"
 		}
-		if t = c.NextClosing(opening); !t.IsZero() {
+		t = c.NextClosing(opening)
+		if !t.IsZero() {
 			until = "until " + c.Format(t)
 		}
 		lines = append(lines, "#   from "+from+" "+until)

@@ -105,7 +105,8 @@ sluice plan -l pool=blue --add-nodes 2 --like worker-7`),
 
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		query.Nodes, added.Like = nodeNames(args), nodeName(added.GetLike())
-		switch query.Drain, err = options.drainNode(); {
+		query.Drain, err = options.drainNode()
+		switch {
 		case err != nil:
 			return err
 		case len(args) == 0 && query.GetNodeSelector() == "":
@@ -169,7 +170,8 @@ sluice wait worker-1 --for rebooted --boot-id 7c1e5b0a`),
 			wait.Timeout = durationpb.New(*timeout)
 		}
 		action := &sluicev1.ActionSpec{Kind: &sluicev1.ActionSpec_WaitForNodes{WaitForNodes: wait}}
-		switch wait.Condition = conditions[strings.ToLower(*condition)]; {
+		wait.Condition = conditions[strings.ToLower(*condition)]
+		switch {
 		case wait.GetCondition() == sluicev1.NodeCondition_NODE_CONDITION_UNSPECIFIED:
 			return usagef("give --for ready, --for rebooted or --for gone")
 		case command.Flags().Changed("count") && wait.GetCount() == 0:

@@ -183,7 +183,8 @@ func collect[T any](most int, page func(token string) (items []T, next string, e
 		if most > 0 && len(all) >= most {
 			return all[:most], next != "" || len(all) > most, nil
 		}
-		if token = next; token == "" {
+		token = next
+		if token == "" {
 			return all, false, nil
 		}
 	}

@@ -75,7 +75,8 @@ func (c *rolloutCall) connect(ctx context.Context, use func() error) (err error)
 		return err
 	}
 	if c.hookPath != "" {
-		if c.hook, err = hook.Find(c.hookPath); err != nil {
+		c.hook, err = hook.Find(c.hookPath)
+		if err != nil {
 			return usagef("--hook: cannot run %q: %w", c.hookPath, errors.Unwrap(err))
 		}
 	}

@@ -53,7 +53,8 @@ sluice rollout resume 3f2a --skip-failed --watch`),
 			if err != nil {
 				return err
 			}
-			if c.noteUnserved(r); *watch || c.hook != "" {
+			c.noteUnserved(r)
+			if *watch || c.hook != "" {
 				return c.followToSuccess(ctx, id, stuckOnFailures)
 			}
 			return c.printResult(r)
@@ -84,7 +85,8 @@ rollout reached another result.`,
 				return err
 			}
 			const aborted = sluicev1.RolloutState_ROLLOUT_STATE_ABORTED
-			if err := c.printResult(r); err != nil || r.GetState() == aborted || r.GetNextState() == aborted {
+			err = c.printResult(r)
+			if err != nil || r.GetState() == aborted || r.GetNextState() == aborted {
 				return err
 			}
 			a.sayf("It was too late to abort rollout %s.", view.ShortID(id))

@@ -18,7 +18,8 @@ func (c *rolloutCall) followToSuccess(ctx context.Context, id string, giveUp fun
 	if err != nil {
 		return err
 	}
-	if err := c.printResult(r); err != nil || r.GetState() == sluicev1.RolloutState_ROLLOUT_STATE_SUCCEEDED {
+	err = c.printResult(r)
+	if err != nil || r.GetState() == sluicev1.RolloutState_ROLLOUT_STATE_SUCCEEDED {
 		return err
 	}
 	c.sayStep("see each node", c.command("rollout", "status", shellQuote(view.ShortID(id))))
@@ -65,7 +66,8 @@ func (c *rolloutCall) follow(ctx context.Context, id string, giveUp func(*sluice
 			return
 		}
 		c.narrator.UpdateRollout(r)
-		if last, gaveUp = r, giveUp(r); gaveUp {
+		last, gaveUp = r, giveUp(r)
+		if gaveUp {
 			stop()
 		}
 	})

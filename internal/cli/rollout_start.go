@@ -65,7 +65,8 @@ sluice rollout start -l pool=blue --replace --managed --cluster staging,prod`),
 			return err
 		}
 		return s.connect(ctx, func() error {
-			if rollout.Clusters = s.clusters(); slices.Contains(rollout.GetClusters(), "") {
+			rollout.Clusters = s.clusters()
+			if slices.Contains(rollout.GetClusters(), "") {
 				return usagef("--cluster: %q has an empty name", s.remote.cluster)
 			}
 			if s.dryRun {
@@ -159,7 +160,8 @@ func (s *rolloutStart) start(ctx context.Context, rollout *sluicev1.RolloutSpec)
 		return s.asFlagError(err)
 	}
 	s.narrator.Sayf("%s", view.RolloutStarted(r))
-	if s.noteUnserved(r); s.noWait {
+	s.noteUnserved(r)
+	if s.noWait {
 		return s.printOne(*s.format, r, view.Escape(r.GetId())+"\n")
 	}
 	return s.followToSuccess(ctx, r.GetId(), stuckOnFailures)

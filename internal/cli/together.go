@@ -31,7 +31,8 @@ func (s *submission) planTogether(ctx context.Context, b backend, narrator *view
 		for _, request := range group {
 			nodes = append(nodes, cmp.Or(request.GetSpec().GetNodeName(), request.GetSpec().GetProviderId()))
 		}
-		switch nodes = slices.Compact(slices.Sorted(slices.Values(nodes))); {
+		nodes = slices.Compact(slices.Sorted(slices.Values(nodes)))
+		switch {
 		case len(nodes) < 2:
 		case len(nodes) > spec.MaxNodes:
 			j.warn("there are too many nodes for one plan")
@@ -81,7 +82,8 @@ func (j *jointDryRuns) Create(ctx context.Context, request *sluicev1.CreateActio
 	switch {
 	case !j.joined[request]:
 	case status.Code(err) == codes.InvalidArgument && strings.Contains(err.Error(), "unknown to this release"):
-		if action, err = j.backend.Create(ctx, alone(request)); err == nil {
+		action, err = j.backend.Create(ctx, alone(request))
+		if err == nil {
 			j.warn("the server is too old to plan for several nodes at once")
 		}
 	case err == nil && unsupported(action): // A repeated request id has found the first run's.
@@ -122,7 +124,8 @@ func unsupported(action *sluicev1.Action) bool {
 
 func alone(request *sluicev1.CreateActionRequest) *sluicev1.CreateActionRequest {
 	request = proto.CloneOf(request)
-	if request.Spec.DryRunWith = nil; request.GetRequestId() != "" {
+	request.Spec.DryRunWith = nil
+	if request.GetRequestId() != "" {
 		request.RequestId += "/alone"
 	}
 	return request

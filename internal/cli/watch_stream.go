@@ -82,7 +82,8 @@ func (w *actionWatch) stream(ctx context.Context) (broken, err error) {
 			w.app.sayf("Reconnected.")
 			w.retrying = false
 		}
-		if action == nil || w.seen.add(action) {
+		isNew := action == nil || w.seen.add(action)
+		if isNew {
 			err = w.see(action)
 		}
 		return err == nil

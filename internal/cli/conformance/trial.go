@@ -261,7 +261,8 @@ func (t *trial) exchange(ctx context.Context, requests ...*sluicev1.AckActionsRe
 	defer cancel()
 	stream, err := t.agent.AckActions(ctx)
 	for i := 0; err == nil && i < len(requests); i++ {
-		if err = stream.Send(requests[i]); errors.Is(err, io.EOF) {
+		err = stream.Send(requests[i])
+		if errors.Is(err, io.EOF) {
 			err = nil // Recv has the cause.
 		}
 	}

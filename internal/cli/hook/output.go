@@ -48,7 +48,8 @@ func (o *output) Write(data []byte) (int, error) {
 			o.cut = true
 		}
 	}
-	if o.last = append(o.last, data...); len(o.last) > endBytes {
+	o.last = append(o.last, data...)
+	if len(o.last) > endBytes {
 		o.last, o.dropped = append(o.last[:0], o.last[len(o.last)-endBytes:]...), true
 	}
 	return len(data), nil

@@ -58,7 +58,8 @@ func EncodeList[M proto.Message](format Format, key string, messages []M) (strin
 	items := make([]json.RawMessage, len(messages))
 	for i, message := range messages {
 		var err error
-		if items[i], err = marshal.Marshal(message); err != nil {
+		items[i], err = marshal.Marshal(message)
+		if err != nil {
 			return "", err
 		}
 	}

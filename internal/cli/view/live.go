@@ -69,7 +69,8 @@ func (n *Narrator) show(lines []string) {
 		out.WriteString(line + "\n")
 	}
 	frame := n.frame()
-	if n.height = len(frame); n.height > 0 {
+	n.height = len(frame)
+	if n.height > 0 {
 		out.WriteString(wrapOff + strings.Join(frame, "\n") + "\n" + wrapOn)
 	}
 	if out.Len() > 0 {
@@ -162,7 +163,8 @@ func (n *Narrator) details(s *tracked, width, rows int) []string {
 
 	var footer []string
 	if i := slices.IndexFunc(status.GetPods(), needsHelp); i >= 0 {
-		if footer = wrap("  remedy: "+Escape(podRemedy(status.GetPods()[i])), width, "  "); len(footer) > rows/2 {
+		footer = wrap("  remedy: "+Escape(podRemedy(status.GetPods()[i])), width, "  ")
+		if len(footer) > rows/2 {
 			footer = nil // The pods matter more.
 		}
 	}

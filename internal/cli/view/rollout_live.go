@@ -45,7 +45,8 @@ func (n *Narrator) UpdateRollout(r *sluicev1.Rollout) {
 		}
 	}
 	slices.SortStableFunc(t.busy, byUrgency)
-	if lines = append(lines, t.stateLines(was, n.terminal)...); len(lines) > 0 {
+	lines = append(lines, t.stateLines(was, n.terminal)...)
+	if len(lines) > 0 {
 		n.show(lines)
 	}
 }
@@ -137,7 +138,8 @@ func (t *trackedRollout) frame(terminal *Terminal) []string {
 	for _, node := range shown {
 		line := strings.TrimRight(fmt.Sprintf("  %-*s  %-*s  %-*s  %s", nameWidth, clipMiddle(Escape(rolloutNodeName(t.Rollout, node)), nameWidth),
 			stageWidth, nodeStage(node), elapsedWidth, since(time.Now(), node.GetSince()), Escape(nodeDetail(node))), " ")
-		if line = clip(line, width); hasFailed(node) {
+		line = clip(line, width)
+		if hasFailed(node) {
 			line = terminal.paint(red, line)
 		}
 		lines = append(lines, line)

@@ -35,7 +35,8 @@ func newTable(header ...string) *table {
 func (t *table) add(cells ...string) {
 	row := make([]string, len(t.widths))
 	for i := range row {
-		if row[i] = Escape(cells[i]); i < len(row)-1 {
+		row[i] = Escape(cells[i])
+		if i < len(row)-1 {
 			row[i] = cmp.Or(row[i], none)
 		}
 		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
@@ -126,7 +127,8 @@ func reasonCell(action *sluicev1.Action) string {
 	status := action.GetStatus()
 	reason, unschedulable, stuck := title(status.GetReason()), "", ""
 	if count := status.GetUnschedulable().GetCount(); count > 0 {
-		if unschedulable = fmt.Sprintf("Unschedulable(%d)", count); status.GetReason() == sluicev1.Reason_REASON_UNSCHEDULABLE {
+		unschedulable = fmt.Sprintf("Unschedulable(%d)", count)
+		if status.GetReason() == sluicev1.Reason_REASON_UNSCHEDULABLE {
 			reason = ""
 		}
 	}
