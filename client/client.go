@@ -74,10 +74,10 @@ func (c *Client) Create(ctx context.Context, request *sluicev1.CreateActionReque
 	if request != nil {
 		request = proto.CloneOf(request)
 		request.RequestId = cmp.Or(request.GetRequestId(), uuid.NewString())
-		all := map[string]string{}
-		maps.Copy(all, c.Labels)
-		maps.Copy(all, request.GetLabels())
-		request.Labels = all
+		labels := map[string]string{}
+		maps.Copy(labels, c.Labels)
+		maps.Copy(labels, request.GetLabels())
+		request.Labels = labels
 	}
 	action, err := call(ctx, c, "create action", c.operator.CreateAction, request)
 	if err == nil && c.OnLabelsDropped != nil && len(request.GetLabels()) > 0 && !maps.Equal(request.GetLabels(), action.GetLabels()) {

@@ -24,7 +24,8 @@ func (c *Client) InspectNodes(ctx context.Context, request *sluicev1.InspectNode
 }
 
 // PlanRemoval returns what would happen if the nodes were drained together. A removal that
-// would fail is no error: read the status. It needs and fails as [Client.InspectNodes] does.
+// would fail is no error: read the status. Like [Client.InspectNodes], it needs only
+// a read token, and fails quickly with no agent.
 func (c *Client) PlanRemoval(ctx context.Context, request *sluicev1.PlanRemovalRequest) (*sluicev1.Status, error) {
 	response, err := repeat(ctx, c, "plan removal", queryTimeout, c.operator.PlanRemoval, request)
 	return response.GetStatus(), err

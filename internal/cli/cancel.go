@@ -65,7 +65,7 @@ func (s *scope) cancelByID(ctx context.Context, ids []string, format view.Format
 		narrator := view.NewNarrator(s.Err, s.Terminal)
 		c := newClient(conn, narrator)
 		for i, action := range actions {
-			actions[i], err = once(ctx, action.GetId(), c.Cancel)
+			actions[i], err = withCallTimeout(ctx, action.GetId(), c.Cancel)
 			if err != nil {
 				return err
 			}

@@ -100,6 +100,20 @@ func search(ctx context.Context, conn *grpc.ClientConn, clusters []string, prefi
 	return slices.Concat(found...), err
 }
 
+// onlyID returns the only id of a token or a webhook that starts with the prefix. Its
+// errors do not repeat the prefix, which may be a secret or a URL pasted by mistake.
+func onlyID(noun string, ids []string, prefix string) (string, error) {
+	ids = slices.DeleteFunc(ids, func(id string) bool { return !strings.HasPrefix(id, prefix) })
+	switch len(ids) {
+	case 0:
+		return "", fmt.Errorf("no %s has such an id; '%s list' shows them", noun, noun)
+	case 1:
+		return ids[0], nil
+	default:
+		return "", usagef("that is the start of %d %ss' ids", len(ids), noun)
+	}
+}
+
 // abridge lists the first few of the server's names, escaped.
 func abridge(names []string, most int) string {
 	if len(names) > most {

@@ -63,7 +63,7 @@ func (f follower) wait(ctx context.Context, actions []*sluicev1.Action) []*sluic
 		}
 		waits.Go(func() {
 			_, err := f.backend.Wait(ctx, action.GetId(), func(snapshot *sluicev1.Action) {
-				if earlier := latest[i].GetId(); earlier != snapshot.GetId() { // It has been sent again, as an old agent needs it.
+				if earlier := latest[i].GetId(); earlier != snapshot.GetId() { // jointDryRuns has replaced the action, for an old agent.
 					f.narrator.Forget(earlier)
 				}
 				latest[i] = snapshot

@@ -41,7 +41,7 @@ type remote struct {
 	allClusters bool
 }
 
-// clusterOrAll is empty with -A, as the FleetService takes it. Otherwise it is known only inside with.
+// clusterOrAll is empty with -A, as the FleetService takes it. Otherwise it is valid only once configure has read the config file.
 func (r *remote) clusterOrAll() string {
 	if r.allClusters {
 		return ""
@@ -165,8 +165,8 @@ func shellQuote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// once bounds a call that the client would otherwise retry for ever.
-func once[T any](ctx context.Context, id string, call func(context.Context, string) (T, error)) (T, error) {
+// withCallTimeout bounds a call that the client would otherwise retry for ever.
+func withCallTimeout[T any](ctx context.Context, id string, call func(context.Context, string) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return call(ctx, id)

@@ -215,9 +215,9 @@ sluice rollout status 3f2a --watch`),
 		ctx := command.Context()
 		return c.withRollout(ctx, args[0], func(id string) error {
 			if *watch {
-				return c.followToSuccess(ctx, id, stuckOnFailures)
+				return c.followToSuccess(ctx, id, pausedByFailures)
 			}
-			r, err := once(ctx, id, c.client.GetRollout)
+			r, err := withCallTimeout(ctx, id, c.client.GetRollout)
 			if err != nil {
 				return err
 			}

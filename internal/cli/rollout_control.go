@@ -21,7 +21,7 @@ started go on to their end, so their tasks still need a hook.`,
 
 	command.RunE = func(command *cobra.Command, args []string) error {
 		return c.withRollout(command.Context(), args[0], func(id string) error {
-			r, err := once(command.Context(), id, c.client.PauseRollout)
+			r, err := withCallTimeout(command.Context(), id, c.client.PauseRollout)
 			if err != nil {
 				return err
 			}
@@ -47,15 +47,15 @@ sluice rollout resume 3f2a --skip-failed --watch`),
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
 		return c.withRollout(ctx, args[0], func(id string) error {
-			r, err := once(ctx, id, func(ctx context.Context, id string) (*sluicev1.Rollout, error) {
+			r, err := withCallTimeout(ctx, id, func(ctx context.Context, id string) (*sluicev1.Rollout, error) {
 				return c.client.ResumeRollout(ctx, id, *skipFailed)
 			})
 			if err != nil {
 				return err
 			}
-			c.noteUnserved(r)
+			c.warnIfNoHook(r)
 			if *watch || c.hook != "" {
-				return c.followToSuccess(ctx, id, stuckOnFailures)
+				return c.followToSuccess(ctx, id, pausedByFailures)
 			}
 			return c.printResult(r)
 		})
@@ -77,7 +77,7 @@ rollout reached another result.`,
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx := command.Context()
 		return c.withRollout(ctx, args[0], func(id string) error {
-			r, err := once(ctx, id, c.client.AbortRollout)
+			r, err := withCallTimeout(ctx, id, c.client.AbortRollout)
 			if err == nil && !*noWait {
 				r, err = c.follow(ctx, id, client.RolloutEnded)
 			}

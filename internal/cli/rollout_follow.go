@@ -103,16 +103,16 @@ func (c *rolloutCall) sayDetached(id string, last *sluicev1.Rollout) {
 	}
 }
 
-// noteUnserved warns when this command is not going to run a rollout's tasks.
-func (c *rolloutCall) noteUnserved(r *sluicev1.Rollout) {
+// warnIfNoHook warns when this command is not going to run a rollout's tasks.
+func (c *rolloutCall) warnIfNoHook(r *sluicev1.Rollout) {
 	if c.hook == "" && !r.GetSpec().GetManaged() && !client.RolloutEnded(r) {
 		c.narrator.Sayf("With no --hook, its tasks wait for a runner. Unless one is running, start:")
 		c.narrator.Sayf("  %s", c.command("rollout", "serve", shellQuote(view.ShortID(r.GetId())), "--hook", "PATH"))
 	}
 }
 
-// stuckOnFailures reports whether a rollout has paused because nodes failed, and has finished those that were in flight.
-func stuckOnFailures(r *sluicev1.Rollout) bool {
+// pausedByFailures reports whether a rollout has paused because nodes failed, and has finished those that were in flight.
+func pausedByFailures(r *sluicev1.Rollout) bool {
 	if r.GetState() != sluicev1.RolloutState_ROLLOUT_STATE_PAUSED || r.GetRecentFailures() == 0 {
 		return false
 	}

@@ -160,11 +160,11 @@ func (s *rolloutStart) start(ctx context.Context, rollout *sluicev1.RolloutSpec)
 		return s.asFlagError(err)
 	}
 	s.narrator.Sayf("%s", view.RolloutStarted(r))
-	s.noteUnserved(r)
+	s.warnIfNoHook(r)
 	if s.noWait {
 		return s.printOne(*s.format, r, view.Escape(r.GetId())+"\n")
 	}
-	return s.followToSuccess(ctx, r.GetId(), stuckOnFailures)
+	return s.followToSuccess(ctx, r.GetId(), pausedByFailures)
 }
 
 var fieldAndProblem = regexp.MustCompile(`(?s)^([a-z_.\[\]0-9]+): (.*)`)

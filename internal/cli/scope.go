@@ -30,7 +30,7 @@ func (a *app) addScope(command *cobra.Command, allUsage string) *scope {
 	return s
 }
 
-// addSelectors leaves -l and --selector alone: everywhere else, they select nodes.
+// addSelectors adds the flags that narrow a scope. Neither is named -l or --selector, because those always select nodes.
 func (s *scope) addSelectors(command *cobra.Command) {
 	command.Flags().StringVar(&s.labelSelector, "label-selector", "", "only the actions whose own labels match this `selector`")
 	command.Flags().StringVar(&s.clusterSelector, "cluster-selector", "", "with -A, only the clusters whose labels match this `selector`")
@@ -58,7 +58,7 @@ func (s *scope) with(ctx context.Context, use func(*grpc.ClientConn) error) erro
 	return s.remote.with(ctx, use)
 }
 
-// withFleet is with for a command that needs the FleetService.
+// withFleet checks and connects as with does, and passes on a client of the FleetService.
 func (s *scope) withFleet(ctx context.Context, use func(sluicev1.FleetServiceClient) error) error {
 	return s.with(ctx, func(conn *grpc.ClientConn) error {
 		return s.remote.needsFleet(use(sluicev1.NewFleetServiceClient(conn)))
@@ -73,12 +73,12 @@ func (r *remote) needsFleet(err error) error {
 	return err
 }
 
-// plain reports whether the scope is all of one cluster, which a server with no FleetService can list and watch too.
-func (s *scope) plain() bool {
+// isWholeCluster reports whether the scope is all of one cluster, which a server with no FleetService can list and watch too.
+func (s *scope) isWholeCluster() bool {
 	return !s.remote.allClusters && s.labelSelector == "" && s.clusterSelector == ""
 }
 
-// withActions is with for a command that has been given ids, and passes on the actions that they name.
+// withActions connects for a command that has been given ids, and passes on the actions that they name.
 func (s *scope) withActions(ctx context.Context, ids []string, use func(*grpc.ClientConn, []*sluicev1.Action) error) error {
 	switch {
 	case s.remote.allClusters && s.typed["cluster"]:

@@ -119,7 +119,7 @@ func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
 	for _, request := range requests {
 		request.Spec.DryRun = request.GetSpec().GetDryRun() || bool(s.dryRun)
 		request.Spec.Note = cmp.Or(request.GetSpec().GetNote(), s.note)
-		// Said outright, for a backend that does not look at the deadline.
+		// A deadline implies supersede, but another backend may not know that.
 		request.Spec.Supersede = request.GetSpec().GetSupersede() || s.supersede || spec.Deadline(request.GetSpec()) > 0
 		if err := spec.Validate(request.GetSpec()); err != nil {
 			return flagError(err, s.remote.flags)
@@ -133,7 +133,7 @@ func (s *submission) complete(requests []*sluicev1.CreateActionRequest) error {
 		case request.GetTtl() != nil:
 		case s.remote.flags.Changed("ttl"):
 			request.Ttl = durationpb.New(s.ttl)
-		case spec.DefaultTTL(request.GetSpec()) != spec.DefaultStartWithin: // Another backend may not know that.
+		case spec.DefaultTTL(request.GetSpec()) != spec.DefaultStartWithin: // Another backend may not know this action's default.
 			request.Ttl = durationpb.New(spec.DefaultTTL(request.GetSpec()))
 		}
 	}

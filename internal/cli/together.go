@@ -26,7 +26,7 @@ func (s *submission) planTogether(ctx context.Context, b backend, narrator *view
 			narrator.Sayf("warning: %s, so each node is judged alone. Together they may not fit where each alone does.", why)
 		})
 	}
-	for _, group := range alike(requests) {
+	for _, group := range groupDryRuns(requests) {
 		var nodes []string
 		for _, request := range group {
 			nodes = append(nodes, cmp.Or(request.GetSpec().GetNodeName(), request.GetSpec().GetProviderId()))
@@ -36,7 +36,7 @@ func (s *submission) planTogether(ctx context.Context, b backend, narrator *view
 		case len(nodes) < 2:
 		case len(nodes) > spec.MaxNodes:
 			j.warn("there are too many nodes for one plan")
-		case s.noWait && !agentPlans(ctx, b, group[0].GetCluster()): // Nobody will be there to send them again.
+		case s.noWait && !agentPlans(ctx, b, group[0].GetCluster()): // With --no-wait, nothing sends them again if the agent is too old.
 			j.warn("no agent that can plan for several nodes at once has answered")
 		default:
 			for _, request := range group {
@@ -47,8 +47,8 @@ func (s *submission) planTogether(ctx context.Context, b backend, narrator *view
 	return j
 }
 
-// alike groups the dry runs of drains and deletes by their cluster and options.
-func alike(requests []*sluicev1.CreateActionRequest) map[string][]*sluicev1.CreateActionRequest {
+// groupDryRuns groups the dry runs of drains and deletes by their cluster and options.
+func groupDryRuns(requests []*sluicev1.CreateActionRequest) map[string][]*sluicev1.CreateActionRequest {
 	groups := map[string][]*sluicev1.CreateActionRequest{}
 	for _, request := range requests {
 		s := request.GetSpec()
@@ -62,7 +62,7 @@ func alike(requests []*sluicev1.CreateActionRequest) map[string][]*sluicev1.Crea
 	return groups
 }
 
-// agentPlans asks for the least that only an agent with dry_run_with can answer.
+// agentPlans reports whether an agent that knows dry_run_with is connected. Only such an agent can list nodes, so it asks for an empty list.
 func agentPlans(ctx context.Context, b backend, cluster string) bool {
 	_, err := b.InspectNodes(ctx, &sluicev1.InspectNodesRequest{Cluster: cluster, Query: &sluicev1.InspectNodes{NodeSelector: "none,!none"}})
 	return err == nil
@@ -82,7 +82,7 @@ func (j *jointDryRuns) Create(ctx context.Context, request *sluicev1.CreateActio
 	switch {
 	case !j.joined[request]:
 	case status.Code(err) == codes.InvalidArgument && strings.Contains(err.Error(), "unknown to this release"):
-		action, err = j.backend.Create(ctx, alone(request))
+		action, err = j.backend.Create(ctx, withoutDryRunWith(request))
 		if err == nil {
 			j.warn("the server is too old to plan for several nodes at once")
 		}
@@ -114,7 +114,7 @@ func (j *jointDryRuns) Wait(ctx context.Context, id string, progress func(*sluic
 
 func (j *jointDryRuns) createForOldAgent(ctx context.Context, request *sluicev1.CreateActionRequest) (*sluicev1.Action, error) {
 	j.warn("the agent is too old to plan for several nodes at once")
-	return j.backend.Create(ctx, alone(request))
+	return j.backend.Create(ctx, withoutDryRunWith(request))
 }
 
 // unsupported tells an agent that does not know the spec from one that does not know an annotation on the node.
@@ -122,7 +122,7 @@ func unsupported(action *sluicev1.Action) bool {
 	return action.GetStatus().GetReason() == sluicev1.Reason_REASON_UNSUPPORTED && action.GetStatus().GetNodeUid() == ""
 }
 
-func alone(request *sluicev1.CreateActionRequest) *sluicev1.CreateActionRequest {
+func withoutDryRunWith(request *sluicev1.CreateActionRequest) *sluicev1.CreateActionRequest {
 	request = proto.CloneOf(request)
 	request.Spec.DryRunWith = nil
 	if request.GetRequestId() != "" {

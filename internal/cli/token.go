@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -168,8 +166,7 @@ func listTokens(ctx context.Context, admin sluicev1.AdminServiceClient, filter *
 	return tokens, err
 }
 
-// findToken returns the only token id that starts so. Its errors do not repeat
-// the prefix, which may be a secret pasted by mistake.
+// findToken returns the only token id that starts with the prefix.
 func findToken(ctx context.Context, admin sluicev1.AdminServiceClient, prefix string) (string, error) {
 	if prefix == "" {
 		return "", usagef("the id is empty")
@@ -178,13 +175,5 @@ func findToken(ctx context.Context, admin sluicev1.AdminServiceClient, prefix st
 	if err != nil {
 		return "", err
 	}
-	tokens = slices.DeleteFunc(tokens, func(token *sluicev1.Token) bool { return !strings.HasPrefix(token.GetId(), prefix) })
-	switch len(tokens) {
-	case 0:
-		return "", errors.New("no token has such an id; 'token list' shows them")
-	case 1:
-		return tokens[0].GetId(), nil
-	default:
-		return "", usagef("that is the start of %d tokens' ids", len(tokens))
-	}
+	return onlyID("token", each(tokens, (*sluicev1.Token).GetId), prefix)
 }

@@ -66,7 +66,7 @@ func (s *scope) printChanges(ctx context.Context, conn *grpc.ClientConn, format 
 		}
 		return w.run(ctx)
 	}
-	if s.plain() {
+	if s.isWholeCluster() {
 		return show(&actionWatch{app: s.app, source: &clusterSource{operator: sluicev1.NewOperatorServiceClient(conn), cluster: s.remote.clusterOrAll()}})
 	}
 	return s.remote.needsFleet(show(s.fleetWatch(sluicev1.NewFleetServiceClient(conn), "")))

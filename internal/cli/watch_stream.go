@@ -51,7 +51,7 @@ func (w *actionWatch) run(ctx context.Context) error {
 			}
 			w.source.forgetPlace()
 			w.seen = revisions{} // After a restore from a backup, a new snapshot may have a lower revision than one already seen.
-		case !mayPass(code):
+		case !isTemporary(code):
 			return broken
 		case !w.retrying && code != codes.OK:
 			w.app.sayf("Retrying the server: %s", explain(broken))
@@ -64,7 +64,7 @@ func (w *actionWatch) run(ctx context.Context) error {
 	}
 }
 
-func mayPass(code codes.Code) bool {
+func isTemporary(code codes.Code) bool {
 	switch code {
 	case codes.OK, codes.Unavailable, codes.Internal, codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.Unknown:
 		return true
@@ -73,7 +73,7 @@ func mayPass(code codes.Code) bool {
 	}
 }
 
-// stream follows one stream. It tells a fault in the stream, which may pass, from an error of see.
+// stream follows one stream. It returns what broke the stream, which may be temporary, apart from an error of see, which is final.
 func (w *actionWatch) stream(ctx context.Context) (broken, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -182,12 +182,13 @@ func (s *clusterSource) watchAfter(ctx context.Context, revision int64, receive 
 
 func (s *clusterSource) forgetPlace() { s.begun = false }
 
+// A fleetSource watches a scope through the FleetService. Its place is the request's resume token.
 type fleetSource struct {
 	fleet   sluicev1.FleetServiceClient
 	request *sluicev1.WatchFleetActionsRequest
 }
 
-// fleetWatch returns a watch on the scope, which lacks see and historyGone. The token may be empty.
+// fleetWatch returns a watch on the scope, for the caller to set see and historyGone on. With no token, it starts with the unfinished actions.
 func (s *scope) fleetWatch(fleet sluicev1.FleetServiceClient, resumeToken string) *actionWatch {
 	return &actionWatch{app: s.app, source: fleetSource{fleet, &sluicev1.WatchFleetActionsRequest{
 		Cluster: s.remote.clusterOrAll(), ClusterSelector: s.clusterSelector, LabelSelector: s.labelSelector, ResumeToken: resumeToken,

@@ -3,10 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -133,21 +130,13 @@ func listWebhooks(ctx context.Context, service sluicev1.WebhookServiceClient) ([
 	return webhooks, err
 }
 
-// findWebhook returns the only id that starts so. Its errors do not repeat the prefix, which may be a URL or a secret.
+// findWebhook returns the only webhook id that starts with the prefix.
 func findWebhook(ctx context.Context, service sluicev1.WebhookServiceClient, prefix string) (string, error) {
 	webhooks, err := listWebhooks(ctx, service)
 	if err != nil {
 		return "", err
 	}
-	webhooks = slices.DeleteFunc(webhooks, func(w *sluicev1.Webhook) bool { return !strings.HasPrefix(w.GetId(), prefix) })
-	switch len(webhooks) {
-	case 0:
-		return "", errors.New("no webhook has such an id; 'webhook list' shows them")
-	case 1:
-		return webhooks[0].GetId(), nil
-	default:
-		return "", usagef("that is the start of %d webhooks' ids", len(webhooks))
-	}
+	return onlyID("webhook", each(webhooks, (*sluicev1.Webhook).GetId), prefix)
 }
 
 func (r *remote) knownWebhooks(ctx context.Context, _ string) (ids []string, err error) {

@@ -171,8 +171,8 @@ func (n *Narrator) details(s *tracked, width, rows int) []string {
 	if fit := rows - len(footer); len(all) > fit {
 		if fit > 1 {
 			fit--
-			more := max(len(all), int(status.GetCounts().GetRemaining())) - fit
-			footer = slices.Insert(footer, 0, fmt.Sprintf("  and %d more", more))
+			hidden := max(len(all), int(status.GetCounts().GetRemaining())) - fit
+			footer = slices.Insert(footer, 0, fmt.Sprintf("  and %d more", hidden))
 		}
 		all = all[:fit]
 	}

@@ -12,7 +12,7 @@ import (
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
-// stalledAfter is how long an action may be pending before the user is printed what it waits for.
+// stalledAfter is how long an action may be pending before the user is told what it waits for.
 const stalledAfter = 3 * time.Second
 
 // A Narrator reports the progress of actions. On a terminal it redraws a live
@@ -23,7 +23,7 @@ type Narrator struct {
 	terminal *Terminal
 
 	mu      sync.Mutex
-	actions []*tracked      // of the actions that are not final, in order of appearance
+	actions []*tracked      // those that are not final, in order of appearance
 	height  int             // of the live view on the screen
 	said    map[string]bool // the lines about a plan that have been printed
 	rollout *trackedRollout // instead of actions, if one is followed

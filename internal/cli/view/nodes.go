@@ -16,7 +16,7 @@ func Nodes(page *sluicev1.NodePage, now time.Time, wide bool, width int) string 
 	if wide {
 		header = append(header, "ZONE", "CORDONED-BY", "TAINTS", "PROVIDER-ID", "BOOT-ID")
 	}
-	if judged(page) {
+	if hasVerdicts(page) {
 		header = append(header, "REMOVABLE")
 	}
 	t := newTable(header...)
@@ -31,13 +31,13 @@ func Nodes(page *sluicev1.NodePage, now time.Time, wide bool, width int) string 
 		}
 		t.add(append(row, verdict(node.GetRemovability()))...)
 	}
-	if !judged(page) {
+	if !hasVerdicts(page) {
 		return t.flush()
 	}
 	return t.flush() + "\n" + removableSummary(page, width)
 }
 
-func judged(page *sluicev1.NodePage) bool {
+func hasVerdicts(page *sluicev1.NodePage) bool {
 	return slices.ContainsFunc(page.GetNodes(), func(node *sluicev1.Node) bool { return node.GetRemovability() != nil })
 }
 
@@ -82,7 +82,7 @@ func removableSummary(page *sluicev1.NodePage, width int) string {
 
 // Limits says what the policy allows, if it sets any limit and Nodes has not said so.
 func Limits(page *sluicev1.NodePage) string {
-	if a := page.GetAllowance(); judged(page) || a == nil || !a.GetPaused() && a.NodesLeft == nil && a.GetCloseTime() == nil && a.DeadlineDrainsLeft == nil {
+	if a := page.GetAllowance(); hasVerdicts(page) || a == nil || !a.GetPaused() && a.NodesLeft == nil && a.GetCloseTime() == nil && a.DeadlineDrainsLeft == nil {
 		return ""
 	}
 	return "Policy: " + allowance(page.GetAllowance())

@@ -89,8 +89,8 @@ func moveTable(plan *sluicev1.RemovalPlan, width int) string {
 		}
 		t.add(move.GetNamespace()+"/"+move.GetName(), move.GetFromNode(), move.GetToNode(), note)
 	}
-	if more := int(plan.GetMoveCount()) - len(plan.GetMoves()); more > 0 {
-		return t.fit(width) + fmt.Sprintf("(and %d more)\n", more)
+	if unlisted := int(plan.GetMoveCount()) - len(plan.GetMoves()); unlisted > 0 {
+		return t.fit(width) + more(unlisted) + "\n"
 	}
 	return t.fit(width)
 }
