@@ -45,7 +45,7 @@ dev: ## Leave that cluster, the server, its console and the agent running, to tr
 # so several of a package run at once. Go's result cache cannot see the programs
 # that the tests build, hence -count=1.
 race = CGO_ENABLED=1 go test -race -count=1 -parallel 8 -timeout 20m $(ARGS)
-test: tools ## Run every test with the race detector (PKG and ARGS narrow it)
+test: tools ## Run every test that needs neither root nor a browser, with the race detector (PKG and ARGS narrow it)
 	CGO_ENABLED=1 go build -race ./...
 ifdef PKG
 	$(race) -p 1 $(PKG)
@@ -71,7 +71,7 @@ test-nodes: node-tools ## Run the image and the charts on real kubelets (Linux a
 lint: ## Compile, vet and lint every module, and check the API's style
 	@$(call with,buf) set -x && buf lint && buf format --diff --exit-code
 	@$(call with,golangci-lint) for module in $(MODULES); do ( \
-		set -x && cd $$module && go mod tidy -diff && go vet $(REAL_NODES),browser ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
+		set -x && cd $$module && go mod tidy -diff && go vet $(REAL_NODES),browser,curl ./... && golangci-lint run --config "$(CURDIR)/.golangci.yml" \
 	) || exit; done
 	cd test/toolchain/etcd && go mod tidy -diff
 
