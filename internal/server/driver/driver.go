@@ -71,7 +71,7 @@ func (d *Driver) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { d.repeat(ctx, "look for rollouts", scanInterval, d.scan) })
-	group.Go(func() { d.repeat(ctx, "look for pauses", scanInterval, d.scanPauses) })
+	group.Go(func() { d.repeat(ctx, "look for the pauses that hold rollouts", scanInterval, d.scanPauses) })
 	group.Go(func() { d.repeat(ctx, "prune rollouts", min(pruneInterval, d.options.Retention), d.prune) })
 	for {
 		select {
