@@ -8,11 +8,9 @@ import (
 	"time"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
-
 	"github.com/sluice/sluice/test/harness"
 	"github.com/sluice/sluice/test/localcluster"
 	"github.com/sluice/sluice/test/nodecluster"
-	"github.com/sluice/sluice/test/nodes"
 )
 
 func TestAPodThatIgnoresSIGTERMGetsItsWholeGracePeriod(t *testing.T) {

@@ -19,7 +19,6 @@ import (
 	"github.com/sluice/sluice/test/harness"
 	"github.com/sluice/sluice/test/localcluster"
 	"github.com/sluice/sluice/test/nodecluster"
-	"github.com/sluice/sluice/test/nodes"
 )
 
 const (
