@@ -53,10 +53,10 @@ func (s *Store) Pause(ctx context.Context, clusters []string, by, reason string)
 }
 
 func (s *Store) writePause(ctx context.Context, clusters []string, by, reason string) error {
-	return s.transact(ctx, func(ctx context.Context, db session) error {
+	return s.changePauses(ctx, func(ctx context.Context, db session) error {
 		args := params{by, reason}
 		if len(clusters) > 0 {
-			text := `INSERT INTO pauses SELECT name, TRUE, $1, now_micros(), $2 FROM clusters WHERE name IN ` + s.set(&args, clusters) + ` ORDER BY name` + setPause
+			text := `INSERT INTO pauses SELECT name, TRUE, $1, now_micros(), $2 FROM clusters WHERE name IN ` + s.set(&args, clusters) + setPause
 			return db.exec(ctx, text, args...)
 		}
 		if err := db.exec(ctx, `INSERT INTO pauses VALUES ('', TRUE, $1, now_micros(), $2)`+setPause, args...); err != nil {
@@ -69,12 +69,12 @@ func (s *Store) writePause(ctx context.Context, clusters []string, by, reason st
 // Resume ends the pauses of the clusters or, given none, all pauses. While the whole fleet is paused,
 // it exempts the clusters from that if mayExempt, and otherwise refuses.
 func (s *Store) Resume(ctx context.Context, clusters []string, by string, mayExempt bool) error {
-	return s.transact(ctx, func(ctx context.Context, db session) error {
+	return s.changePauses(ctx, func(ctx context.Context, db session) error {
 		if len(clusters) == 0 {
 			return db.exec(ctx, `DELETE FROM pauses`)
 		}
 		var fleetPausedBy string
-		if _, err := one(ctx, db, []any{&fleetPausedBy}, pausedBy+`'' `+s.dialect.lock); err != nil {
+		if _, err := one(ctx, db, []any{&fleetPausedBy}, pausedBy+`''`); err != nil {
 			return err
 		}
 		var args params
@@ -88,6 +88,18 @@ func (s *Store) Resume(ctx context.Context, clusters []string, by string, mayExe
 		default:
 			return queue.Refuse(queue.Conflict, "only a token for all clusters can resume one now, because the whole fleet was paused by %s", fleetPausedBy)
 		}
+	})
+}
+
+// changePauses runs one change at a time. Two that locked the same rows in different orders could deadlock.
+func (s *Store) changePauses(ctx context.Context, change func(context.Context, session) error) error {
+	return s.transact(ctx, func(ctx context.Context, db session) error {
+		if s.dialect.lockPauses != "" {
+			if err := db.exec(ctx, s.dialect.lockPauses); err != nil {
+				return err
+			}
+		}
+		return change(ctx, db)
 	})
 }
 

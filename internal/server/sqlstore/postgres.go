@@ -67,7 +67,8 @@ func openPostgres(ctx context.Context, url string, log logrus.FieldLogger) (*Sto
 	}
 	e := &postgresEngine{pool: pool, notifier: newNotifier(pool, log), redials: rate.Sometimes{Interval: checkInterval}}
 	return newStore(e, dialect{
-		lock: `FOR NO KEY UPDATE`, tryLock: `FOR NO KEY UPDATE SKIP LOCKED`, elements: `(SELECT value FROM json_array_elements_text(%s::json))`,
+		lock: `FOR NO KEY UPDATE`, tryLock: `FOR NO KEY UPDATE SKIP LOCKED`, lockPauses: `LOCK TABLE pauses IN SHARE ROW EXCLUSIVE MODE`,
+		elements: `(SELECT value FROM json_array_elements_text(%s::json))`,
 	}, int(config.MaxConns)), nil
 }
 

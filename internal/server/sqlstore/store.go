@@ -47,6 +47,8 @@ func newStore(e engine, d dialect, connections int) *Store {
 type dialect struct {
 	// lock ends a SELECT that must hold its rows until the commit. tryLock leaves out those that are held already.
 	lock, tryLock string
+	// lockPauses is a statement that makes transactions take turns at changing pauses. It holds up no reader.
+	lockPauses string
 	// elements is a format for a subquery of the strings in a JSON array parameter.
 	elements string
 }
