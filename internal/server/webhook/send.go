@@ -28,6 +28,8 @@ const (
 	// maxAnswerBytes is how much of an answer is read. A connection is used again only if that was all of it.
 	maxAnswerBytes = 4 << 10
 	maxErrorBytes  = 300
+	// maxRetryAfter keeps one mistaken answer from holding up a webhook for days.
+	maxRetryAfter = 5 * time.Minute
 )
 
 // newClient uses no proxy, because the guard would then see the proxy's address and not the receiver's.
@@ -65,14 +67,16 @@ func send(ctx context.Context, client *http.Client, to *Lease, event *Event) err
 	case 3:
 		return fmt.Errorf("HTTP %d: redirects are not followed", code)
 	default:
-		return &answerError{code, string(answer)}
+		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 32) // Anything but a number counts as zero.
+		return &answerError{code, string(answer), min(time.Duration(seconds)*time.Second, maxRetryAfter)}
 	}
 }
 
 // An answerError is a receiver's answer that does not accept an event.
 type answerError struct {
-	code int
-	body string
+	code       int
+	body       string
+	retryAfter time.Duration
 }
 
 func (e *answerError) Error() string {
@@ -83,6 +87,14 @@ func (e *answerError) Error() string {
 func blamesEvent(err error) bool {
 	answer, ok := errors.AsType[*answerError](err)
 	return ok && slices.Contains([]int{http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}, answer.code)
+}
+
+// requestedPause returns for how long the receiver has asked to be sent nothing.
+func requestedPause(err error) time.Duration {
+	if answer, ok := errors.AsType[*answerError](err); ok {
+		return answer.retryAfter
+	}
+	return 0
 }
 
 func signedRequest(ctx context.Context, to *Lease, event *Event) (*http.Request, error) {

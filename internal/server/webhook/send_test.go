@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
@@ -46,6 +47,26 @@ func TestTheEnvironmentsProxyIsNotUsed(t *testing.T) {
 	t.Parallel()
 	if transport, ok := newClient(Guard{}).Transport.(*http.Transport); !ok || transport.Proxy != nil {
 		t.Error("the client may use a proxy")
+	}
+}
+
+func TestRetryAfterPausesTheWebhook(t *testing.T) {
+	t.Parallel()
+	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Retry-After", r.URL.Query().Get("after"))
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer receiver.Close()
+	for header, want := range map[string]time.Duration{
+		"90": 90 * time.Second, "86400": maxRetryAfter, "99999999999999999999": maxRetryAfter, "": 0, "-5": 0, "soon": 0,
+	} {
+		client, event := newClient(loopback), &Event{ID: "1", Data: &sluicev1.WebhookEventData{}}
+		err := send(t.Context(), client, &Lease{URL: receiver.URL + "?after=" + header, Secret: NewSecret()}, event)
+		client.CloseIdleConnections()
+		// Another event was accepted in the same turn, so there is no other reason to pause.
+		if got := judge(0, []result{{event, err}, {event: &Event{}}}); got.Pause != want || len(got.Retries) != 1 {
+			t.Errorf("Retry-After %q: got %+v, want a pause of %s", header, got, want)
+		}
 	}
 }
 

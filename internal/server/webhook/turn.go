@@ -43,21 +43,23 @@ type result struct {
 }
 
 // sendAll returns results in the order in which they came. It leaves the remaining events for the next turn once its
-// time is up, or once as many deliveries in a row have failed as it makes at once. A delivery that ctx cuts short has no result.
+// time is up, the receiver asks for a pause, or as many deliveries in a row have failed as it makes at once.
+// A delivery that ctx cuts short has no result.
 func sendAll(ctx context.Context, events []*Event, send func(*Event) error) []result {
 	var (
 		mu       sync.Mutex
 		results  []result
 		failures int
+		stop     bool
 		sending  sync.WaitGroup
 	)
 	slots, end := make(chan struct{}, requestsAtOnce), time.Now().Add(turnLength)
 	for _, event := range events {
 		slots <- struct{}{}
 		mu.Lock()
-		failing := failures >= requestsAtOnce
+		stopping := stop || failures >= requestsAtOnce
 		mu.Unlock()
-		if failing || ctx.Err() != nil || time.Now().After(end) {
+		if stopping || ctx.Err() != nil || time.Now().After(end) {
 			break
 		}
 		sending.Go(func() {
@@ -70,6 +72,7 @@ func sendAll(ctx context.Context, events []*Event, send func(*Event) error) []re
 				results, failures = append(results, result{event, nil}), 0
 			case ctx.Err() == nil:
 				results, failures = append(results, result{event, err}), failures+1
+				stop = stop || requestedPause(err) > 0
 			}
 		})
 	}
@@ -100,6 +103,9 @@ func judge(failures int, results []result) Outcome {
 	case len(outcome.Retries) > 0:
 		outcome.Failures++
 		outcome.Pause = receiverBackoff.after(outcome.Failures)
+	}
+	for _, r := range results {
+		outcome.Pause = max(outcome.Pause, requestedPause(r.err))
 	}
 	return outcome
 }

@@ -61,6 +61,23 @@ func TestATurnEndsEarlyIfAllFails(t *testing.T) {
 	}
 }
 
+func TestATurnEndsEarlyIfTheReceiverAsksForAPause(t *testing.T) {
+	t.Parallel()
+	events := make([]*Event, eventsPerTurn)
+	for i := 1; i < len(events); i += 2 {
+		events[i] = &Event{} // These are accepted, so that failures alone would not end the turn.
+	}
+	results := sendAll(t.Context(), events, func(event *Event) error {
+		if event == nil {
+			return &answerError{retryAfter: time.Minute}
+		}
+		return nil
+	})
+	if len(results) == 0 || len(results) > 3*requestsAtOnce {
+		t.Errorf("it made %d deliveries", len(results))
+	}
+}
+
 func TestStoppingIsNotHeldAgainstTheReceiver(t *testing.T) {
 	t.Parallel()
 	ctx, stop := context.WithCancel(t.Context())
