@@ -216,4 +216,12 @@ func TestTheAPIServerComesBackWithItsState(t *testing.T) {
 	if err != nil || len(pods.Items) != 1 {
 		t.Fatalf("after the restart: %v, %v", pods, err)
 	}
+
+	// Each of the controller manager's watches reconnects in its own time. If a later test evicted a pod before
+	// the watch of pods had seen it, the pod's ReplicaSet would wait five minutes for it, and create no other.
+	f.Deployment("web", node, 1)
+	harness.Eventually(t, "the controller manager sees the new pod", func() bool {
+		web, err := c.Client.AppsV1().Deployments(f.Namespace).Get(t.Context(), "web", metav1.GetOptions{})
+		return err == nil && web.Status.ReadyReplicas == 1
+	})
 }
