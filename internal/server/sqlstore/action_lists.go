@@ -79,11 +79,7 @@ func (s *Store) listFleet(ctx context.Context, f queue.Filter) (queue.Page, erro
 	}
 	var args params
 	before, limit := ` < (`+args.add(f.Before.Number)+`, `+args.add(f.Before.ID)+`)`, ` DESC LIMIT `+args.add(f.Limit+1)
-	wanted, inClusters := wantedBy(&args, f)+hasIDPrefix(&args, f.IDPrefix), ``
-	if limited {
-		inClusters = ` IN ` + s.set(&args, clusters)
-		wanted += ` AND cluster || ''` + inClusters
-	}
+	wanted := wantedBy(&args, f) + hasIDPrefix(&args, f.IDPrefix) + s.keepClusters(&args, clusters)
 	sorted := ` AND (created_at + 0, id)` + before + ` ORDER BY created_at + 0 DESC, id` + limit
 	var newest string
 	switch label := requiredLabel(f.Labels); {
@@ -105,7 +101,7 @@ func (s *Store) listFleet(ctx context.Context, f queue.Filter) (queue.Page, erro
 		}
 		newest = `SELECT id FROM (` + forEachState(f.States, func(state sluicev1.State) string {
 			if slices.Contains(rare, state) {
-				return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND cluster%s AND state = %d%s`, wanted, inClusters, state, sorted)
+				return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND state = %d%s`, wanted+s.within(&args, `cluster`, clusters), state, sorted)
 			}
 			return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND state * 1 = %d AND (created_at, id)%s ORDER BY created_at DESC, id%s`,
 				wanted, state, before, limit)
@@ -129,6 +125,16 @@ func (s *Store) rareStates(ctx context.Context, clusters []string, states []slui
 		return fmt.Sprintf(`SELECT %[1]d WHERE (SELECT count(*) FROM (SELECT 1 FROM actions WHERE cluster IN %[2]s AND state = %[1]d LIMIT %[3]d) AS found) < %[3]d`,
 			state, named, fewActions)
 	}), args...)
+}
+
+// keepClusters is like within, but only filters the actions that another index has found. Joining the name with an
+// empty string rules out the indexes on cluster. IS TRUE makes PostgreSQL hash the names once, where it would
+// otherwise go through all of them for each action.
+func (s *Store) keepClusters(args *params, clusters []string) string {
+	if len(clusters) == 0 {
+		return ""
+	}
+	return ` AND (cluster || '' IN ` + s.set(args, clusters) + `) IS TRUE`
 }
 
 // inScope returns " AND" each of the scope's conditions on the table clusters.

@@ -83,7 +83,7 @@ func (s *Store) SilentClusters(ctx context.Context, within []string, silence tim
 		return nil, err
 	}
 	args := params{now.Add(-silence).UnixMicro(), limit}
-	inClusters := s.within(&args, `cluster || ''`, within)
+	inClusters := s.keepClusters(&args, within)
 	text := selectClusters + `WHERE name IN (
 		SELECT cluster FROM (SELECT cluster FROM agents WHERE seen_at < $1` + s.within(&args, `cluster`, within) + ` ORDER BY seen_at DESC LIMIT $2) AS silent
 		UNION ALL SELECT cluster FROM (

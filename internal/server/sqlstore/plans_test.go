@@ -121,6 +121,13 @@ func TestNoQueryWalksTheHistory(t *testing.T) {
 				t.Errorf("%s should use only %s:\n%s", c.name, c.indexes, e.plan.String())
 			}
 		}
+
+		e.plan.Reset()
+		check(t, fleet(queue.Filter{Scope: queue.Scope{Within: []string{"a", "b"}}})())
+		check(t, only(explained.SilentClusters(ctx, []string{"a", "b"}, time.Minute, 10)))
+		if regexp.MustCompile(`Join Filter: .*cluster \|\| ''`).MatchString(e.plan.String()) {
+			t.Errorf("each action is compared with every cluster of a list:\n%s", e.plan.String())
+		}
 	})
 }
 
