@@ -19,6 +19,14 @@ func Target(s *sluicev1.ActionSpec) string {
 		s.GetWaitForNodes().GetNodeSelector(), s.GetPlanRemoval().GetNodeSelector(), s.GetInspectNodes().GetNodeSelector())
 }
 
+// Cause gives a blocker's message its subject, since what is reported of a pod reads "is under PDB web".
+func Cause(blocker *sluicev1.Blocker) string {
+	if actions := blocker.GetActions(); len(actions) > 0 && len(actions[0].GetPods()) > 0 {
+		return actions[0].GetPods()[0] + " " + blocker.GetMessage()
+	}
+	return blocker.GetMessage()
+}
+
 // EmptiesNode reports whether the action is meant to leave its node fit to power off.
 func EmptiesNode(action *sluicev1.Action) bool {
 	return action.GetSpec().GetDrainNode() != nil || action.GetSpec().GetDeleteNode() != nil || action.GetStatus().GetSafeToPowerOff()

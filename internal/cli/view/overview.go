@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/base/words"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -32,7 +33,7 @@ func blockerSection(b *sluicev1.Blocker, now time.Time, width int, wide bool) st
 	actions := b.GetActions()
 	out := Escape(fmt.Sprintf("%s stuck on %s", counted(len(actions), "action"), cmp.Or(join(" ", title(b.GetReason()), names), "an unknown cause"))) + "\n"
 	if b.GetMessage() != "" {
-		out += hang("Cause:   ", Escape(b.GetMessage()), width)
+		out += hang("Cause:   ", Escape(words.Cause(b)), width)
 	}
 	if remedy := podRemedy(&sluicev1.PodReport{Reason: b.GetReason(), Remedy: b.GetRemedy()}); remedy != "" {
 		out += hang("Remedy:  ", Escape(remedy), width)

@@ -13,7 +13,7 @@ blockers:
 - reason: REASON_DISRUPTION_BUDGET
   namespace: shop
   blockedBy: [keep-web]
-  message: PodDisruptionBudget keep-web allows no disruption
+  message: is under PDB keep-web, which allows no disruption
   remedy: drain with replace_first
   actions:
   - {id: c09d11e7-1234-4abc-8def-001122334455, cluster: prod, nodeName: n1, stuckTime: "1999-12-31T23:30:00Z", pods: [shop/web-1, shop/web-2], podCount: 7}

@@ -29,14 +29,6 @@ func (d overviewData) Calm() bool {
 	return !failing && len(d.GetBlockers())+len(d.GetPausedRollouts())+len(d.GetSilentClusters())+len(d.GetPauses()) == 0
 }
 
-// causeOf gives a blocker's message its subject, since what is reported of a pod reads "is under PDB web".
-func causeOf(blocker *sluicev1.Blocker) string {
-	if actions := blocker.GetActions(); len(actions) > 0 && len(actions[0].GetPods()) > 0 {
-		return actions[0].GetPods()[0] + " " + blocker.GetMessage()
-	}
-	return sentence(blocker.GetMessage())
-}
-
 // showOverview makes only calls whose cost does not grow with the fleet.
 func (c *console) showOverview(ctx context.Context, v *visit) (*page, error) {
 	request, long := &sluicev1.GetOverviewRequest{}, v.form.Has("long")

@@ -29,6 +29,7 @@ func templateFuncs() template.FuncMap {
 		"nodeStatus": words.NodeStatus,
 		"progress":   words.RolloutTally,
 		"stranded":   words.Unschedulable,
+		"cause":      words.Cause,
 		"empties":    words.EmptiesNode,
 		"final":      spec.Final,
 		"counted":    words.Counted,
@@ -41,7 +42,6 @@ func templateFuncs() template.FuncMap {
 		"label":    label,
 		"kind":     kindOf,
 		"target":   targetOf,
-		"cause":    causeOf,
 		"usage":    usageOf,
 
 		"stateBadge":   stateBadge,

@@ -99,7 +99,7 @@ type Cluster struct {
 	AgentVersion string `protobuf:"bytes,5,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
 	// When an agent last polled or acked. It may lag by a minute. Unset: never.
 	LastSeenTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=last_seen_time,json=lastSeenTime,proto3" json:"last_seen_time,omitempty"`
-	// How many of its actions are pending or running.
+	// How many of its actions are pending or running, including the hidden ones behind listings, plans and rollouts.
 	UnfinishedActions int32 `protobuf:"varint,7,opt,name=unfinished_actions,json=unfinishedActions,proto3" json:"unfinished_actions,omitempty"`
 	// The state of its policy, as its agent last reported it. Unset: not known.
 	PolicyState *PolicyState `protobuf:"bytes,8,opt,name=policy_state,json=policyState,proto3" json:"policy_state,omitempty"`

@@ -205,7 +205,8 @@ type Blocker struct {
 	BlockedBy []string `protobuf:"bytes,2,rep,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
 	// For PDBs: their namespace.
 	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Human-readable, as reported for the first of the actions.
+	// Human-readable, as reported for the first of the actions. If that lists pods, the first of them is the
+	// sentence's subject, as in "is under PDB web".
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// What the user can do about it, if anything, as reported for the first of the actions.
 	Remedy string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
