@@ -99,7 +99,7 @@ func TestABudgetStopsCountingAPodThatHasLeftItsService(t *testing.T) {
 
 	s.awaitDisruptionsAllowed("web", 0)
 
-	if err := s.tryEviction(replacement.Name); err == nil {
+	if err := s.TryEviction(replacement.Name); err == nil {
 		t.Error("the only pod in the Service can be evicted")
 	}
 	s.cancel(id)

@@ -224,7 +224,7 @@ func TestAPodInATerminatingNamespaceIsWaitedFor(t *testing.T) {
 	s.Pod("app", s.node, harness.StopsIn(forever))
 	harness.Check(t, s.client.CoreV1().Namespaces().Delete(t.Context(), s.Namespace, metav1.DeleteOptions{}))
 	// The namespace controller waits some seconds before it starts, and evictions are refused meanwhile.
-	harness.Eventually(t, "evictions to be refused", func() bool { return apierrors.IsForbidden(s.tryEviction("app")) })
+	harness.Eventually(t, "evictions to be refused", func() bool { return apierrors.IsForbidden(s.TryEviction("app")) })
 
 	id := s.startDrain(&v1.DrainNode{Fallback: v1.Fallback_FALLBACK_FORCE_DELETE})
 

@@ -1,17 +1,13 @@
 package harness_test
 
 import (
-	"encoding/json"
-	"encoding/pem"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	registrationv1 "k8s.io/api/admissionregistration/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -33,11 +29,11 @@ func setUp(t *testing.T) (*harness.Cluster, *harness.Fixture, string) {
 	return c, f, f.Node("a")
 }
 
-func evict(t *testing.T, client kubernetes.Interface, pod *corev1.Pod, dryRun ...string) error {
+func evict(t *testing.T, client kubernetes.Interface, pod *corev1.Pod) error {
 	t.Helper()
 	return client.CoreV1().Pods(pod.Namespace).EvictV1(t.Context(), &policyv1.Eviction{
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}, DryRun: dryRun},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
 	})
 }
 
@@ -168,36 +164,12 @@ func TestAWebhookOnLoopbackIsCalled(t *testing.T) {
 	t.Parallel()
 	c, f, node := setUp(t)
 	pod := f.Pod("p", node)
-	webhook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var review admissionv1.AdmissionReview
-		if err := json.NewDecoder(r.Body).Decode(&review); err != nil {
-			t.Error(err)
-			return
-		}
-		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &metav1.Status{Message: "not today"}}
-		if err := json.NewEncoder(w).Encode(review); err != nil {
-			t.Error(err)
-		}
-	}))
-	defer webhook.Close()
-	f.Create(&registrationv1.ValidatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: f.Namespace},
-		Webhooks: []registrationv1.ValidatingWebhook{{
-			Name: "evictions.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(registrationv1.SideEffectClassNone),
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: f.Namespace}},
-			ClientConfig: registrationv1.WebhookClientConfig{
-				URL: &webhook.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: webhook.Certificate().Raw}),
-			},
-			Rules: []registrationv1.RuleWithOperations{{
-				Operations: []registrationv1.OperationType{registrationv1.Create},
-				Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
-			}},
-		}},
+	f.EvictionWebhook(pod.Name, func() *admissionv1.AdmissionResponse {
+		return &admissionv1.AdmissionResponse{Result: &metav1.Status{Message: "not today"}}
 	})
-	harness.Eventually(t, "the webhook's refusal", func() bool {
-		err := evict(t, c.Client, pod, metav1.DryRunAll)
-		return err != nil && strings.Contains(err.Error(), "not today")
-	})
+	if err := evict(t, c.Client, pod); err == nil || !strings.Contains(err.Error(), "not today") {
+		t.Errorf("eviction: %v; want the webhook's refusal", err)
+	}
 }
 
 // It is not parallel, so it has the shared cluster to itself; and the parallel
