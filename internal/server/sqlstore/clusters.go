@@ -157,7 +157,6 @@ func (tx *clusterTx) dropCluster(ctx context.Context) error {
 	}
 	for _, text := range []string{
 		`DELETE FROM rollouts WHERE id IN (SELECT rollout FROM rollout_clusters WHERE cluster = $1)`,
-		`DELETE FROM pauses WHERE cluster = $1`,
 		`DELETE FROM journal_heads WHERE cluster = $1`,
 		`DELETE FROM clusters WHERE name = $1`,
 	} {

@@ -44,3 +44,27 @@ func TestPausesAndResumesThatRaceAllSucceed(t *testing.T) {
 		racing.Wait()
 	})
 }
+
+// The statement is that of a replica from before pauses, which may still be running during an upgrade.
+func TestAClustersPauseOrExemptionEndsWithIt(t *testing.T) {
+	postgres.OnBoth(t, func(t *testing.T, database string) {
+		s, _ := open(t, database)
+		addAgain := func() (pausedBy string) {
+			check(t, s.run(t.Context(), `DELETE FROM clusters WHERE name = 'a'`))
+			_, err := s.CreateCluster(t.Context(), "a", nil)
+			check(t, err)
+			paused, err := s.PausedBy(t.Context(), []string{"a"})
+			check(t, err)
+			return paused["a"]
+		}
+		check(t, s.Pause(t.Context(), []string{"a"}, "ada", ""))
+		if by := addAgain(); by != "" {
+			t.Errorf("the new cluster has the pause that %s gave the old one", by)
+		}
+		check(t, s.Pause(t.Context(), nil, "bob", ""))
+		check(t, s.Resume(t.Context(), []string{"a"}, "bob", true))
+		if by := addAgain(); by != "bob" {
+			t.Errorf("the new cluster is paused by %q, and not with the fleet", by)
+		}
+	})
+}

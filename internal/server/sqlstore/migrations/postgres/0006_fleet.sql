@@ -39,6 +39,18 @@ CREATE TABLE pauses (
     reason     TEXT    NOT NULL
 );
 
+-- A cluster's pause or exemption does not pass to a later cluster of that name, even if a replica of an earlier release removes it.
+-- +goose StatementBegin
+CREATE FUNCTION end_pause() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM pauses WHERE cluster = old.name;
+    RETURN NULL;
+END
+$$;
+-- +goose StatementEnd
+
+CREATE TRIGGER end_pause AFTER DELETE ON clusters FOR EACH ROW EXECUTE FUNCTION end_pause();
+
 -- During a pause an uncordon may go ahead of its line, so the next action may be an earlier one.
 -- +goose StatementBegin
 CREATE OR REPLACE FUNCTION leave_line() RETURNS trigger LANGUAGE plpgsql AS $$

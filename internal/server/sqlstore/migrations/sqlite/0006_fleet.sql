@@ -35,6 +35,14 @@ CREATE TABLE pauses (
     reason     TEXT    NOT NULL
 ) STRICT;
 
+-- A cluster's pause or exemption does not pass to a later cluster of that name, even if a replica of an earlier release removes it.
+-- +goose StatementBegin
+CREATE TRIGGER end_pause AFTER DELETE ON clusters
+BEGIN
+    DELETE FROM pauses WHERE cluster = old.name;
+END;
+-- +goose StatementEnd
+
 -- During a pause an uncordon may go ahead of its line, so the next action may be an earlier one.
 DROP TRIGGER leave_line;
 
