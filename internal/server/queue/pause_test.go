@@ -89,6 +89,7 @@ func TestAPauseStopsAnActionThatWasDeliveredButHasNotStarted(t *testing.T) {
 		h.ack(starting(), lost)
 		h.ack(starting(), lost)
 		equal(t, "started", r.get(id).GetStartTime() != nil, false)
+		equal(t, "reason", r.get(id).GetStatus().GetReason(), sluicev1.Reason_REASON_UNSPECIFIED)
 		r.poll()
 		r.resume("a")
 		h.ack(starting(), lost)

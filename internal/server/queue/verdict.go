@@ -53,6 +53,8 @@ func (r *Record) ack(now time.Time, ack *sluicev1.AckActionsRequest, o Options) 
 	case reported == sluicev1.State_STATE_RUNNING && r.PausedBy != "" && r.newChange():
 		r.note(now, eventRequeued, "", "the cluster was paused by "+r.PausedBy)
 		r.release(now)
+		// What it waited for at the agent no longer holds it.
+		r.Action.Status.Reason, r.Action.Status.Message = sluicev1.Reason_REASON_UNSPECIFIED, ""
 		return pausedStart, changed
 	case reported == sluicev1.State_STATE_RUNNING:
 		return r.ackProgress(now, ack, o)
