@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/server/rollout"
+	"github.com/sluice/sluice/internal/server/timeline"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
 
@@ -23,6 +24,7 @@ const (
 // cut to a few fields. As many as fit are then put back in full, starting with those that need attention.
 func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout {
 	out := rollout.Header(r)
+	out.Timeline = wholeTimeline(r)
 	out.UnrelatedNodeUids = out.GetUnrelatedNodeUids()[:min(len(out.GetUnrelatedNodeUids()), maxUnrelatedShown)]
 	for _, n := range nodes {
 		if n.GetAction() != nil || len(n.GetWorkloads()) > 0 {
@@ -52,6 +54,19 @@ func shown(r *sluicev1.Rollout, nodes []*sluicev1.RolloutNode) *sluicev1.Rollout
 		}
 	}
 	return out
+}
+
+// wholeTimeline adds the rollout's creation and its end, which are missing if a release from before timelines stored them.
+func wholeTimeline(r *sluicev1.Rollout) []*sluicev1.Event {
+	const created, ended = sluicev1.EventKind_EVENT_KIND_CREATED, sluicev1.EventKind_EVENT_KIND_ENDED
+	events := slices.Clone(r.GetTimeline())
+	if !timeline.Has(events, created) {
+		events = slices.Insert(events, 0, timeline.New(r.GetCreateTime().AsTime(), created, r.GetCreatedBy(), ""))
+	}
+	if finish := r.GetFinishTime(); finish != nil && !timeline.Has(events, ended) {
+		events = append(events, timeline.New(finish.AsTime(), ended, "", spec.EnumName(r.GetState())))
+	}
+	return timeline.Trim(events)
 }
 
 func attention(n *sluicev1.RolloutNode) int {
