@@ -77,6 +77,7 @@ sluice cluster list --cluster-selector env=prod`),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	selector := command.Flags().String("cluster-selector", "", "only the clusters whose labels match this `selector`")
+	commandLineOnly(command, "cluster-selector")
 	r, format := addRemote(command), addOutput(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {

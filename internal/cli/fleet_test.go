@@ -14,17 +14,19 @@ func TestAnOlderServerNeverIgnoresAFilter(t *testing.T) {
 	for _, line := range []string{
 		"list -A", "list --stuck", "list --label-selector a", "watch -A", "watch --label-selector a", "get a1 -A", "cancel --all", "cancel --all -A",
 		"pause", "resume -A", "stuck", "cluster list --cluster-selector a", "cluster label prod a=b",
+		"webhook list", "webhook add https://example.com", "webhook remove 9c41",
 	} {
 		if got := expect(t, "sluice "+line, 1, "upgrade the server"); got.stdout != "" {
 			t.Errorf("%s: printed %q", line, got.stdout)
 		}
 	}
-	t.Setenv("SLUICE_LABEL_SELECTOR", "a")
-	expect(t, "sluice list", 1, "upgrade the server")
 }
 
-func TestTheEnvironmentNeverWidensACommand(t *testing.T) {
+// This server has no FleetService, so a list fails if -A or a selector reaches it.
+func TestTheEnvironmentNeverWidensOrNarrowsACommand(t *testing.T) {
 	serve(t)
+	t.Setenv("SLUICE_LABEL_SELECTOR", "a")
+	t.Setenv("SLUICE_CLUSTER_SELECTOR", "a")
 	t.Setenv("SLUICE_ALL", "true")
 	t.Setenv("SLUICE_ALL_CLUSTERS", "true")
 	expect(t, "sluice cancel", 2, "or give --all")

@@ -34,6 +34,8 @@ func (a *app) addScope(command *cobra.Command, allUsage string) *scope {
 func (s *scope) addSelectors(command *cobra.Command) {
 	command.Flags().StringVar(&s.labelSelector, "label-selector", "", "only the actions whose own labels match this `selector`")
 	command.Flags().StringVar(&s.clusterSelector, "cluster-selector", "", "with -A, only the clusters whose labels match this `selector`")
+	commandLineOnly(command, "label-selector")
+	commandLineOnly(command, "cluster-selector")
 }
 
 var errClusterAndAll = usagef("give --cluster or -A, not both")
@@ -65,10 +67,10 @@ func (s *scope) withFleet(ctx context.Context, use func(sluicev1.FleetServiceCli
 	})
 }
 
-// needsFleet explains the answer of a server that has no FleetService.
+// needsFleet explains the answer of a server that has no FleetService, and so no WebhookService either.
 func (r *remote) needsFleet(err error) error {
 	if status.Code(err) == codes.Unimplemented {
-		return fmt.Errorf("the server at %s is too old for -A, labels, pauses, stuck drains and cancel --all; upgrade the server", r.options.Server)
+		return fmt.Errorf("the server at %s is too old for -A, labels, pauses, stuck drains, webhooks and cancel --all; upgrade the server", r.options.Server)
 	}
 	return err
 }

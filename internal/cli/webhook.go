@@ -21,7 +21,9 @@ func (a *app) webhookCommand() *cobra.Command {
 func (r *remote) webhooks(ctx context.Context, use func(context.Context, sluicev1.WebhookServiceClient) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return r.with(ctx, func(conn *grpc.ClientConn) error { return use(ctx, sluicev1.NewWebhookServiceClient(conn)) })
+	return r.with(ctx, func(conn *grpc.ClientConn) error {
+		return r.needsFleet(use(ctx, sluicev1.NewWebhookServiceClient(conn)))
+	})
 }
 
 func (a *app) webhookAddCommand() *cobra.Command {
