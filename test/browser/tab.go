@@ -81,33 +81,38 @@ func (tab *Tab) Open(path string) int {
 	return tab.load("open "+path, chromedp.Navigate(tab.base+path))
 }
 
-// Follow clicks a link or a button that loads a page, and returns the HTTP status.
+// Follow clicks a link or a button that loads a page, and returns the HTTP status. It finds and clicks the element in
+// one script, because a live update could move it between finding it and a click of the mouse.
 func (tab *Tab) Follow(selector string) int {
 	tab.t.Helper()
-	return tab.load("follow "+selector, tab.click(selector))
+	tab.awaitClickable(selector)
+	return tab.load("follow "+selector, chromedp.Evaluate[chromedp.Void](fmt.Sprintf(`(%s)(%q).element.click()`, findClickable, selector)))
 }
 
-// Click clicks something that stays on the page.
+// Click uses the mouse on something that stays on the page, and that live updates do not move.
 func (tab *Tab) Click(selector string) {
 	tab.t.Helper()
-	must(tab, "click "+selector, tab.click(selector))
+	at := tab.awaitClickable(selector)
+	must(tab, "click "+selector, chromedp.MouseClickXY(at[0], at[1]))
 }
 
-// click uses the mouse, so it reaches only what a person could: something that is shown, and that nothing covers.
-func (tab *Tab) click(selector string) chromedp.Action[chromedp.Void] {
+// findClickable finds only what a person could click: something that is shown, and that nothing covers.
+// Until the page has loaded, its style sheet may still move everything.
+const findClickable = `selector => {
+	const element = document.readyState === "complete" ? document.querySelector(selector) : null;
+	element?.scrollIntoView({block: "center"});
+	const box = element?.getClientRects()[0], at = box && [box.x + box.width / 2, box.y + box.height / 2];
+	if (!at || !element.contains(document.elementFromPoint(...at))) throw Error(selector + " cannot be clicked in:\n" + document.body?.innerText);
+	return {element, at};
+}`
+
+func (tab *Tab) awaitClickable(selector string) (at [2]float64) {
 	tab.t.Helper()
-	var at [2]float64
 	harness.Await(tab.t, func() (err error) {
-		at, err = run(tab, chromedp.Evaluate[[2]float64](fmt.Sprintf(`(selector => {
-			const element = document.querySelector(selector);
-			element?.scrollIntoView({block: "center"});
-			const box = element?.getClientRects()[0], at = box && [box.x + box.width / 2, box.y + box.height / 2];
-			if (!at || !element.contains(document.elementFromPoint(...at))) throw Error(selector + " cannot be clicked in:\n" + document.body.innerText);
-			return at;
-		})(%q)`, selector)))
+		at, err = run(tab, chromedp.Evaluate[[2]float64](fmt.Sprintf(`(%s)(%q).at`, findClickable, selector)))
 		return err
 	})
-	return chromedp.MouseClickXY(at[0], at[1])
+	return at
 }
 
 // Type clicks a field, and types into it.
