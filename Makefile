@@ -45,12 +45,17 @@ dev: ## Leave that cluster, the server, its console and the agent running, to tr
 # so several of a package run at once. Go's result cache cannot see the programs
 # that the tests build, hence -count=1.
 race = CGO_ENABLED=1 go test -race -count=1 -parallel 8 -timeout 20m $(ARGS)
+# Go's race detector can crash if two threads fire timers of one synctest bubble at once
+# (https://go.dev/issue/78156), so the packages that rely on that fake clock get one thread.
+FAKE_CLOCK := ./agent ./client ./examples/backend ./handlers/policy ./internal/base/transport ./internal/cli \
+	./internal/cli/conformance ./internal/cli/local ./internal/cli/view ./internal/server/console ./internal/server/web
 test: tools ## Run every test that needs neither root nor a browser, with the race detector (PKG and ARGS narrow it)
 	CGO_ENABLED=1 go build -race ./...
 ifdef PKG
 	$(race) -p 1 $(PKG)
 else
-	$(race) -p 2 $$(go list ./... | grep -v /sluice/test/)
+	$(race) -p 2 -cpu 1 $(FAKE_CLOCK)
+	$(race) -p 2 $$(go list ./... | grep -v /sluice/test/ | grep -vxF "$$(go list $(FAKE_CLOCK))")
 	$(race) -p 1 ./test/...
 endif
 
