@@ -99,9 +99,13 @@ func (s *Store) listFleet(ctx context.Context, f queue.Filter) (queue.Page, erro
 		if err != nil {
 			return queue.Page{}, err
 		}
+		inClusters := ``
+		if len(rare) > 0 { // PostgreSQL refuses a parameter that the query does not use.
+			inClusters = s.within(&args, `cluster`, clusters)
+		}
 		newest = `SELECT id FROM (` + forEachState(f.States, func(state sluicev1.State) string {
 			if slices.Contains(rare, state) {
-				return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND state = %d%s`, wanted+s.within(&args, `cluster`, clusters), state, sorted)
+				return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND state = %d%s`, wanted+inClusters, state, sorted)
 			}
 			return fmt.Sprintf(`SELECT created_at, id FROM actions WHERE %s AND state * 1 = %d AND (created_at, id)%s ORDER BY created_at DESC, id%s`,
 				wanted, state, before, limit)
