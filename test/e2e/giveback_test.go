@@ -158,13 +158,20 @@ func TestADetachedPodGoesAtOnceWhenItsDeploymentWantsNone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
-			s.onlyReadyPod()
+			old := s.onlyReadyPod()
 			s.Budget("web", "web", harness.MinAvailable("1"))
 			id, _ := s.startReplacing(&v1.DrainNode{EvictionTimeout: seconds(40)})
 
 			change(s)
 
-			s.emptied(id, &v1.PodCounts{Vanished: 1})
+			// A pod that has been given back is evicted like any other. If that request lands just after the
+			// controller's delete, it is granted, because no PDB protects a pod that is terminating.
+			want := &v1.PodCounts{Vanished: 1}
+			if s.Operator.Wait(t, id).GetStatus().GetCounts().GetEvicted() > 0 {
+				want = &v1.PodCounts{Evicted: 1}
+			}
+			s.emptied(id, want)
+			s.deletedBy("kube-controller-manager", old.Name)
 			s.wantNone("deletes", s.deletes(""))
 		})
 	}

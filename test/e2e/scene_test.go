@@ -227,11 +227,17 @@ func (s *scene) wantNoWrites() {
 // stopped returns the request by which the kubelet reported a pod gone.
 func (s *scene) stopped(pod string) localcluster.Request {
 	s.t.Helper()
+	return s.deletedBy("kwok", pod)
+}
+
+// deletedBy returns a user's first request to delete a pod, and insists that there is one.
+func (s *scene) deletedBy(user, pod string) localcluster.Request {
+	s.t.Helper()
 	requests := s.Cluster.Requests(s.t).Of("delete", "pods").Where(func(r localcluster.Request) bool {
-		return r.User == "kwok" && r.Namespace == s.Namespace && r.Name == pod
+		return r.User == user && r.Namespace == s.Namespace && r.Name == pod
 	})
 	if len(requests) == 0 {
-		s.t.Fatalf("pod %s never stopped", pod)
+		s.t.Fatalf("%s never deleted pod %s", user, pod)
 	}
 	return requests[0]
 }
