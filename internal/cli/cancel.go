@@ -3,26 +3,14 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 
-	"github.com/sluice/sluice/internal/base/spec"
 	"github.com/sluice/sluice/internal/cli/view"
 	sluicev1 "github.com/sluice/sluice/proto/sluice/v1"
 )
-
-// cancelAllTimeout is long, because the server may have thousands of clusters to go through.
-const cancelAllTimeout = 10 * time.Minute
 
 func (a *app) cancelCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -89,103 +77,4 @@ func (a *app) cancelExitCode(actions []*sluicev1.Action) (err error) {
 		}
 	}
 	return err
-}
-
-func (s *scope) cancelAll(ctx context.Context, format view.Format, wait bool) error {
-	if err := cmp.Or(refuseEmptyExclusion("label-selector", s.labelSelector), refuseEmptyExclusion("cluster-selector", s.clusterSelector)); err != nil {
-		return err
-	}
-	return s.withFleet(ctx, func(fleet sluicev1.FleetServiceClient) error {
-		limited, cancel := context.WithTimeout(ctx, cancelAllTimeout)
-		defer cancel()
-		// A watch from here also sees the actions that end before it begins.
-		request := s.listRequest()
-		request.States, request.PageSize = unfinished, 1
-		before, err := fleet.ListFleetActions(limited, request)
-		if err != nil {
-			return err
-		}
-		counts, err := fleet.CancelFleetActions(limited, &sluicev1.CancelFleetActionsRequest{
-			Cluster: s.remote.clusterOrAll(), AllClusters: s.remote.allClusters, ClusterSelector: unlessEmpty(s.clusterSelector), LabelSelector: unlessEmpty(s.labelSelector),
-		})
-		if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
-			return fmt.Errorf("%w; some actions may have been canceled, and it is safe to run this again", err)
-		} else if err != nil {
-			return err
-		}
-		text := fmt.Sprintf("%s: %d canceled before they started, %d stopping", s, counts.GetCanceled(), counts.GetStopping())
-		err = s.printOne(format, counts, view.Escape(text)+"\n")
-		if err != nil || !wait || counts.GetStopping() == 0 {
-			return err
-		}
-		return s.awaitStopped(ctx, fleet, before.GetResumeToken())
-	})
-}
-
-// refuseEmptyExclusion catches "team!=$TEAM" with the variable unset, which would match nearly everything.
-func refuseEmptyExclusion(flag, selector string) error {
-	requirements, _ := labels.ParseToRequirements(selector) // A selector that does not parse is refused later.
-	for _, r := range requirements {
-		if (r.Operator() == selection.NotEquals || r.Operator() == selection.NotIn) && slices.Contains(r.ValuesUnsorted(), "") {
-			return usagef("--%s: the value to exclude for %q is empty", flag, r.Key())
-		}
-	}
-	return nil
-}
-
-// errAllStopped ends the watch of awaitStopped.
-var errAllStopped = errors.New("all have stopped")
-
-// awaitStopped narrates the end of each canceled action that had started, until none is left.
-func (s *scope) awaitStopped(ctx context.Context, fleet sluicev1.FleetServiceClient, resumeToken string) error {
-	s.sayf("Waiting for their nodes to be restored. The actions stop even if you interrupt this.")
-	// The watch alone would miss those that an earlier run has canceled, since this one has not changed them.
-	request := s.listRequest()
-	request.States, request.PageSize = unfinished, bigPage
-	listed, _, err := listFleetActions(ctx, fleet, request, 0)
-	if err != nil {
-		return err
-	}
-	stopping := map[string]*sluicev1.Action{}
-	for _, action := range listed {
-		if action.GetCancelRequested() {
-			stopping[action.GetId()] = action
-		}
-	}
-	var ended []*sluicev1.Action
-	caughtUp := false
-	w := s.fleetWatch(fleet, resumeToken)
-	w.historyGone = func() error { return errors.New("the server no longer has the changes that were missed") }
-	w.see = func(action *sluicev1.Action) error {
-		switch {
-		case action == nil:
-			caughtUp = true
-		case !action.GetCancelRequested():
-		case !spec.Final(action.GetStatus().GetState()):
-			stopping[action.GetId()] = action
-		default:
-			delete(stopping, action.GetId())
-			if action.GetStartTime() != nil {
-				ended = append(ended, action)
-				s.sayf("cluster %s: %s", action.GetCluster(), view.Outcome(action))
-			}
-		}
-		if caughtUp && len(stopping) == 0 {
-			return errAllStopped
-		}
-		return nil
-	}
-	if err := w.run(ctx); !errors.Is(err, errAllStopped) {
-		s.sayf("Still stopping: %s", abridge(each(slices.Sorted(maps.Keys(stopping)), view.ShortID), mostMatches))
-		s.sayf("  check: %s", s.command("list", "--state=pending,running"))
-		return err
-	}
-	return s.cancelExitCode(ended)
-}
-
-func unlessEmpty(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }

@@ -102,7 +102,7 @@ func (s *scope) listRequest() *sluicev1.ListFleetActionsRequest {
 	return &sluicev1.ListFleetActionsRequest{Cluster: s.remote.clusterOrAll(), ClusterSelector: s.clusterSelector, LabelSelector: s.labelSelector}
 }
 
-// String names the selectors too, since they may have come from the environment.
+// String names the selectors too, so that a count of zero shows what was looked for.
 func (s *scope) String() string {
 	words := []string{"cluster " + s.remote.cluster}
 	if s.remote.allClusters {

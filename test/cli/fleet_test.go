@@ -80,6 +80,62 @@ func TestLabelsNarrowListsAndCancels(t *testing.T) {
 	admin.run("stuck -A -o json", 0, `"cluster": "lab"`)
 }
 
+// startAction acts as a cluster's agent, and starts its next action. It returns a function that reports a later state.
+func startAction(t *testing.T, server *harness.Server, cluster string) (report func(sluicev1.State)) {
+	t.Helper()
+	agent := sluicev1.NewActionServiceClient(server.Dial(t))
+	polled, err := agent.PollActions(t.Context(), &sluicev1.PollActionsRequest{Cluster: cluster, ClusterUid: cluster, AgentId: "test"})
+	harness.Check(t, err)
+	acks, err := agent.AckActions(t.Context())
+	harness.Check(t, err)
+	lease, sequence := polled.GetLeases()[0], int32(0)
+	report = func(state sluicev1.State) {
+		t.Helper()
+		sequence++
+		harness.Check(t, acks.Send(&sluicev1.AckActionsRequest{
+			ActionId: lease.GetActionId(), LeaseToken: lease.GetToken(), Sequence: sequence, Status: &sluicev1.Status{State: state, NodeUid: "uid"},
+		}))
+		_, err := acks.Recv()
+		harness.Check(t, err)
+	}
+	report(sluicev1.State_STATE_RUNNING)
+	return report
+}
+
+func TestACancelOfAllFollowsActionsThatLeaveItsScope(t *testing.T) {
+	t.Parallel()
+	const removed = "was removed with its cluster, so its nodes may not have been restored"
+	for name, c := range map[string]struct {
+		scope, change string
+		code          int
+		text          string
+	}{
+		"relabeled":        {"-A --cluster-selector env=prod", "cluster label prod env-", 0, "cluster prod: node/n2 drain canceled"},
+		"removed":          {"-A", "cluster remove prod --abandon-actions", 1, removed},
+		"its only cluster": {"--cluster prod", "cluster remove prod --abandon-actions", 1, removed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := harness.StartServer(t, harness.ServerOptions{Args: []string{"--lease-duration", "1h"}})
+			sh := shellFor(t, server)
+			var reports []func(sluicev1.State)
+			for _, node := range []string{"n1", "n2"} {
+				sh.run("drain "+node+" --no-wait --cluster prod", 0)
+				reports = append(reports, startAction(t, server, "prod"))
+			}
+			sh.run("cluster label prod env=prod", 0)
+			cancel := sh.sluice("cancel --all " + c.scope).start().await("2 stopping")
+			reports[0](sluicev1.State_STATE_CANCELED)
+			cancel.await("cluster prod: node/n1 drain canceled")
+
+			sh.run(c.change, 0)
+			reports[1](sluicev1.State_STATE_CANCELED)
+
+			cancel.await(c.text).expect(c.code)
+		})
+	}
+}
+
 func TestAWatchOfTheFleetMissesNothingAcrossARestart(t *testing.T) {
 	t.Parallel()
 	server := harness.StartServer(t, harness.ServerOptions{})
