@@ -84,7 +84,7 @@ func (v *victim) inConsole(ctx context.Context, server string, route console.Rou
 // visit returns a page, or a stream's first event. The redirect that follows a write counts as 200.
 func visit(t *testing.T, request *http.Request) (code int, content string) {
 	t.Helper()
-	response, err := http.DefaultTransport.RoundTrip(request)
+	response, err := oneShot.RoundTrip(request)
 	check(t, err)
 	defer response.Body.Close()
 	if request.Method == http.MethodPost && response.StatusCode == http.StatusSeeOther {

@@ -76,10 +76,13 @@ func overHTTP(t *testing.T, server string, route gateway.Route, message proto.Me
 	return request
 }
 
+// oneShot stands in for http.DefaultTransport, whose connections are closed whenever any test stops an httptest server.
+var oneShot = &http.Transport{DisableKeepAlives: true}
+
 // firstLine returns a response, or a watch's first message, or else the error as gRPC would have given it.
 func firstLine(t *testing.T, request *http.Request) (string, error) {
 	t.Helper()
-	response, err := http.DefaultClient.Do(request)
+	response, err := oneShot.RoundTrip(request)
 	check(t, err)
 	defer response.Body.Close()
 	line, _ := bufio.NewReader(response.Body).ReadString('\n')

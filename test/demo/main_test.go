@@ -27,6 +27,10 @@ func TestTheTourEndsAsItSays(t *testing.T) {
 
 func TestTheLinesToPasteWork(t *testing.T) {
 	t.Parallel()
+	// The demo builds these itself, but a first build must not count against the wait for it.
+	for _, program := range []string{"./cmd/sluice", "./cmd/sluice-agent", "./cmd/sluice-server", "./examples/hook"} {
+		harness.Build(t, program)
+	}
 	dev := harness.NewProgram(t, harness.Build(t, "./test/demo"), []string{"-stay", "-listen", harness.FreeAddr(t), "-web-listen", harness.FreeAddr(t)}, nil)
 	dev.Command.Dir = harness.Root(t)
 	dev.Launch(t)

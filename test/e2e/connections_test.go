@@ -55,6 +55,22 @@ func TestTheOldPodStaysUntilItsReplacementHasSettled(t *testing.T) {
 	s.onlyReadyPod()
 	id, replacement := s.startReplacing(&v1.DrainNode{})
 
+	ready := time.Now()
+	s.setReady(replacement.Name, corev1.ConditionTrue)
+
+	s.emptied(id, &v1.PodCounts{Evicted: 1})
+	if after := s.evictions("web")[0].Time.Sub(ready); after < 2500*time.Millisecond {
+		t.Errorf("evicted %s after the replacement turned Ready", after)
+	}
+}
+
+func TestSettlingStartsOverIfTheReplacementStopsBeingReady(t *testing.T) {
+	s := newScene(t)
+	s.onlyReadyPod()
+	// It is long, because the test has to get a word in before it is over.
+	settle := seconds(10)
+	id, replacement := s.startReplacing(&v1.DrainNode{SettleTime: settle})
+
 	s.setReady(replacement.Name, corev1.ConditionTrue)
 	s.Operator.WaitFor(t, id, "the settling wait", func(st *v1.Status) bool { return strings.Contains(st.GetMessage(), "proxies") })
 	s.setReady(replacement.Name, corev1.ConditionFalse)
@@ -63,7 +79,7 @@ func TestTheOldPodStaysUntilItsReplacementHasSettled(t *testing.T) {
 	s.setReady(replacement.Name, corev1.ConditionTrue)
 
 	s.emptied(id, &v1.PodCounts{Evicted: 1})
-	if after := s.evictions("web")[0].Time.Sub(ready); after < 2*time.Second {
+	if after := s.evictions("web")[0].Time.Sub(ready); after < settle.AsDuration() {
 		t.Errorf("evicted %s after the replacement last turned Ready", after)
 	}
 }

@@ -43,7 +43,7 @@ func TestDeleteCordonsThenDeletesByUIDThenClearsThePodsAway(t *testing.T) {
 	s.emptied(s.startDelete(&v1.DeleteNode{}), &v1.PodCounts{Left: 2})
 
 	s.wantNodeGone()
-	writes := s.requests().Writes()
+	writes := s.requests().Writes().WithoutConflicts()
 	if len(writes) != 4 || !strings.Contains(string(writes[0].Body), `"unschedulable":true`) || writes[1].Verb != "delete" ||
 		*s.optionsOf(writes[1]).Preconditions.UID != uid || *s.optionsOf(s.deletes("done")[0]).Preconditions.UID != done.UID {
 		t.Errorf("want a cordon, the node's delete by UID, and two pods' deletes by UID; got:\n%s", writes)

@@ -135,7 +135,7 @@ func TestEvictionsFollowTheBudgetWithoutPolling(t *testing.T) {
 }
 
 func TestOneReplicaUnderMinAvailablePointsAtReplaceFirst(t *testing.T) {
-	s := newScene(t)
+	s := newSceneWith(t, harness.AgentOptions{}) // A shared watch on PDBs could be behind, and the advice is decided at the first look.
 	s.blocker("db")
 
 	id := s.startDrain(&v1.DrainNode{})

@@ -33,7 +33,8 @@ func TestLabelsChangeInOneWriteAndOnlyAsThePolicyAllows(t *testing.T) {
 	s.wantText(s.run(label(s.node, fresh, "example.com/old"), succeeded, noReason).GetMessage(), "already")
 
 	labels := s.GetNode(s.node).Labels
-	if _, set := labels["example.com/new"]; !set || labels["example.com/old"] != "" || len(s.ownWrites().Where(func(r localcluster.Request) bool { return r.Resource == "nodes" })) != 1 {
+	writes := s.ownWrites().WithoutConflicts().Where(func(r localcluster.Request) bool { return r.Resource == "nodes" })
+	if _, set := labels["example.com/new"]; !set || labels["example.com/old"] != "" || len(writes) != 1 {
 		t.Errorf("the node has %v, after:\n%s", labels, s.ownWrites())
 	}
 }

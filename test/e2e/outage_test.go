@@ -157,7 +157,8 @@ func TestEveryRequestOutlastsABriefRefusalByRBAC(t *testing.T) {
 
 func TestWritesWhoseAnswersAreLostTakeEffectOnce(t *testing.T) {
 	s, set := newProxiedScene(t)
-	s.Deployment("web", s.node, 2)
+	// A pod whose eviction got no answer counts as evicted only if the drain sees it terminating.
+	pods := s.Deployment("web", s.node, 2, harness.StopsIn(forever))
 	var seen [3]atomic.Bool
 	set(func(w http.ResponseWriter, r *http.Request, forward http.Handler) bool {
 		kind := map[string]int{http.MethodPatch: 0, http.MethodPost: 1, http.MethodDelete: 2}[r.Method]
@@ -169,9 +170,16 @@ func TestWritesWhoseAnswersAreLostTakeEffectOnce(t *testing.T) {
 		return true
 	})
 
-	s.emptied(s.start(harness.Delete(s.node, &v1.DeleteNode{Drain: &v1.DrainNode{}})), &v1.PodCounts{Evicted: 2})
+	id := s.startDelete(&v1.DeleteNode{Drain: &v1.DrainNode{}})
+	for _, pod := range pods {
+		s.Operator.WaitFor(t, id, pod.Name+" to be terminating", func(st *v1.Status) bool {
+			return reportOf(st, pod.Name).GetOutcome() == v1.Outcome_OUTCOME_TERMINATING
+		})
+		s.stop(pod.Name)
+	}
 
-	if !seen[0].Load() || !seen[1].Load() || !seen[2].Load() || len(s.requests().Of("delete", "nodes")) != 1 {
+	s.emptied(id, &v1.PodCounts{Evicted: 2})
+	if !seen[0].Load() || !seen[1].Load() || !seen[2].Load() || len(s.requests().Of("delete", "nodes").WithoutConflicts()) != 1 {
 		t.Errorf("want the cordon, an eviction and the delete lost once each, and one delete:\n%s", s.requests().Writes())
 	}
 }

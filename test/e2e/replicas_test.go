@@ -245,6 +245,8 @@ func (w *twins) heal() {
 			w.awaitDisruptionsAllowed(app, 0)
 		}
 	}
+	// A pod that goes back to an old ReplicaSet makes its Deployment look, for a moment, as if it were rolling out.
+	w.finishRollouts()
 }
 
 // fewestReady goes through every change to the pods since its last call.

@@ -74,7 +74,7 @@ func TestASwapIsOneGuardedWriteAndNoChangeIsNone(t *testing.T) {
 	s.taint("new:NoSchedule", "old-")
 
 	s.wantTaints("new:NoSchedule")
-	if writes := s.requests().Writes(); len(writes) != 1 || !strings.Contains(string(writes[0].Body), "resourceVersion") {
+	if writes := s.requests().Writes().WithoutConflicts(); len(writes) != 1 || !strings.Contains(string(writes[0].Body), "resourceVersion") {
 		t.Errorf("want one write under a resourceVersion; got:\n%s", writes)
 	}
 }
@@ -85,7 +85,7 @@ func TestNoExecuteGetsATimeThatARepeatKeeps(t *testing.T) {
 	s.taint("a:NoExecute")
 	s.taint("a:NoExecute")
 
-	if taint := s.GetNode(s.node).Spec.Taints[0]; taint.TimeAdded == nil || len(s.requests().Writes()) != 1 {
+	if taint := s.GetNode(s.node).Spec.Taints[0]; taint.TimeAdded == nil || len(s.requests().Writes().WithoutConflicts()) != 1 {
 		t.Errorf("got %v after:\n%s", taint, s.requests().Writes())
 	}
 	s.taint("a-")

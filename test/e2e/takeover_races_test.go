@@ -82,6 +82,10 @@ func puppetScene(t *testing.T) (*scene, *puppet) {
 func (p *puppet) PollActions(ctx context.Context, request *v1.PollActionsRequest) (*v1.PollActionsResponse, error) {
 	select {
 	case lease := <-p.offers:
+		// The agent orders actions by their ages, so the time that a lease has spent waiting here has to count.
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		lease.Age = durationpb.New(time.Since(p.actions[lease.GetActionId()].created))
 		return &v1.PollActionsResponse{Leases: []*v1.Lease{lease}}, nil
 	case <-time.After(request.GetWait().AsDuration()):
 	case <-ctx.Done():
@@ -122,8 +126,7 @@ func (p *puppet) deliver(id string, verdict v1.Verdict) {
 	defer p.mu.Unlock()
 	a := p.actions[id]
 	p.offers <- &v1.Lease{
-		ActionId: id, Token: fmt.Sprint(id, time.Now().UnixNano()), Spec: a.spec, LastStatus: a.status,
-		Age: durationpb.New(time.Since(a.created)), Duration: durationpb.New(time.Hour),
+		ActionId: id, Token: fmt.Sprint(id, time.Now().UnixNano()), Spec: a.spec, LastStatus: a.status, Duration: durationpb.New(time.Hour),
 	}
 }
 

@@ -201,7 +201,7 @@ func TestAPDBThatCannotCountItsPodsBlocksThem(t *testing.T) {
 }
 
 func TestReplaceFirstIsAdvisedOnlyWhereItWouldWork(t *testing.T) {
-	s := newScene(t)
+	s := newSceneWith(t, harness.AgentOptions{}) // A shared watch on PDBs could be behind, and the advice is decided at the first look.
 	s.blocker("rolling")
 	recreate := s.NewDeployment("recreate", s.node, 1)
 	recreate.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType

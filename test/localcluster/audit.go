@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -83,6 +84,12 @@ func (rs Requests) Of(verb, target string) Requests {
 
 // Writes keeps the requests that could have changed an object.
 func (rs Requests) Writes() Requests { return rs.Where(Request.IsWrite) }
+
+// WithoutConflicts drops the writes that lost to someone else's. A controller may write to a node at any
+// moment, so a test that counts a client's guarded writes has to leave these out.
+func (rs Requests) WithoutConflicts() Requests {
+	return rs.Where(func(r Request) bool { return r.Code != http.StatusConflict })
+}
 
 // Since keeps the requests that arrived at or after the given time.
 func (rs Requests) Since(t time.Time) Requests {
