@@ -31,33 +31,35 @@ func (s *scope) cancelAll(ctx context.Context, format view.Format, wait bool) er
 	if err := cmp.Or(refuseEmptyExclusion("label-selector", s.labelSelector), refuseEmptyExclusion("cluster-selector", s.clusterSelector)); err != nil {
 		return err
 	}
-	return s.with(ctx, func(conn *grpc.ClientConn) error {
-		fleet := sluicev1.NewFleetServiceClient(conn)
-		limited, cancel := context.WithTimeout(ctx, cancelAllTimeout)
-		defer cancel()
-		// A watch from here also sees the actions that end before it begins.
-		request := s.listRequest()
-		request.States, request.PageSize = unfinished, 1
-		before, err := fleet.ListFleetActions(limited, request)
-		if err != nil {
-			return s.remote.needsFleet(err)
-		}
-		counts, err := fleet.CancelFleetActions(limited, &sluicev1.CancelFleetActionsRequest{
-			Cluster: s.remote.clusterOrAll(), AllClusters: s.remote.allClusters, ClusterSelector: unlessEmpty(s.clusterSelector), LabelSelector: unlessEmpty(s.labelSelector),
-		})
-		if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
-			return fmt.Errorf("%w; some actions may have been canceled, and it is safe to run this again", err)
-		} else if err != nil {
-			return s.remote.needsFleet(err)
-		}
-		text := fmt.Sprintf("%s: %d canceled before they started, %d stopping", s, counts.GetCanceled(), counts.GetStopping())
-		err = s.printOne(format, counts, view.Escape(text)+"\n")
-		if err != nil || !wait || counts.GetStopping() == 0 {
-			return err
-		}
-		w := &stopWait{scope: s, fleet: fleet, operator: sluicev1.NewOperatorServiceClient(conn)}
-		return w.run(ctx, before.GetResumeToken(), int(counts.GetStopping()))
+	return s.with(ctx, func(conn *grpc.ClientConn) error { return s.remote.needsFleet(s.cancelAllOn(ctx, conn, format, wait)) })
+}
+
+func (s *scope) cancelAllOn(ctx context.Context, conn *grpc.ClientConn, format view.Format, wait bool) error {
+	fleet := sluicev1.NewFleetServiceClient(conn)
+	limited, cancel := context.WithTimeout(ctx, cancelAllTimeout)
+	defer cancel()
+	// A watch from here also sees the actions that end before it begins.
+	request := s.listRequest()
+	request.States, request.PageSize = unfinished, 1
+	before, err := fleet.ListFleetActions(limited, request)
+	if err != nil {
+		return err
+	}
+	counts, err := fleet.CancelFleetActions(limited, &sluicev1.CancelFleetActionsRequest{
+		Cluster: s.remote.clusterOrAll(), AllClusters: s.remote.allClusters, ClusterSelector: unlessEmpty(s.clusterSelector), LabelSelector: unlessEmpty(s.labelSelector),
 	})
+	if code := status.Code(err); code == codes.Unavailable || code == codes.DeadlineExceeded {
+		return fmt.Errorf("%w; some actions may have been canceled, and it is safe to run this again", err)
+	} else if err != nil {
+		return err
+	}
+	text := fmt.Sprintf("%s: %d canceled before they started, %d stopping", s, counts.GetCanceled(), counts.GetStopping())
+	err = s.printOne(format, counts, view.Escape(text)+"\n")
+	if err != nil || !wait || counts.GetStopping() == 0 {
+		return err
+	}
+	w := &stopWait{scope: s, fleet: fleet, operator: sluicev1.NewOperatorServiceClient(conn)}
+	return w.run(ctx, before.GetResumeToken(), int(counts.GetStopping()))
 }
 
 // refuseEmptyExclusion catches "team!=$TEAM" with the variable unset, which would match nearly everything.
