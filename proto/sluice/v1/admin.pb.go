@@ -97,7 +97,7 @@ type Cluster struct {
 	AgentId string `protobuf:"bytes,4,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	// That agent's release.
 	AgentVersion string `protobuf:"bytes,5,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
-	// When an agent last polled or acked. It may lag by a minute. Unset: never.
+	// When an agent last polled or acked. It may lag by up to 2 minutes. Unset: never.
 	LastSeenTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=last_seen_time,json=lastSeenTime,proto3" json:"last_seen_time,omitempty"`
 	// How many of its actions are pending or running, including the hidden ones behind listings, plans and rollouts.
 	UnfinishedActions int32 `protobuf:"varint,7,opt,name=unfinished_actions,json=unfinishedActions,proto3" json:"unfinished_actions,omitempty"`

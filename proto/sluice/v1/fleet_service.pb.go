@@ -201,7 +201,7 @@ type Blocker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What kind of thing it is.
 	Reason Reason `protobuf:"varint,1,opt,name=reason,proto3,enum=sluice.v1.Reason" json:"reason,omitempty"`
-	// The names of the PDBs, webhooks, finalizers or opt-out keys, as in PodReport.blocked_by. It may be empty.
+	// The names of the PDBs, webhooks, finalizers or opt-out keys, as in PodReport.blocked_by; at most 3. It may be empty.
 	BlockedBy []string `protobuf:"bytes,2,rep,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
 	// For PDBs: their namespace.
 	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -210,7 +210,7 @@ type Blocker struct {
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// What the user can do about it, if anything, as reported for the first of the actions.
 	Remedy string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
-	// The longest stuck first. An action is listed under each thing that blocks it.
+	// The longest stuck first. An action is listed under each of the first 6 things that block it.
 	Actions       []*StuckAction `protobuf:"bytes,6,rep,name=actions,proto3" json:"actions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -36,7 +36,7 @@ type Action struct {
 	Status *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
 	// Whether CancelAction was called before it ended.
 	CancelRequested bool `protobuf:"varint,5,opt,name=cancel_requested,json=cancelRequested,proto3" json:"cancel_requested,omitempty"`
-	// How many times it has been delivered to an agent.
+	// How many times it has been leased to an agent, whether or not the lease reached that agent.
 	Attempts int32 `protobuf:"varint,6,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// Rises with each change. Per cluster, in commit order.
 	Revision int64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
